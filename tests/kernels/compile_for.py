@@ -43,4 +43,5 @@ for cross_dtype in [torch.float16, FP8] if capability >= 89 else [torch.float16]
     comparison = Comparison(large, small_vocabulary("cpu"), searches, torch.float16, cross_dtype)
     comparison.run_searches()
     comparison.run_norms(fp8=cross_dtype == FP8)
+    comparison.run_projections()
 print(json.dumps(shared_bytes))

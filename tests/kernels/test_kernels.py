@@ -117,6 +117,15 @@ def test_norms_and_quantisation():
     assert comparison.failures == {}
 
 
+@pytest.mark.parametrize(("width", "rows"), [(256, 16), (512, 5), (256, 1), (256, 17), (384, 16)])
+def test_projections(width, rows, monkeypatch):
+    if DEVICE.type == "cpu":
+        monkeypatch.setattr("whisper_trt.kernels.gpu.projection.can_overlap", lambda: True)
+    comparison = Comparison(replace(DIMENSIONS, width=width), VOCABULARY, [Search((1,), 1)], *[torch.float16] * 2)
+    comparison.run_projections(rows)
+    assert comparison.failures == {}
+
+
 def test_sampling_noise_gives_the_softmax():
     logits = torch.tensor([2.0, 1.0, 0.0, -1.0])
     draws = [(logits + gumbel_noise(seed, position, 4)).argmax() for seed in range(50) for position in range(80)]
@@ -144,5 +153,6 @@ def test_every_kernel_compiles(capability):
     command = [sys.executable, "-m", "tests.kernels.compile_for", str(capability)]
     shared_bytes = json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
     expected = {"_embed", "_self_attention", "_store_cross", "_cross_attention", "_scan_chunk", "_merge_chunks"}
-    assert set(shared_bytes) == expected | {"_update_beams", "_add_norm"} | ({"_gelu"} if capability >= 89 else set())
+    newer = {name for name, oldest in [("_gelu", 89), ("_thin_product", 90)] if capability >= oldest}
+    assert set(shared_bytes) == expected | {"_update_beams", "_add_norm"} | newer
     assert max(shared_bytes.values()) <= (64 if capability == 75 else 99) * 1024

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from whisper_trt.engine.torch_backend import TorchEncoder, linear
+from whisper_trt.engine.torch_backend import TorchEncoder
 from whisper_trt.kernels.plugins import Plugins
 from whisper_trt.kernels.reference.fp8 import FP8, FP8_MAX, RowScaled
+from whisper_trt.kernels.reference.projection import linear
 from whisper_trt.model.layers import EncoderLayers, FeedForward, Linear, Norm, Stage
 
 

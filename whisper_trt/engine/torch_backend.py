@@ -9,6 +9,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from whisper_trt.kernels.plugins import Plugins
+from whisper_trt.kernels.reference.projection import linear
 from whisper_trt.model.layers import DecoderLayers, EncoderLayers, Layers, Linear, Stage, map_parts
 
 _USUAL_ROWS = 16
@@ -33,12 +34,6 @@ def placed(layers: Layers, device: torch.device) -> Layers:
     return map_parts(layers, Linear, lambda layer: Linear(pack(layer.weight.contiguous(), _USUAL_ROWS), layer.bias))
 
 
-def linear(inputs: Tensor, layer: Linear) -> Tensor:
-    if layer.weight.is_mkldnn:
-        return torch.ops.mkldnn._linear_pointwise(inputs, layer.weight, layer.bias, "none", [], "")
-    return functional.linear(inputs, layer.weight, layer.bias)
-
-
 def _linear_gelu(inputs: Tensor, layer: Linear) -> Tensor:
     """cuBLAS applies GELU, in its tanh form, as it writes the product. A CPU uses the exact form."""
     if layer.weight.is_mkldnn:
@@ -51,11 +46,11 @@ def _run_stage(stage: Stage, plugins: Plugins, hidden: Tensor, attended: Tensor 
     """Updates `hidden` in place."""
     branch = None
     if stage.attention_output and attended is not None:
-        branch = linear(attended, stage.attention_output)
+        branch = plugins.project(attended, stage.attention_output)
     if block := stage.feed_forward:
         branch = linear(_linear_gelu(plugins.add_norm(hidden, branch, block.norm), block.expand), block.contract)
     normed = plugins.add_norm(hidden, branch, stage.norm)
-    return linear(normed, stage.projection) if stage.projection else normed
+    return plugins.project(normed, stage.projection) if stage.projection else normed
 
 
 class TorchEncoder:

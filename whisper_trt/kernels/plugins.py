@@ -9,7 +9,7 @@ from torch import Tensor
 
 from whisper_trt.kernels.reference.fp8 import RowScaled
 from whisper_trt.kernels.state import DecoderState
-from whisper_trt.model.layers import Norm
+from whisper_trt.model.layers import Linear, Norm
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Plugins:
     score_rows: Callable[[DecoderState, Tensor], None]
     update_beams: Callable[[DecoderState, int], None]
     add_norm: Callable[[Tensor, Tensor | None, Norm], Tensor]
+    project: Callable[[Tensor, Linear], Tensor]
     fp8_add_norm: Callable[[Tensor, Tensor | RowScaled | None, Norm, torch.dtype], Tensor]
     fp8_gelu: Callable[[Tensor], tuple[Tensor, Tensor]]
     capturable: bool  # The references read values back to the host, which a CUDA graph cannot do.
@@ -48,6 +49,7 @@ def _load(package: str) -> Plugins:
         score_rows=find("logit_rules", "score_rows"),
         update_beams=find("beam_update", "update_beams"),
         add_norm=find("norm", "add_norm"),
+        project=find("projection", "project"),
         fp8_add_norm=find("fp8", "add_norm"),
         fp8_gelu=find("fp8", "gelu"),
         capturable=package == "gpu",

@@ -13,7 +13,7 @@ from whisper_trt.kernels.plugins import Plugins, gpu_plugins, reference_plugins
 from whisper_trt.kernels.reference.fp8 import FP8, RowScaled
 from whisper_trt.kernels.state import Capacity, DecoderState, Search, Vocabulary
 from whisper_trt.model.checkpoint import Dimensions
-from whisper_trt.model.layers import Norm, padded_vocabulary
+from whisper_trt.model.layers import Linear, Norm, padded_vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +38,7 @@ def verified_plugins(dimensions: Dimensions, vocabulary: Vocabulary, cross_dtype
     comparison = Comparison(dimensions, vocabulary, _STARTUP_SEARCHES, torch.float16, cross_dtype)
     comparison.run_searches()
     comparison.run_norms(fp8=cross_dtype == FP8)
+    comparison.run_projections()
     for name, reason in comparison.failures.items():
         logger.warning(
             "The %s kernel fails on this GPU (%s). Its plain torch reference runs instead, without CUDA graphs, "
@@ -109,6 +110,12 @@ class Comparison:
             for any_added, dtype in ((None, FP8), (branch, FP8), (scaled, FP8), (scaled, self._dtype)):
                 self._compare_plain("fp8_add_norm", hidden, any_added, norm, dtype)
             self._compare_plain("fp8_gelu", self._random(3, 4 * width))
+
+    def run_projections(self, rows: int = 16) -> None:
+        width = self.state.dimensions.width
+        for outputs in (width, 3 * width):
+            layer = Linear(self._random(outputs, width) / width**0.5, self._random(outputs))
+            self._compare_plain("project", self._random(rows, width), layer)
 
     def _random(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self._generator, device=self.state.device, dtype=self._dtype)

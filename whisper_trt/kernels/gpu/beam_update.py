@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from whisper_trt.kernels import fields
+from whisper_trt.kernels.gpu.overlap import await_inputs, can_overlap
 from whisper_trt.kernels.state import DecoderState
 
 
@@ -61,6 +62,7 @@ def _update_beams(
     POSITIONS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    await_inputs()
     slot = tl.program_id(0)
     record, floats = records + slot * fields.RECORD_SIZE, float_records + slot * fields.RECORD_SIZE
     first_row, width = tl.load(first_rows + slot), tl.load(record + fields.WIDTH)
@@ -166,4 +168,5 @@ def update_beams(state: DecoderState, rows: int) -> None:
         POSITIONS=positions,
         BLOCK=triton.next_power_of_2(positions),
         num_warps=8,
+        launch_pdl=can_overlap(),
     )

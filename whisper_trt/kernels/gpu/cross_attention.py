@@ -4,6 +4,7 @@ import triton.language as tl
 from torch import Tensor
 
 from whisper_trt.kernels import fields
+from whisper_trt.kernels.gpu.overlap import await_inputs, can_overlap
 from whisper_trt.kernels.state import DecoderState
 
 _GROUP_ROWS = tl.constexpr(fields.GROUP_ROWS)
@@ -63,6 +64,7 @@ def _cross_attention(
     FRAMES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    await_inputs()
     # The number of splits is data, so that one captured graph serves one window of many rows and many of one.
     program, splits = tl.program_id(0), tl.load(key_splits)
     task, split = program // splits, program % splits
@@ -173,6 +175,7 @@ def cross_attention(state: DecoderState, layer: int, queries: Tensor) -> Tensor:
         HEADS=heads,
         HEAD_SIZE=state.head_size,
         FRAMES=state.dimensions.audio_positions,
+        launch_pdl=can_overlap(),
         **_LAUNCH[state.cross_cache.element_size()] | (_FEW_ROWS_LAUNCH if len(queries) <= _FEW_ROWS else {}),
     )
     return state.attended[: len(queries)]

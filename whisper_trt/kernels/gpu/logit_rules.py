@@ -10,6 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from whisper_trt.kernels import fields
+from whisper_trt.kernels.gpu.overlap import await_inputs, can_overlap
 from whisper_trt.kernels.state import DecoderState
 
 _BEAMS = tl.constexpr(fields.BEAMS)
@@ -59,6 +60,7 @@ def _scan_chunk(
     CHUNKS: tl.constexpr,
     CHUNK: tl.constexpr,
 ) -> None:
+    await_inputs()
     chunk, row = tl.program_id(0), tl.program_id(1)
     described = rows + row * fields.ROW_SIZE
     slot, position = tl.load(described + fields.ROW_SLOT), tl.load(described + fields.ROW_POSITION)
@@ -138,6 +140,7 @@ def _merge_chunks(
     CHUNKS_BLOCK: tl.constexpr,
     CHUNK: tl.constexpr,
 ) -> None:
+    await_inputs()
     row = tl.program_id(0)
     described = rows + row * fields.ROW_SIZE
     slot, position = tl.load(described + fields.ROW_SLOT), tl.load(described + fields.ROW_POSITION)
@@ -212,6 +215,7 @@ def score_rows(state: DecoderState, logits: Tensor) -> None:
         POSITIONS=state.dimensions.text_positions,
         POSITIONS_BLOCK=triton.next_power_of_2(state.dimensions.text_positions),
         num_warps=_SCAN_WARPS,
+        launch_pdl=can_overlap(),
         **sizes,
     )
     _merge_chunks[(rows,)](
@@ -227,5 +231,6 @@ def score_rows(state: DecoderState, logits: Tensor) -> None:
         NO_SPEECH=vocabulary.no_speech,
         CHUNKS_BLOCK=triton.next_power_of_2(chunks),
         num_warps=1,
+        launch_pdl=can_overlap(),
         **sizes,
     )

@@ -3,6 +3,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from whisper_trt.kernels.gpu.overlap import await_inputs, can_overlap
 from whisper_trt.model.layers import NORM_EPSILON, Norm
 
 
@@ -29,6 +30,7 @@ def _add_norm(
     BLOCK: tl.constexpr,
     EPSILON: tl.constexpr,
 ) -> None:
+    await_inputs()
     columns = tl.arange(0, BLOCK)
     at, inside = tl.program_id(0) * WIDTH + columns, columns < WIDTH
     row = tl.load(hidden + at, inside, 0.0).to(tl.float32)
@@ -42,5 +44,15 @@ def add_norm(hidden: Tensor, branch: Tensor | None, norm: Norm) -> Tensor:
     rows, width = hidden.shape
     normed = torch.empty_like(hidden)
     block = triton.next_power_of_2(width)
-    _add_norm[(rows,)](hidden, branch, norm.weight, norm.bias, normed, WIDTH=width, BLOCK=block, EPSILON=NORM_EPSILON)
+    _add_norm[(rows,)](
+        hidden,
+        branch,
+        norm.weight,
+        norm.bias,
+        normed,
+        WIDTH=width,
+        BLOCK=block,
+        EPSILON=NORM_EPSILON,
+        launch_pdl=can_overlap(),
+    )
     return normed

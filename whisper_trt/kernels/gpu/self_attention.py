@@ -3,6 +3,7 @@ import triton.language as tl
 from torch import Tensor
 
 from whisper_trt.kernels import fields
+from whisper_trt.kernels.gpu.overlap import await_inputs, can_overlap
 from whisper_trt.kernels.state import DecoderState
 
 _FEW_ROWS = 16
@@ -23,6 +24,7 @@ def _self_attention(
     POSITIONS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    await_inputs()
     head_start, row = tl.program_id(0) * HEAD_SIZE, tl.program_id(1)
     described = rows + row * fields.ROW_SIZE
     slot, beam = tl.load(described + fields.ROW_SLOT), tl.load(described + fields.ROW_BEAM)
@@ -71,6 +73,7 @@ def self_attention(state: DecoderState, layer: int, qkv: Tensor) -> Tensor:
         MODEL_WIDTH=state.dimensions.width,
         HEAD_SIZE=state.head_size,
         POSITIONS=state.dimensions.text_positions,
+        launch_pdl=can_overlap(),
         **(_FEW_ROWS_LAUNCH if rows <= _FEW_ROWS else _MANY_ROWS_LAUNCH),
     )
     return state.attended[:rows]

@@ -1,0 +1,16 @@
+"""The matrix products on either side of an attention."""
+
+import torch
+from torch import Tensor
+
+from whisper_trt.model.layers import Linear
+
+
+def linear(inputs: Tensor, layer: Linear) -> Tensor:
+    """[rows, inputs] to [rows, outputs]."""
+    if layer.weight.is_mkldnn:
+        return torch.ops.mkldnn._linear_pointwise(inputs, layer.weight, layer.bias, "none", [], "")
+    return torch.nn.functional.linear(inputs, layer.weight, layer.bias)
+
+
+project = linear
