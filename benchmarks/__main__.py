@@ -90,6 +90,8 @@ def main() -> int:
             arguments.json.write_text(json.dumps(figures, indent=1))
     if figures["ratios"]:
         report.print_table("times the peer", figures["ratios_by_variant"])
+    if figures["ratios"].get("turbo_streams", 0) is None:
+        print("WhisperLive held no stream within the limits, so there is no ratio for turbo_streams.")
     if arguments.plot and "streams" in figures:
         report.plot_latency(figures["streams"], arguments.plot)
     return int(failed)

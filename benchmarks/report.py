@@ -66,6 +66,8 @@ def _leaves(figures: Figures, path: tuple[str, ...]) -> Iterator[tuple[str, Figu
 
 
 def _shown(value: Any) -> str:
+    if value is None:
+        return "no figure"
     if isinstance(value, float):
         return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
     return "; ".join(value) if isinstance(value, list) else str(value)
