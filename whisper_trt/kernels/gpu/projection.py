@@ -3,10 +3,10 @@
 import triton
 import triton.language as tl
 from torch import Tensor
-from torch.nn import functional
 from triton.language.target_info import cuda_capability_geq
 
 from whisper_trt.kernels.gpu.overlap import await_inputs, can_overlap
+from whisper_trt.kernels.reference.projection import linear
 from whisper_trt.model.layers import Linear
 
 _TILE = tl.constexpr(16)  # The most rows, and the columns of one program.
@@ -59,11 +59,11 @@ def _thin_product(
 
 
 def project(inputs: Tensor, layer: Linear) -> Tensor:
-    """cuBLAS takes what it does faster: many rows, the logits, and everything on a GPU that cannot overlap kernels."""
+    """cuBLAS takes many rows, the logits, widths that do not split evenly, and GPUs that cannot overlap kernels."""
     count, width = layer.weight.shape
     thin = len(inputs) <= _TILE.value and count <= 3 * width and width % (_SPLITS.value * _BLOCK.value) == 0
     if not (thin and layer.bias is not None and layer.weight.is_contiguous() and can_overlap()):
-        return functional.linear(inputs, layer.weight, layer.bias)
+        return linear(inputs, layer)
     outputs = inputs.new_empty(len(inputs), count)
     _thin_product[(count // _TILE.value,)](
         inputs.contiguous(),

@@ -13,4 +13,4 @@ def linear(inputs: Tensor, layer: Linear) -> Tensor:
     return torch.nn.functional.linear(inputs, layer.weight, layer.bias)
 
 
-project = linear
+project = linear  # The name under which `plugins.py` finds it in both packages.
