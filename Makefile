@@ -2,15 +2,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/uv pip install --python $(BIN)/python
+CONSTRAINTS ?= constraints.txt
+INSTALL := $(BIN)/uv pip install --python $(BIN)/python --constraints $(CONSTRAINTS)
 
 # The newest major CUDA version that the NVIDIA driver runs: 12, 13, or nothing where there is no GPU.
 CUDA ?= $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null \
 	| awk -F. '/^[0-9]+\./ { print ($$1 >= 580 ? 13 : 12); exit }')
 CUDA := $(CUDA)
 
-# Pinned to the releases that are tested on each kind of machine.
-ifeq ($(CUDA),13)
+# Python 3.15 has no TensorRT, and no torch before 2.15.
+NEW_PYTHON := $(shell $(firstword $(wildcard $(BIN)/python) $(PYTHON)) -c 'import sys; print("yes" * (sys.version_info >= (3, 15)))')
+
+# torch and Triton depend on the machine, so they are pinned here and not in constraints.txt.
+ifdef NEW_PYTHON
+INSTALL_TORCH := $(INSTALL) $(if $(filter 12,$(CUDA)),--torch-backend auto) torch==2.16.0
+else ifeq ($(CUDA),13)
 INSTALL_TORCH := $(INSTALL) torch==2.11.0
 TENSORRT := tensorrt-rtx
 else ifeq ($(CUDA),12)
@@ -22,7 +28,7 @@ INSTALL_TORCH := $(BIN)/pip install --quiet --no-compile torch==2.13.0
 endif
 
 # The tests build TensorRT engines and interpret Triton kernels even with no GPU.
-ifeq ($(shell uname -sm),Linux x86_64)
+ifeq ($(shell uname -sm)$(NEW_PYTHON),Linux x86_64)
 TEST_TENSORRT := ,$(or $(TENSORRT),tensorrt-rtx)
 INSTALL_TRITON := $(BIN)/uv pip show --quiet --python $(BIN)/python triton || $(INSTALL) triton==3.6.0
 endif
@@ -31,7 +37,7 @@ TORCH_READY := $(VENV)/.torch$(CUDA)
 SERVER_READY := $(VENV)/.server$(CUDA)
 TESTS_READY := $(VENV)/.tests$(CUDA)
 
-.PHONY: run install client test test-gpu lint
+.PHONY: run install client test test-gpu test-newest test-oldest lint constraints
 
 run: $(SERVER_READY)
 	exec $(BIN)/whisper-trt serve $(ARGS)
@@ -50,6 +56,22 @@ test: $(TESTS_READY)
 test-gpu: $(TESTS_READY)
 	$(BIN)/python -m pytest -s -m gpu $(ARGS)
 
+# The newest release of every package, under $(PYTHON). It leaves out torch's gigabytes, and so the tests that need it.
+test-newest: $(BIN)/uv
+	$(BIN)/uv venv --clear --python $(PYTHON) .venv-newest
+	printf 'torch\ntriton\n' | $(BIN)/uv pip install --python .venv-newest --upgrade --excludes - --editable '.[test]'
+	.venv-newest/bin/python -m pytest -rfE $(ARGS)
+
+# The oldest release of each dependency that pyproject.toml allows.
+test-oldest: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --resolution lowest-direct --no-deps pyproject.toml > $(VENV)/oldest.txt
+	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=$(VENV)/oldest.txt CUDA=13
+
+# Moves the tested versions forward. cuda-bindings has to match torch's build.
+constraints: $(BIN)/uv
+	printf 'torch\ntriton\ncuda-bindings\n' | $(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 \
+		--extra test --excludes - --no-annotate --custom-compile-command 'make constraints' pyproject.toml -o constraints.txt
+
 lint: $(TESTS_READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -64,13 +86,13 @@ $(TORCH_READY): | $(BIN)/uv
 	$(INSTALL_TORCH)
 	@touch $@
 
-$(SERVER_READY): pyproject.toml $(TORCH_READY)
+$(SERVER_READY): pyproject.toml $(CONSTRAINTS) $(TORCH_READY)
 	$(INSTALL) --editable '.$(if $(TENSORRT),[$(TENSORRT)])'
 	@touch $@
 
 # The tests talk to WhisperLive's own client. Its package also requires a whole server, hence --no-deps.
-$(TESTS_READY): pyproject.toml $(TORCH_READY)
+$(TESTS_READY): pyproject.toml $(CONSTRAINTS) $(TORCH_READY)
 	$(INSTALL_TRITON)
-	$(INSTALL) --editable '.[test$(TEST_TENSORRT)]' scipy websocket-client
+	$(INSTALL) --editable '.[test$(TEST_TENSORRT)]'
 	$(INSTALL) --no-deps whisper-live==0.10.0
 	@touch $@

@@ -1,16 +1,37 @@
+import importlib.util
 import os
+import sys
 
 import pytest
-import torch
 
 from tests.support import model_path
 
-if not torch.cuda.is_available():
+
+class SkipWhatImportsTorch:
+    @staticmethod
+    def find_spec(name, path, target=None):
+        """Other libraries look for torch too, and do without it."""
+        importer = sys._getframe(1)
+        while importer.f_globals["__name__"].startswith(("importlib", "_frozen_importlib")):
+            importer = importer.f_back
+        if name == "torch" and importer.f_globals["__name__"].startswith(("whisper_trt", "tests", "benchmarks")):
+            pytest.skip("needs torch", allow_module_level=True)
+
+
+if importlib.util.find_spec("torch"):
+    import torch
+
+    HAS_GPU = torch.cuda.is_available()
+else:
+    HAS_GPU = False
+    sys.meta_path.append(SkipWhatImportsTorch)
+
+if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # Read when Triton is first imported.
 
 
 def pytest_collection_modifyitems(items):
-    if not torch.cuda.is_available():
+    if not HAS_GPU:
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU, and torch finds none"))

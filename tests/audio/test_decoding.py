@@ -61,7 +61,9 @@ def test_the_generated_files_have_the_traits_that_they_are_named_for(tmp_path, s
 @pytest.mark.parametrize("entry", recordings("formats") if SPEECH.is_dir() else [None], ids=lambda e: e and e["audio"])
 def test_recorded_files_are_read_whole(entry):
     found = read_audio(entry["path"])
-    assert len(found) / SAMPLE_RATE == pytest.approx(entry["seconds"], abs=0.05)
+    # PyAV 19 leaves out the padding that fills AAC's last frame, and earlier releases keep it.
+    padding = 1024 / entry["sample_rate"] if entry["codec"] == "aac" else 0
+    assert entry["seconds"] - padding - 0.05 <= len(found) / SAMPLE_RATE <= entry["seconds"] + 0.05
     if entry["derived"]:
         original = next(each for each in recordings("librispeech") if each["text"] == entry["text"])
         assert likeness(found, read_audio(original["path"])) > 0.9
@@ -188,3 +190,10 @@ def test_reading_audio_does_not_import_torch():
     )
     output = subprocess.check_output([sys.executable, "-c", script, sample_path("word")], cwd=ROOT, text=True)
     assert output.split() == ["True", "False"]
+
+
+def test_a_tag_that_is_not_utf8_does_no_harm(tmp_path):
+    path = write_media(tmp_path / "tagged.wav", np.full(SAMPLE_RATE, 0.1, np.float32), "pcm_s16le")
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"Caf\xe9"))
+    assert len(read_audio(path)) == SAMPLE_RATE

@@ -1,6 +1,7 @@
 """Ray Serve and `transcribe --ray`, on a real Ray cluster of one machine that listens on loopback only."""
 
 import asyncio
+import importlib.util
 import json
 import multiprocessing
 import os
@@ -31,6 +32,7 @@ from whisper_trt.options import EngineOptions
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="the Ray workers need Linux"),
+    pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs Ray"),
     pytest.mark.filterwarnings("ignore::DeprecationWarning:ray"),
 ]
 

@@ -28,6 +28,7 @@ def test_with_no_gpu_auto_says_that_it_uses_the_cpu(no_gpu, caplog):
 
 
 def test_the_checks_do_not_import_torch(no_gpu):
+    pytest.importorskip("torch")
     script = "import sys, whisper_trt.startup as s; s.prepare(s.EngineOptions()); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
 

@@ -12,6 +12,8 @@ import pytest
 
 from tests.support import ROOT, model_path, sample_path
 
+pytest.importorskip("torch")
+
 CPU_TINY = ["--model", model_path("tiny"), "--device", "cpu"]
 
 

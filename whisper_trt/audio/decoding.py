@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import av
 import numpy as np
@@ -26,6 +26,8 @@ _FORMATS_WITH_EXACT_LENGTH = {"flac", "mp4"}
 _SMALLEST_PLACEHOLDER_BYTES = 2 * 10**9
 _WHOLE_ENOUGH = 0.95
 _CODEC_PADDING_SECONDS = 0.2
+# Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise. From 19 it takes them.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 def read_chunks(
@@ -58,7 +60,7 @@ def read_audio(file: AudioFile) -> Samples:
 
 def open_container(file: BinaryIO) -> InputContainer:
     """FFmpeg reads only the file object that it is handed, so a playlist cannot make it open another file or a URL."""
-    return av.open(file, "r", container_options={"protocol_whitelist": "none"}, metadata_errors="ignore")
+    return av.open(file, "r", container_options={"protocol_whitelist": "none"}, **_ANY_TAGS)
 
 
 def _plainly_longer(file: BinaryIO, seconds: float) -> bool:

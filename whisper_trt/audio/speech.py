@@ -66,7 +66,7 @@ class SpeechDetector:
         # Importing silero_vad would set torch to one thread for the whole process, so only its weights are read.
         package = importlib.util.find_spec("silero_vad")
         if package is None or package.origin is None:
-            raise StartupError("The speech detector's weights are missing. Run: pip install 'silero-vad>=6.2'")
+            raise StartupError("The speech detector's weights are missing. Run: pip install 'silero-vad==6.3.*'")
         weights = load_file(Path(package.origin).parent / "data" / "silero_vad_16k.safetensors")
         # Silero's first layer is a windowed Fourier basis, whose constant row is the window. An FFT is much cheaper.
         self._window = weights["stft_conv.weight"][0, 0]  # [256]
