@@ -30,7 +30,7 @@ def load_model(options: EngineOptions) -> "Model":
 class Transcriber:
     """A Whisper model, ready to use. Calls from several threads share its batches.
 
-    `model` is a short name, a Hugging Face id or a folder. The keywords are the fields of `EngineOptions`.
+    `model` is a short name, a Hugging Face id, a folder or a .pt file. The keywords are the fields of `EngineOptions`.
     """
 
     def __init__(self, model: str | os.PathLike[str] | None = None, **options: Any) -> None:

@@ -15,7 +15,7 @@ from whisper_trt.options import MAX_BEAM_SIZE
 
 
 def shaped(name, dimensions, alignment_heads):
-    return Checkpoint(name, dimensions, None, tuple((0, head) for head in range(alignment_heads)), {})
+    return Checkpoint(name, dimensions, None, tuple((0, head) for head in range(alignment_heads)), {}, False)
 
 
 LARGE = shaped("large-v3", Dimensions(128, 1280, 32, 20, 32, 20, 1500, 448, 51866), 10)

@@ -1,3 +1,5 @@
+import json
+import os
 import shutil
 
 import pytest
@@ -5,7 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tests.engine.harness import Engine, tiny_engine
-from tests.model.oracle import Oracle, tiny_oracle
+from tests.model.oracle import Oracle, tiny_folder, tiny_oracle
 from tests.model.random_checkpoints import TEXT_TOKENS, edit_json, save_random_checkpoint
 from tests.support import sample
 from whisper_trt.errors import OptionError, StartupError
@@ -82,6 +84,63 @@ def test_pickled_weights_load_like_safetensors(folder):
     assert load_checkpoint(folder).weights_hash == expected
 
 
+def save_as_openai_whisper(file, **saving):
+    """Real tiny weights, under the names of openai-whisper's modules."""
+    renamings = [
+        *[("model.", ""), ("layers", "blocks"), ("fc1", "mlp.0"), ("fc2", "mlp.2"), ("final_layer_norm", "mlp_ln")],
+        *[("self_attn", "attn"), ("encoder_attn", "cross_attn"), ("attn_layer_norm", "attn_ln")],
+        *[("q_proj", "query"), ("k_proj", "key"), ("v_proj", "value"), ("out_proj", "out")],
+        *[("encoder.layer_norm", "encoder.ln_post"), ("decoder.layer_norm", "decoder.ln")],
+        *[("embed_positions.weight", "positional_embedding"), ("embed_tokens", "token_embedding")],
+    ]
+    weights = load_file(tiny_folder() / "model.safetensors")
+    for old, new in renamings:
+        weights = {name.replace(old, new): weight for name, weight in weights.items()}
+    dims = {"n_mels": 80, "n_vocab": 51865, "n_audio_ctx": 1500, "n_text_ctx": 448}
+    for part in ("audio", "text"):
+        dims |= {f"n_{part}_state": 384, f"n_{part}_head": 6, f"n_{part}_layer": 4}
+    torch.save({"dims": dims, "model_state_dict": weights}, file, **saving)
+
+
+@pytest.mark.parametrize("offline", [False, True])
+def test_a_file_of_openai_whisper_is_the_same_model(tmp_path, monkeypatch, offline):
+    expected = tiny_engine().checkpoint
+    save_as_openai_whisper(tmp_path / "tuned.pt", _use_new_zipfile_serialization=not offline)
+    if offline or "WHISPER_TRT_MODELS" in os.environ:
+        for description in tiny_folder().glob("*.json"):
+            shutil.copy(description, tmp_path)
+        monkeypatch.setattr("huggingface_hub.snapshot_download", None)
+    found = load_checkpoint(tmp_path / "tuned.pt")
+    for name in ("weights_hash", "dimensions", "alignment_heads", "english_only"):
+        assert getattr(found, name) == getattr(expected, name)
+    assert found.tokenizer.suppressed == expected.tokenizer.suppressed
+
+
+@pytest.mark.parametrize(("saved", "cause"), [({"weight": torch.ones(1)}, "dims"), (shutil.copy, "other than weights")])
+def test_another_kind_of_pt_file_is_refused(tmp_path, saved, cause):
+    torch.save(saved, tmp_path / "other.pt")
+    with pytest.raises(StartupError, match=cause):
+        load_checkpoint(tmp_path / "other.pt")
+
+
+def test_special_tokens_may_be_in_the_tokenizers_config(folder):
+    expected, added = load_checkpoint(folder).tokenizer, json.loads((folder / "added_tokens.json").read_text())
+    (folder / "added_tokens.json").unlink()
+    by_number = {number: {"content": token} for token, number in added.items()}
+    (folder / "tokenizer_config.json").write_text(json.dumps({"added_tokens_decoder": by_number}))
+    found = load_checkpoint(folder).tokenizer
+    assert (found.languages, found.first_timestamp) == (expected.languages, expected.first_timestamp)
+
+
+def test_a_distilled_model_is_english_only_and_keeps_its_language_token(tmp_path, audio):
+    save_random_checkpoint(tmp_path / "distil-large-v3")
+    shutil.copytree(tmp_path / "distil-large-v3", tmp_path / "teacher")
+    distilled, teacher = (Engine(load_checkpoint(tmp_path / name)) for name in ("distil-large-v3", "teacher"))
+    assert distilled.decode(audio, language=None, max_tokens=4) == teacher.decode(audio, language="en", max_tokens=4)
+    with pytest.raises(OptionError, match="does not know the language 'de'"):
+        distilled.decode(audio, language="de")
+
+
 def test_the_hash_follows_the_weights_and_not_their_files(tmp_path, folder):
     save_random_checkpoint(tmp_path / "sharded", shard_size="100KB")
     original, changed = load_checkpoint(folder), load_checkpoint(folder)
@@ -146,7 +205,7 @@ def drop_one_weight(folder):
         (configure(decoder_layers=1), "config.json.*does not fit"),
         (configure(activation_function="relu"), "relu"),
         (remove("vocab.json"), "tokenizer.json"),
-        (overwrite("added_tokens.json", b"{}"), "endoftext"),
+        (overwrite("added_tokens.json", b"{}"), "special tokens.*tokenizer.json"),
         (lambda folder: edit_json(folder / "added_tokens.json", **{"<|notimestamps|>": 50363}), "tokenizer"),
         (configure(suppress_tokens=[50257]), "outside its vocabulary"),
         (remove("model.safetensors"), "no weights"),
@@ -154,6 +213,8 @@ def drop_one_weight(folder):
         (overwrite("model.safetensors", b"version https://git-lfs.github.com/spec/v1\n"), "model.safetensors"),
         (leave_pickled(b""), "pytorch_model.bin"),
         (leave_pickled(b"not a pickle"), "pytorch_model.bin"),
+        (lambda folder: (folder / "model.safetensors").rename(folder / "model.bin"), "CTranslate2.*converted from"),
+        (overwrite("config.json", b'{"lang_ids": [50259], "suppress_ids": []}'), "CTranslate2.*converted from"),
         (drop_one_weight, "decoder.layers.1.fc1.bias"),
     ],
 )

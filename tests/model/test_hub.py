@@ -1,9 +1,13 @@
 """Model names, with the hub's client replaced by a folder of repositories."""
 
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from huggingface_hub import errors
 
 from whisper_trt.errors import StartupError
 from whisper_trt.model.hub import find_checkpoint
@@ -13,7 +17,8 @@ from whisper_trt.transcription.model import Model
 
 @pytest.fixture
 def publish(tmp_path, monkeypatch):
-    def download(repository, allow_patterns):
+    def download(repository, revision, allow_patterns):
+        repository += f"-at-{revision}" if revision else ""
         published, cached = tmp_path / "hub" / repository, tmp_path / "cache" / repository
         if not published.is_dir():
             raise ConnectionError("no such\nrepository")
@@ -42,6 +47,8 @@ def publish(tmp_path, monkeypatch):
         ("large-v3", "openai/whisper-large-v3"),
         ("distil-large-v3", "distil-whisper/distil-large-v3"),
         ("owner/Tuned-Whisper", "owner/Tuned-Whisper"),
+        ("base@v1", "openai/whisper-base-at-v1"),
+        ("owner/model@refs/pr/2", "owner/model-at-refs/pr/2"),
     ],
 )
 def test_a_name_finds_its_repository(publish, name, repository):
@@ -78,7 +85,9 @@ def test_a_path_is_not_read_as_the_short_name_that_it_ends_in():
 
 
 @pytest.mark.usefixtures("publish")
-@pytest.mark.parametrize("name", ["", "huge", "./missing", "/no/such/folder", "~/no-such-model", "~no-such-user/model"])
+@pytest.mark.parametrize(
+    "name", ["", "huge", "./missing", "/no/such", "no/such.pt", "~/no-such-model", "~no-such-user/model"]
+)
 def test_an_unknown_name_is_refused_with_the_known_ones(name):
     with pytest.raises(StartupError, match=r"not a folder.*turbo"):
         find_checkpoint(name)
@@ -88,3 +97,22 @@ def test_an_unknown_name_is_refused_with_the_known_ones(name):
 def test_a_failed_download_names_the_model_and_the_cause():
     with pytest.raises(StartupError, match=r"owner/missing cannot be downloaded \(no such repository\)"):
         find_checkpoint("owner/missing")
+
+
+@pytest.mark.parametrize(
+    ("kind", "advice"), [(errors.GatedRepoError, "gated.*HF_TOKEN"), (errors.RevisionNotFoundError, "commit 'v9'")]
+)
+def test_a_refusal_by_the_hub_names_the_way_out(monkeypatch, kind, advice):
+    def refuse(*_, **__):
+        raise kind.__new__(kind)  # Its arguments differ between releases.
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
+    with pytest.raises(StartupError, match=advice):
+        find_checkpoint("owner/model@v9")
+
+
+@pytest.mark.skipif("WHISPER_TRT_MODELS" in os.environ, reason="needs the hub")
+def test_a_cached_model_shows_no_progress_bar():
+    find_checkpoint("tiny")
+    script = "from whisper_trt.model.hub import find_checkpoint; find_checkpoint('tiny')"
+    assert b"Fetching" not in subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stderr

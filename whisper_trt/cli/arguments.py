@@ -9,7 +9,7 @@ from whisper_trt.options import BACKENDS, MAX_BEAM_SIZE, PRECISIONS, TASKS, Engi
 
 def add_engine_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model and device").add_argument
-    add("--model", help="short name, Hugging Face id or folder (default: turbo on a GPU, base on a CPU)")
+    add("--model", help="NAME[@REVISION] on the hub, a folder or a .pt file (default: turbo on a GPU, base on a CPU)")
     add("--backend", choices=BACKENDS, help="auto times both on this GPU and keeps the faster (default: auto)")
     add("--device", help="auto, cpu, cuda or cuda:N (default: auto)")
     add("--precision", choices=PRECISIONS, help="on a GPU; fp8 needs compute capability 8.9 (default: float16)")

@@ -59,10 +59,8 @@ def check_options(checkpoint: Checkpoint, options: TranscriptionOptions) -> None
             "medium, small, base or tiny.",
             "task",
         )
-    tokenizer = checkpoint.tokenizer
-    if options.language is not None and options.language not in (
-        tokenizer.languages if tokenizer.multilingual else ["en"]
-    ):
+    known = ["en"] if checkpoint.english_only else checkpoint.tokenizer.languages
+    if options.language is not None and options.language not in known:
         raise OptionError(
             f"This model does not know the language {options.language!r}. Use large-v3 or turbo.", "language"
         )
@@ -78,7 +76,7 @@ class Decoding:
         self.request = request
         self._tokenizer = checkpoint.tokenizer
         self._positions = checkpoint.dimensions.text_positions
-        self.language = request.options.language if self._tokenizer.multilingual else "en"
+        self.language = "en" if checkpoint.english_only else request.options.language
         self.language_probability = 1.0
         # The text's search has the same size in every language.
         self.search = self._text_search(self.language or "en")

@@ -1,9 +1,10 @@
-"""Finds a Whisper checkpoint in Hugging Face format, and reads what describes it."""
+"""Reads a Whisper checkpoint: its sizes, its tokenizer and its weights."""
 
 import hashlib
 import json
 import os
 import pickle
+import zipfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,9 +19,12 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from whisper_trt.errors import StartupError
-from whisper_trt.model.hub import find_checkpoint, weight_files
+from whisper_trt.model import openai_format
+from whisper_trt.model.hub import download, find_checkpoint, is_distilled_for_english, weight_files
 from whisper_trt.model.lora import merge_lora
 from whisper_trt.model.tokenizer import Tokenizer
+
+_Contents = tuple[dict[str, Any], dict[str, int], dict[str, Tensor]]  # The config, the vocabulary and the weights.
 
 
 @dataclass(frozen=True)
@@ -43,11 +47,12 @@ class Checkpoint:
     tokenizer: Tokenizer
     alignment_heads: tuple[tuple[int, int], ...]  # (layer, head): the cross-attention heads that follow the audio.
     weights: dict[str, Tensor]  # Mapped from disk, so they take memory only while they are read.
+    english_only: bool
 
     @property
     def translates(self) -> bool:
         # Turbo and the distilled models had their decoders cut down, then trained again on transcription alone.
-        return self.tokenizer.multilingual and self.dimensions.decoder_layers >= self.dimensions.encoder_layers
+        return not self.english_only and self.dimensions.decoder_layers >= self.dimensions.encoder_layers
 
     @cached_property
     def weights_hash(self) -> str:
@@ -60,20 +65,13 @@ class Checkpoint:
 
 
 def load_checkpoint(model: str | os.PathLike[str], lora: str | os.PathLike[str] | None = None) -> Checkpoint:
-    """`model` is a folder, a hub id or a short name. `lora` is the folder of a PEFT adapter to merge."""
+    """`model` is a folder, a .pt file, a hub id or a short name. `lora` is the folder of a PEFT adapter to merge."""
     return read_checkpoint(find_checkpoint(model), str(model), lora)
 
 
-def read_checkpoint(folder: Path, name: str, lora: str | os.PathLike[str] | None) -> Checkpoint:
-    with _reading(f"The checkpoint in {folder}"):
-        config = _read_json(folder / "config.json")
-        if config.get("model_type") != "whisper":
-            raise ValueError("its config.json does not describe a Whisper model")
-        if (activation := config.get("activation_function", "gelu")) != "gelu":
-            raise ValueError(f"its activation is {activation}, where Whisper's is gelu")
-        generation = folder / "generation_config.json"
-        if generation.exists():
-            config |= {key: value for key, value in _read_json(generation).items() if value is not None}
+def read_checkpoint(path: Path, name: str, lora: str | os.PathLike[str] | None) -> Checkpoint:
+    with _reading(f"The checkpoint in {path}"):
+        config, vocabulary, weights = _read_folder(path) if path.is_dir() else _read_openai_file(path)
         dimensions = Dimensions(
             mel_bins=config["num_mel_bins"],
             width=config["d_model"],
@@ -85,14 +83,49 @@ def read_checkpoint(folder: Path, name: str, lora: str | os.PathLike[str] | None
             text_positions=config["max_target_positions"],
             vocabulary=config["vocab_size"],
         )
-        tokenizer = Tokenizer(_read_vocabulary(folder), config)
-        weights = _read_weights(weight_files(folder))
+        tokenizer = Tokenizer(vocabulary, config)
         _check_fit(dimensions, tokenizer, weights)
     if lora is not None:
         with _reading(f"The LoRA adapter in {lora}"):
             adapter_config = _read_json(Path(lora, "adapter_config.json"))
             merge_lora(weights, _read_weights(weight_files(Path(lora), "adapter_model")), adapter_config)
-    return Checkpoint(name, dimensions, tokenizer, _alignment_heads(config, dimensions), weights)
+    english_only = not tokenizer.multilingual or is_distilled_for_english(name)
+    return Checkpoint(name, dimensions, tokenizer, _alignment_heads(config, dimensions), weights, english_only)
+
+
+def _read_folder(folder: Path) -> _Contents:
+    if (folder / "model.bin").exists() and not weight_files(folder):
+        raise _converted(folder)
+    config = _read_config(folder)
+    return config, _read_vocabulary(folder), _read_weights(weight_files(folder))
+
+
+def _read_openai_file(file: Path) -> _Contents:
+    sizes, weights = openai_format.convert(_load_file(file))
+    # With no network, the user can put the relative's JSON files beside the weights.
+    beside = (file.parent / "config.json").exists()
+    described_in = file.parent if beside else download(openai_format.published_relative(file, sizes))
+    return _read_config(described_in) | sizes, _read_vocabulary(described_in), weights
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    config = _read_json(folder / "config.json")
+    if "lang_ids" in config:  # The hub's copy, whose model.bin is not downloaded.
+        raise _converted(folder)
+    if config.get("model_type") != "whisper":
+        raise ValueError("its config.json does not describe a Whisper model")
+    if (activation := config.get("activation_function", "gelu")) != "gelu":
+        raise ValueError(f"its activation is {activation}, where Whisper's is gelu")
+    if (generation := folder / "generation_config.json").exists():
+        config |= {key: value for key, value in _read_json(generation).items() if value is not None}
+    return config
+
+
+def _converted(folder: Path) -> StartupError:
+    return StartupError(
+        f"The checkpoint in {folder} was converted to CTranslate2's format, for faster-whisper, and cannot be loaded. "
+        "Give --model the one that it was converted from: a name such as large-v3, or the fine-tune's own folder."
+    )
 
 
 @contextmanager
@@ -103,7 +136,7 @@ def _reading(what: str) -> Iterator[None]:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise StartupError(
             f"{what} cannot be loaded: {cause}. It must be complete, and in the format that Hugging Face's "
-            "save_pretrained writes."
+            "save_pretrained writes, or a .pt file of openai-whisper's."
         ) from error
 
 
@@ -123,20 +156,32 @@ def _read_vocabulary(folder: Path) -> dict[str, int]:
         return described["model"]["vocab"] | {token["content"]: token["id"] for token in described["added_tokens"]}
     if not (folder / "vocab.json").exists():
         raise ValueError("it has no tokenizer.json; copy that file from the model that it was trained from")
-    return _read_json(folder / "vocab.json") | _read_json(folder / "added_tokens.json")
+    vocabulary = _read_json(folder / "vocab.json")
+    # Which of these two holds the special tokens depends on the release of transformers that saved them.
+    if (folder / "added_tokens.json").exists():
+        vocabulary |= _read_json(folder / "added_tokens.json")
+    if (folder / "tokenizer_config.json").exists():
+        added = _read_json(folder / "tokenizer_config.json").get("added_tokens_decoder", {})
+        vocabulary |= {token["content"]: int(number) for number, token in added.items()}
+    if "<|startoftranscript|>" not in vocabulary:
+        raise ValueError("no file has its special tokens; copy tokenizer.json from the model that it was trained from")
+    return vocabulary
 
 
 def _read_weights(files: list[Path]) -> dict[str, Tensor]:
     if not files:
         raise ValueError("it has no weights in .safetensors or .bin form")
-    weights: dict[str, Tensor] = {}
-    for file in files:
-        safe = file.suffix == ".safetensors"
-        try:
-            weights |= load_file(file) if safe else torch.load(file, "cpu", weights_only=True, mmap=True)
-        except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError) as error:
-            raise ValueError(f"its {file.name} is damaged, cut short, or holds something other than weights") from error
+    weights = {name: weight for file in files for name, weight in _load_file(file).items()}
     return {name.removeprefix("base_model.model.").removeprefix("model."): value for name, value in weights.items()}
+
+
+def _load_file(file: Path) -> Any:
+    try:
+        if file.suffix == ".safetensors":
+            return load_file(file)
+        return torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))  # Only a zip can be mapped.
+    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError) as error:
+        raise ValueError(f"its {file.name} is damaged, cut short, or holds something other than weights") from error
 
 
 def _check_fit(dimensions: Dimensions, tokenizer: Tokenizer, weights: dict[str, Tensor]) -> None:

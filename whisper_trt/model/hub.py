@@ -1,6 +1,8 @@
-"""Turns a model's name into a folder on this machine."""
+"""Turns a model's name into files on this machine."""
 
 import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from whisper_trt.errors import StartupError
@@ -29,29 +31,65 @@ def weight_files(folder: Path, stem: str = "model") -> list[Path]:
     return []
 
 
+def is_distilled_for_english(model: str) -> bool:
+    """These kept the tokens of every language, and nothing in their files says that they were taught only English."""
+    return Path(model.partition("@")[0]).name.lower() in _DISTILLED
+
+
 def find_checkpoint(model: str | os.PathLike[str]) -> Path:
-    """The folder itself, or the hub's cached copy, which is downloaded on first use."""
-    name, folder = os.fspath(model), Path(os.path.expanduser(model))
+    """The folder or .pt file itself, or the hub's cached copy, which is downloaded on first use."""
+    name, path = os.fspath(model), Path(os.path.expanduser(model))
     # A folder of something else that happens to be called `base` must not hide the model of that name.
-    if name and folder.is_dir() and (name not in SHORT_NAMES or (folder / "config.json").exists()):
-        return folder
-    repository = SHORT_NAMES.get(name.lower(), name)
-    if repository.count("/") != 1 or repository.startswith((".", "/", "~")):
+    if name and path.is_dir() and (name not in SHORT_NAMES or (path / "config.json").exists()):
+        return path
+    if path.suffix == ".pt" and path.is_file():
+        return path
+    for patterns in _weight_patterns("model"):
+        if weight_files(folder := download(name, patterns)):
+            break
+    return folder
+
+
+def download(name: str, weight_patterns: Sequence[str] = ()) -> Path:
+    """The JSON files of `NAME` or `NAME@REVISION`, and the weights that match."""
+    short, _, revision = name.partition("@")
+    repository = SHORT_NAMES.get(short.lower(), short)
+    if repository.count("/") != 1 or repository.startswith((".", "/", "~")) or repository.endswith(".pt"):
         raise StartupError(
-            f"The model {name!r} is not a folder, a hub id such as openai/whisper-base, or one of: "
+            f"The model {name!r} is not a folder, a .pt file, a hub id such as openai/whisper-base, or one of: "
             f"{', '.join(SHORT_NAMES)}."
         )
 
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import errors, snapshot_download
 
     try:
-        for patterns in _weight_patterns("model"):
-            folder = Path(snapshot_download(repository, allow_patterns=["*.json", *patterns]))
-            if weight_files(folder):
-                break
+        with _quiet_if_cached(repository, revision or None, bool(weight_patterns)):
+            patterns = ["*.json", *weight_patterns]
+            return Path(snapshot_download(repository, revision=revision or None, allow_patterns=patterns))
+    except errors.GatedRepoError as error:
+        raise StartupError(
+            f"The model {repository} is gated. Accept its terms at https://huggingface.co/{repository}, and set "
+            "HF_TOKEN to an access token of that account."
+        ) from error
+    except errors.RevisionNotFoundError as error:
+        raise StartupError(f"The model {repository} has no branch, tag or commit {revision!r}.") from error
     except Exception as error:  # The hub client passes on the errors of whichever HTTP library its version uses.
         raise StartupError(
             f"The model {repository} cannot be downloaded ({' '.join(str(error).split())[:200]}). Check its name, "
-            "the network and the free disk space, or give --model a folder that holds the checkpoint."
+            "the network and the free disk space, or give --model a folder that holds the checkpoint. A private or "
+            "gated model needs HF_TOKEN."
         ) from error
-    return folder
+
+
+@contextmanager
+def _quiet_if_cached(repository: str, revision: str | None, needs_weights: bool) -> Iterator[None]:
+    """The hub's client draws a progress bar even when it only confirms that the cache is current."""
+    from huggingface_hub import try_to_load_from_cache, utils
+
+    config = try_to_load_from_cache(repository, "config.json", revision=revision)
+    cached = isinstance(config, str) and (not needs_weights or weight_files(Path(config).parent))
+    with ExitStack() as stack:
+        if cached and not utils.are_progress_bars_disabled():
+            utils.disable_progress_bars()
+            stack.callback(utils.enable_progress_bars)
+        yield
