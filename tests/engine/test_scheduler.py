@@ -151,3 +151,10 @@ def test_closing_settles_what_is_left_and_ends_the_thread(one_slot):
 
     assert all(isinstance(future.exception(timeout=0), EngineError) for future in futures)
     assert set(threading.enumerate()) <= threads
+
+
+def test_the_engines_thread_selects_its_gpu(monkeypatch):
+    selected = []
+    monkeypatch.setattr("torch.cuda.set_device", lambda gpu: selected.append((threading.current_thread().name, gpu)))
+    Scheduler(tiny_engine().runner, tiny_engine().checkpoint, gpu="cuda:1").close()
+    assert selected == [("whisper-trt-engine", "cuda:1")]

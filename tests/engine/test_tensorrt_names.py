@@ -28,7 +28,7 @@ def tensorrt_11():
 def rtx_names():
     module = pytest.importorskip("tensorrt_rtx")
     classes = [value for value in vars(module).values() if isinstance(value, type)]
-    return {name for owner in (module, *classes) for name in vars(owner) if not name.startswith("_")}
+    return {name for owner in (module, *classes) for name in vars(owner) if not name.startswith("_")} | {"__version__"}
 
 
 def attributes(rtx_adapter):

@@ -13,6 +13,10 @@ from tests.support import SPEECH, model_path, needs_speech, recordings, sample, 
 from whisper_trt.audio.decoding import read_audio
 from whisper_trt.cli import main
 from whisper_trt.clients.load import Clip, run_streams
+from whisper_trt.engine import loading
+from whisper_trt.engine.selection import only
+from whisper_trt.engine.tensorrt.backend import TensorRTEncoder
+from whisper_trt.errors import StartupError
 from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.transcriber import load_model
 from whisper_trt.transcription.recognizer import Recognizer
@@ -115,3 +119,23 @@ def test_fp8_gives_the_right_words_and_their_times():
         (transcript,) = transcribe_all(model, [audio], word_timestamps=True)
     assert wer(text, transcript.text) < 2
     assert transcript.segments[-1].words[-1].end == pytest.approx(transcript.duration, abs=0.4)
+
+
+def test_engines_that_return_zeros_never_serve(monkeypatch, caplog):
+    encode = TensorRTEncoder.encode
+    monkeypatch.setattr(TensorRTEncoder, "encode", lambda self, mel: encode(self, mel).zero_())
+    with pytest.raises(StartupError, match="does not agree with torch"):
+        loaded(backend="tensorrt")
+    monkeypatch.setattr(loading, "choose_backends", lambda *_: only("tensorrt"))
+    audio, text = sample("garden")
+    with loaded(backend="auto") as model:
+        assert model.backends == only("torch") and "TensorRT failed" in caplog.text
+        assert wer(text, transcribe_all(model, [audio])[0].text) == 0
+
+
+def test_auto_times_both_back_ends_and_transcribes(monkeypatch, tmp_path, caplog):
+    monkeypatch.setenv("WHISPER_TRT_CACHE", str(tmp_path))
+    audio, text = sample("garden")
+    with loaded(backend="auto") as model:
+        assert list(tmp_path.glob("verdicts/*.json")) and "TensorRT failed" not in caplog.text
+        assert wer(text, transcribe_all(model, [audio])[0].text) == 0

@@ -29,13 +29,33 @@ def broken_package(folder, name, source):
     return folder
 
 
-def test_a_broken_tensorrt_is_a_warning_on_the_cpu(tmp_path):
-    path = broken_package(tmp_path, "tensorrt", "raise ImportError('libnvinfer.so.11: cannot open shared object')")
-    result = doctor("--json", "--device", "cpu", first_on_path=path)
+UNUSABLE_TENSORRTS = [
+    ("raise ImportError('libnvinfer.so.11: cannot open shared object')", "libnvinfer.so.11"),
+    ('__version__ = "10.16.1.11"\nimport os; os.abort()', "10.16.1.11 is too old. Run: pip install 'tensorrt>=11'"),
+    ('__version__ = "12.0.0"', "12.0.0 lacks CausalMaskKind"),
+]
+
+
+@pytest.mark.parametrize(("source", "cause"), UNUSABLE_TENSORRTS)
+def test_an_unusable_tensorrt_gives_way_to_rtx(tmp_path, source, cause):
+    pytest.importorskip("tensorrt_rtx")
+    result = doctor("--json", "--device", "cpu", first_on_path=broken_package(tmp_path, "tensorrt", source))
+    check = checks_of(result)["TensorRT"]
+    assert check["status"] == "ok" and check["found"].startswith("tensorrt-rtx") and cause in check["found"]
+
+
+def test_with_no_usable_tensorrt_the_cpu_gets_a_warning_that_names_the_versions(tmp_path):
+    pytest.importorskip("torch")
+    broken_package(tmp_path, "tensorrt", '__version__ = "10.14.1"')
+    result = doctor(
+        "--json", "--device", "cpu", first_on_path=broken_package(tmp_path, "tensorrt_rtx", "__version__ = '1.2'")
+    )
     checks = checks_of(result)
     assert (result.returncode, json.loads(result.stdout)["device"]) == (0, "cpu")
     assert (checks["torch"]["status"], checks["TensorRT"]["status"]) == ("ok", "warning")
-    assert "libnvinfer.so.11" in checks["TensorRT"]["found"]
+    assert (
+        "'tensorrt>=11'" in checks["TensorRT"]["found"] and "tensorrt-rtx 1.2 is too old" in checks["TensorRT"]["found"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,12 @@ import torch
 
 from whisper_trt.audio.samples import WINDOW_SAMPLES
 from whisper_trt.engine import memory
+from whisper_trt.engine.agreement import check_decoder, check_encoder
 from whisper_trt.engine.backend import Decoder, Encoder
 from whisper_trt.engine.fp8_encoder import Fp8Encoder
 from whisper_trt.engine.graphs import GraphRunner, encoder_buckets
 from whisper_trt.engine.runner import Runner
-from whisper_trt.engine.selection import choose_backends
+from whisper_trt.engine.selection import Choice, choose_backends, load_with_fallback, only
 from whisper_trt.engine.tensorrt.backend import TensorRTDecoder, TensorRTEncoder
 from whisper_trt.engine.tensorrt.flavour import load_flavour
 from whisper_trt.engine.tensorrt.store import EngineStore
@@ -73,18 +75,45 @@ def _load_on_cpu(checkpoint: Checkpoint, options: EngineOptions, device: torch.d
 
 
 def _load_on_gpu(checkpoint: Checkpoint, options: EngineOptions, device: torch.device) -> Runner:
-    dimensions = checkpoint.dimensions
     budget = memory.MemoryBudget(device, options.gpu_memory_gb)
-    cross_dtype = FP8 if options.precision == "fp8" else torch.float16
-    vocabulary = Vocabulary.of(checkpoint.tokenizer, dimensions.vocabulary, device)
-    plugins = verified_plugins(dimensions, vocabulary, cross_dtype)
-    encoder, decoder, store = _load_backends(checkpoint, options, plugins, device)
+    vocabulary = Vocabulary.of(checkpoint.tokenizer, checkpoint.dimensions.vocabulary, device)
+    plugins = verified_plugins(checkpoint.dimensions, vocabulary, _cross_dtype(options))
+
+    def choose() -> Choice:
+        chosen = choose_backends(checkpoint, load_flavour(), plugins, device)
+        if options.precision == "fp8":
+            logger.info("Back end auto: with fp8 the encoder runs on torch, which alone has FP8 products.")
+            chosen["encoder"] = "torch"
+        return chosen
+
+    assemble = partial(_assemble, checkpoint, options, budget, vocabulary, plugins)
+    return load_with_fallback(choose, assemble) if options.backend == "auto" else assemble(only(options.backend))
+
+
+def _cross_dtype(options: EngineOptions) -> torch.dtype:
+    return FP8 if options.precision == "fp8" else torch.float16
+
+
+def _assemble(
+    checkpoint: Checkpoint,
+    options: EngineOptions,
+    budget: memory.MemoryBudget,
+    vocabulary: Vocabulary,
+    plugins: Plugins,
+    chosen: Choice,
+) -> Runner:
+    dimensions, device, cross_dtype = checkpoint.dimensions, vocabulary.flags.device, _cross_dtype(options)
+    encoder, decoder, store = _load_backends(checkpoint, options, chosen, plugins, device)
+    available = budget.available()  # Before the engines run, since the plan counts their scratch memory itself.
+    if chosen["encoder"] == "tensorrt":
+        check_encoder(encoder, checkpoint, device)
+    if chosen["decoder"] == "tensorrt":
+        check_decoder(decoder, checkpoint, device)
 
     wanted = options.max_batch_size or memory.DEFAULT_GPU_SLOTS
     if store and wanted > (built_for := store.max_batch_size):
         logger.info("The engines were built for %d windows at once. More will queue.", built_for)
         wanted = built_for
-    available = budget.available()
     slots = memory.fit_slots(wanted, available, checkpoint, cross_dtype)
     if slots < wanted and options.max_batch_size:
         logger.warning("GPU memory holds %d windows at once, not the %d asked for. More will queue.", slots, wanted)
@@ -106,22 +135,15 @@ def _load_on_gpu(checkpoint: Checkpoint, options: EngineOptions, device: torch.d
 
 
 def _load_backends(
-    checkpoint: Checkpoint, options: EngineOptions, plugins: Plugins, device: torch.device
+    checkpoint: Checkpoint, options: EngineOptions, chosen: Choice, plugins: Plugins, device: torch.device
 ) -> tuple[Encoder, Decoder, EngineStore | None]:
     """Each part's weights go to the GPU through one back end alone."""
-    chosen, store = dict.fromkeys(("encoder", "decoder"), options.backend), None
-    if options.backend != "torch":
-        flavour = load_flavour()
-        if options.backend == "auto":
-            chosen = choose_backends(checkpoint, flavour, plugins, device)
-            if options.precision == "fp8":
-                logger.info("Back end auto: with fp8 the encoder runs on torch, which alone has FP8 products.")
-                chosen["encoder"] = "torch"
-        elif options.precision == "fp8":
-            logger.warning("TensorRT's encoder stays in float16: fp8 applies to the cross-attention cache alone.")
-        if "tensorrt" in chosen.values():
-            given = Path(options.engine_dir) if options.engine_dir else None
-            store = EngineStore(checkpoint, flavour, torch.cuda.get_device_capability(device), given=given)
+    store = None
+    if "tensorrt" in chosen.values():
+        given = Path(options.engine_dir) if options.engine_dir else None
+        store = EngineStore(checkpoint, load_flavour(), torch.cuda.get_device_capability(device), given=given)
+    if chosen["encoder"] == "tensorrt" and options.precision == "fp8":
+        logger.warning("TensorRT's encoder stays in float16: fp8 applies to the cross-attention cache alone.")
 
     encoder: Encoder
     if store and chosen["encoder"] == "tensorrt":

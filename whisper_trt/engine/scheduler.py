@@ -18,14 +18,15 @@ logger = logging.getLogger(__name__)
 
 
 class Scheduler:
-    def __init__(self, device: Device, checkpoint: Checkpoint, *, one_core: bool = False) -> None:
+    def __init__(self, device: Device, checkpoint: Checkpoint, *, gpu: str | None = None) -> None:
+        """`gpu` is cuda:N, if that is where `device` runs."""
         self._checkpoint = checkpoint
         self._batcher = Batcher(device)
         self._inbox: SimpleQueue[Job | None] = SimpleQueue()
         self._failing = threading.Lock()  # No job may enter the inbox after it has been emptied for the last time.
         self._turn_began: float | None = None
         self.failure: EngineError | None = None  # Set once the thread has ended, for any reason.
-        self._thread = threading.Thread(target=self._run, args=(one_core,), name="whisper-trt-engine", daemon=True)
+        self._thread = threading.Thread(target=self._run, args=(gpu,), name="whisper-trt-engine", daemon=True)
         self._thread.start()
 
     @property
@@ -56,10 +57,11 @@ class Scheduler:
         self._inbox.put(None)
         self._thread.join(timeout)
 
-    def _run(self, one_core: bool) -> None:
+    def _run(self, gpu: str | None) -> None:
         failure = EngineError("The engine has been closed.")
         try:
-            if one_core:
+            if gpu:
+                torch.cuda.set_device(gpu)  # Each new thread starts on GPU 0.
                 use_one_core()
             with torch.no_grad():
                 while self._take_inbox():

@@ -1,5 +1,6 @@
-"""`--backend auto`: times both back ends on this GPU, once, for the encoder and the decoder separately."""
+"""`--backend auto`: times both back ends on this GPU, once, and falls back to torch if TensorRT then fails."""
 
+import gc
 import hashlib
 import json
 import logging
@@ -8,6 +9,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from filelock import FileLock
@@ -30,10 +32,29 @@ _TIMED_WINDOWS = 4
 _TIMED_ROWS = (16, 320)
 
 Timings = dict[str, dict[str, float]]  # Milliseconds, by part and back end.
+Choice = dict[str, str]  # A back end's name, for "encoder" and for "decoder".
+Loaded = TypeVar("Loaded")
 
 
-def choose_backends(checkpoint: Checkpoint, flavour: Flavour, plugins: Plugins, device: torch.device) -> dict[str, str]:
-    """The faster back end's name, for "encoder" and for "decoder"."""
+def only(backend: str) -> Choice:
+    return {"encoder": backend, "decoder": backend}
+
+
+def load_with_fallback(choose: Callable[[], Choice], load: Callable[[Choice], Loaded]) -> Loaded:
+    chosen = None
+    try:
+        return load(chosen := choose())
+    except Exception as error:  # TensorRT's bindings raise many unrelated types.
+        if chosen == only("torch"):
+            raise
+        cause = " ".join(str(error).split())
+        logger.warning("Back end auto: using torch, because TensorRT failed (%s: %s)", type(error).__name__, cause)
+    gc.collect()  # The engines' memory is free only once the error, and with it their frames, has gone.
+    return load(only("torch"))
+
+
+def choose_backends(checkpoint: Checkpoint, flavour: Flavour, plugins: Plugins, device: torch.device) -> Choice:
+    """The faster back end for each part."""
     setting = checkpoint.dimensions, torch.cuda.get_device_name(device), flavour.title, torch.__version__
     path = cache_folder() / "verdicts" / f"{hashlib.sha256(repr(setting).encode()).hexdigest()[:16]}.json"
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -13,13 +13,6 @@ from whisper_trt.kernels.reference.projection import linear
 from whisper_trt.model.layers import DecoderLayers, EncoderLayers, Layers, Linear, Stage, map_parts
 
 _USUAL_ROWS = 16
-# In order of preference. Torch takes the first that the device supports.
-_ATTENTION_KERNELS = [
-    SDPBackend.CUDNN_ATTENTION,
-    SDPBackend.FLASH_ATTENTION,
-    SDPBackend.EFFICIENT_ATTENTION,
-    SDPBackend.MATH,
-]
 
 
 def placed(layers: Layers, device: torch.device) -> Layers:
@@ -42,7 +35,7 @@ def _linear_gelu(inputs: Tensor, layer: Linear) -> Tensor:
     return torch._addmm_activation(layer.bias, inputs, layer.weight.T, use_gelu=True)
 
 
-def _run_stage(stage: Stage, plugins: Plugins, hidden: Tensor, attended: Tensor | None) -> Tensor:
+def run_stage(stage: Stage, plugins: Plugins, hidden: Tensor, attended: Tensor | None) -> Tensor:
     """Updates `hidden` in place."""
     branch = None
     if stage.attention_output and attended is not None:
@@ -56,6 +49,13 @@ def _run_stage(stage: Stage, plugins: Plugins, hidden: Tensor, attended: Tensor 
 class TorchEncoder:
     name = "torch"
     max_windows = sys.maxsize
+    # In order of preference. Torch takes the first that the device supports.
+    attention_kernels: tuple[SDPBackend, ...] = (
+        SDPBackend.CUDNN_ATTENTION,
+        SDPBackend.FLASH_ATTENTION,
+        SDPBackend.EFFICIENT_ATTENTION,
+        SDPBackend.MATH,
+    )
 
     def __init__(self, layers: EncoderLayers, plugins: Plugins) -> None:
         self._layers, self._plugins = layers, plugins
@@ -70,7 +70,7 @@ class TorchEncoder:
         hidden = (hidden + layers.positions).flatten(0, 1)
 
         projected = self._run_stage(0, hidden, None)
-        with sdpa_kernel(_ATTENTION_KERNELS, set_priority=True):
+        with sdpa_kernel(list(self.attention_kernels), set_priority=True):
             for index in range(1, len(layers.stages)):
                 by_head = projected.view(windows, len(layers.positions), 3, layers.heads, -1).permute(2, 0, 3, 1, 4)
                 attended = functional.scaled_dot_product_attention(*by_head)
@@ -81,7 +81,7 @@ class TorchEncoder:
         return linear(encoded, self._layers.cross_projections[layer])
 
     def _run_stage(self, index: int, hidden: Tensor, attended: Tensor | None) -> Tensor:
-        return _run_stage(self._layers.stages[index], self._plugins, hidden, attended)
+        return run_stage(self._layers.stages[index], self._plugins, hidden, attended)
 
 
 class TorchDecoder:
@@ -93,4 +93,4 @@ class TorchDecoder:
         self._stages, self._plugins = layers.stages, plugins
 
     def run_stage(self, index: int, hidden: Tensor, attended: Tensor | None) -> tuple[Tensor, Tensor]:
-        return hidden, _run_stage(self._stages[index], self._plugins, hidden, attended)
+        return hidden, run_stage(self._stages[index], self._plugins, hidden, attended)

@@ -67,8 +67,9 @@ def run_engine(options: EngineOptions) -> str:
     if options.device != "cpu":
         torch.cuda.set_device(options.device)
     flavour = load_flavour()
+    remark = flavour.passed_over and f". It is used because {flavour.passed_over}"
     if options.device == "cpu":
-        return f"{flavour.title} loads"
+        return f"{flavour.title} loads{remark}"
     capability = torch.cuda.get_device_capability()
     try:
         network = Network(flavour, 1, 8, 8)
@@ -79,7 +80,7 @@ def run_engine(options: EngineOptions) -> str:
         if explanation := explain_refusal(flavour.name, flavour.version, capability):
             raise StartupError(explanation) from error
         raise
-    return f"{flavour.title} builds and runs an engine"
+    return f"{flavour.title} builds and runs an engine{remark}"
 
 
 def explain_refusal(flavour: str, version: str, capability: tuple[int, int]) -> str | None:

@@ -57,8 +57,10 @@ class Model:
     @classmethod
     def start(cls, checkpoint: Checkpoint, options: EngineOptions) -> "Model":
         runner = load_runner(checkpoint, options, torch.device(options.device))
-        speed = measure_speed(runner)
-        scheduler = Scheduler(runner, checkpoint, one_core=options.device != "cpu")
+        gpu = None if options.device == "cpu" else options.device
+        with torch.cuda.device(gpu or -1):
+            speed = measure_speed(runner)
+        scheduler = Scheduler(runner, checkpoint, gpu=gpu)
         backends = {"encoder": runner.encoder.name, "decoder": runner.decoder.name}
         model = cls(checkpoint, scheduler, runner.limits, speed, options.device, backends)
         try:
@@ -83,7 +85,8 @@ class Model:
         self.readers.close()
         if self.device != "cpu":
             gc.collect()
-            torch.cuda.empty_cache()
+            with torch.cuda.device(self.device):
+                torch.cuda.empty_cache()
 
     def _warm_up(self) -> None:
         """Language detection, a beam search and an alignment, so that no client is the first to run any of them."""

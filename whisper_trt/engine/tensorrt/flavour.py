@@ -1,10 +1,12 @@
-"""TensorRT or TensorRT-RTX, whichever is installed. Every call that only TensorRT-RTX has is in this file."""
+"""TensorRT or TensorRT-RTX, whichever is installed and works. Every call that only TensorRT-RTX has is in this file."""
 
 import functools
 import importlib
 import importlib.util
 import logging
+import operator
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +17,22 @@ from whisper_trt.options import cache_folder
 
 logger = logging.getLogger(__name__)
 
+# The newest parts of the API that the networks and the runtime use.
+_RECENT_NAMES = (
+    "CausalMaskKind",
+    "INetworkDefinition.add_attention_v2",
+    "INetworkDefinition.add_normalization_v2",
+    "ICudaEngine.device_memory_size_v2",
+    "IExecutionContext.execute_async_v3",
+)
+
 
 class Flavour:
     """TensorRT proper, which tunes its engines on the GPU that is present."""
 
     name = "tensorrt"
+    oldest, requirement = (11, 0), "tensorrt>=11"
+    passed_over = ""  # Why the other flavour, which is installed and preferred, is not used.
 
     def __init__(self, module: Any) -> None:
         self.trt = module
@@ -68,6 +81,7 @@ class RtxFlavour(Flavour):
     """Builds with no GPU, and compiles kernels when a context first runs."""
 
     name = "tensorrt-rtx"
+    oldest, requirement = (1, 6), "tensorrt-rtx>=1.6,<1.7"
     _compiled_kernels: Any = None
 
     def __init__(self, module: Any) -> None:
@@ -117,10 +131,44 @@ def _present_capability() -> tuple[int, int] | None:
 
 @functools.cache
 def load_flavour() -> Flavour:
-    for module, flavour in (("tensorrt", Flavour), ("tensorrt_rtx", RtxFlavour)):
-        if (found := importlib.util.find_spec(module)) and found.origin:  # A bare folder has no origin.
-            try:
-                return flavour(importlib.import_module(module))
-            except (ImportError, OSError) as error:
-                raise StartupError(f"{module} is installed but does not load ({error}). Reinstall it.") from error
-    raise StartupError("TensorRT is not installed. Run: pip install 'tensorrt-rtx>=1.6,<1.7'")
+    """The first that is installed and works."""
+    problems = []
+    for kind in (Flavour, RtxFlavour):
+        module = kind.name.replace("-", "_")
+        if not ((found := importlib.util.find_spec(module)) and found.origin):  # A bare folder has no origin.
+            continue
+        try:
+            flavour = kind(_import_usable(module, Path(found.origin), kind))
+        except StartupError as error:
+            problems.append(str(error))
+            continue
+        if problems:
+            flavour.passed_over = problems[0]
+            logger.warning("Using %s, because %s", flavour.title, problems[0])
+        return flavour
+    raise StartupError(" ".join(problems) or f"TensorRT is not installed. Run: pip install '{RtxFlavour.requirement}'")
+
+
+def _import_usable(module: str, source: Path, kind: type[Flavour]) -> Any:
+    fix = f"Run: pip install '{kind.requirement}'"
+    if kind is Flavour:
+        fix += f", or add TensorRT-RTX beside it: pip install '{RtxFlavour.requirement}'"
+
+    def check_version(version: str) -> None:
+        if tuple(map(int, re.findall(r"\d+", version))) < kind.oldest:
+            raise StartupError(f"{kind.name} {version} is too old. {fix}.")
+
+    # The version is read before the import where it can be, to keep an old library out of the process.
+    if stated := re.search(r'^__version__ = "(.+)"', source.read_text(errors="ignore"), re.MULTILINE):
+        check_version(stated[1])
+    try:
+        trt = importlib.import_module(module)
+    except (ImportError, OSError) as error:
+        raise StartupError(f"{module} is installed but does not load ({error}). Reinstall it.") from error
+    check_version(trt.__version__)
+    for name in _RECENT_NAMES:
+        try:
+            operator.attrgetter(name)(trt)
+        except AttributeError:
+            raise StartupError(f"{kind.name} {trt.__version__} lacks {name}. {fix}.") from None
+    return trt
