@@ -1,8 +1,12 @@
-"""Compiles every kernel for one compute capability with no GPU, and prints the shared memory that each needs."""
+"""Compiles every kernel for one compute capability with no GPU, and prints the shared memory and stack of each."""
 
 import json
+import re
+import subprocess
 import sys
+import tempfile
 from dataclasses import replace
+from functools import cache
 from types import SimpleNamespace
 
 import torch
@@ -15,13 +19,23 @@ from whisper_trt.kernels.state import Search
 from whisper_trt.kernels.verification import Comparison
 
 capability = int(sys.argv[1])
-shared_bytes = {}
+shared_bytes, stack_bytes = {}, {}
+
+
+@cache
+def stack_of(cubin):
+    """A thread has a stack only for the values that did not fit in its registers."""
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(cubin)
+        file.flush()
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name])
+    return int(re.search(rb"STACK:(\d+)", usage)[1])
 
 
 def compile_only(kernel, grid):
     def launch(*arguments, **options):
         compiled = kernel.warmup(*arguments, grid=grid, **options)
-        assert compiled.asm["cubin"]
+        stack_bytes[compiled.name] = max(stack_bytes.get(compiled.name, 0), stack_of(compiled.asm["cubin"]))
         shared_bytes[compiled.name] = max(shared_bytes.get(compiled.name, 0), compiled.metadata.shared)
 
     return launch
@@ -44,4 +58,4 @@ for cross_dtype in [torch.float16, FP8] if capability >= 89 else [torch.float16]
     comparison.run_searches()
     comparison.run_norms(fp8=cross_dtype == FP8)
     comparison.run_projections()
-print(json.dumps(shared_bytes))
+print(json.dumps([shared_bytes, stack_bytes]))

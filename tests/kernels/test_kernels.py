@@ -147,11 +147,25 @@ def test_a_failing_kernel_gives_way_to_its_reference(monkeypatch, caplog):
     assert "cross_attention" in warnings[1] and "shared memory" in warnings[1]
 
 
+def test_start_up_tries_cross_attention_with_whole_keys_and_with_split_keys(monkeypatch):
+    references, splits = verification.reference_plugins(), set()
+
+    def noted(state, *arguments):
+        splits.add(int(state.key_splits[0]))
+        return references.cross_attention(state, *arguments)
+
+    monkeypatch.setattr(verification, "gpu_plugins", lambda: replace(references, cross_attention=noted))
+    # Without a GPU there are 16 programs, which 8 heads share as a large model's 20 share those of a small card.
+    verified_plugins(replace(DIMENSIONS, decoder_heads=8, audio_positions=1500), VOCABULARY, torch.float16)
+    assert min(splits) == 1 < max(splits)
+
+
 @pytest.mark.parametrize("capability", [75, 80, 86, 89, 90, 120])
 def test_every_kernel_compiles(capability):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, "-m", "tests.kernels.compile_for", str(capability)]
-    shared_bytes = json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+    shared_bytes, stack_bytes = json.loads(subprocess.check_output(command, env=environment))
+    assert {name: size for name, size in stack_bytes.items() if size} == {}
     expected = {"_embed", "_self_attention", "_store_cross", "_cross_attention", "_scan_chunk", "_merge_chunks"}
     newer = {name for name, oldest in [("_gelu", 89), ("_thin_product", 90)] if capability >= oldest}
     assert set(shared_bytes) == expected | {"_update_beams", "_add_norm"} | newer

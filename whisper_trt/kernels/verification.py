@@ -31,12 +31,18 @@ _STARTUP_SEARCHES = (
     Search(prompt=tuple(range(17)), max_tokens=4, start_position=2, draft=(7,)),
     Search(prompt=(4,), max_tokens=2, temperature=0.5, seed=1),
 )
+# With nothing beside it, its keys are split as finely as they ever are on this GPU.
+_LONE_SEARCH = Search(prompt=tuple(range(17)), max_tokens=2, min_tokens=2)
 
 
 def verified_plugins(dimensions: Dimensions, vocabulary: Vocabulary, cross_dtype: torch.dtype) -> Plugins:
     """The Triton kernels, except that any which fails on this GPU gives way to its reference, with a warning."""
     comparison = Comparison(dimensions, vocabulary, _STARTUP_SEARCHES, torch.float16, cross_dtype)
+    comparison.state.split_programs = 0  # Whatever the GPU's size, these searches take their keys whole.
     comparison.run_searches()
+    alone = Comparison(dimensions, vocabulary, [_LONE_SEARCH], torch.float16, cross_dtype)
+    alone.run_searches()
+    comparison.failures |= alone.failures
     comparison.run_norms(fp8=cross_dtype == FP8)
     comparison.run_projections()
     for name, reason in comparison.failures.items():

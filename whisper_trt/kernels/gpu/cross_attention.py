@@ -2,6 +2,7 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.language.target_info import cuda_capability_geq
 
 from whisper_trt.kernels import fields
 from whisper_trt.kernels.gpu.overlap import await_inputs, can_overlap
@@ -19,6 +20,8 @@ _LAUNCH = {
 # One window's keys are split so finely that a wide block would leave nothing to load ahead.
 _FEW_ROWS = 16
 _FEW_ROWS_LAUNCH = {"BLOCK": 64}
+# Before compute capability 8.0, Triton multiplies without tensor cores, and a wider block spills out of the registers.
+_TURING_LAUNCH = {"BLOCK": 32, "num_warps": 4, "num_stages": 2}
 
 
 @triton.jit
@@ -155,6 +158,12 @@ def store_cross(state: DecoderState, layer: int, slots: Tensor, keys_values: Ten
     )
 
 
+def _launch_settings(cached_bytes: int, rows: int) -> dict[str, int]:
+    if cuda_capability_geq(7) and not cuda_capability_geq(8):  # The interpreter has no capability at all.
+        return _TURING_LAUNCH
+    return _LAUNCH[cached_bytes] | (_FEW_ROWS_LAUNCH if rows <= _FEW_ROWS else {})
+
+
 def cross_attention(state: DecoderState, layer: int, queries: Tensor) -> Tensor:
     heads, groups = state.dimensions.decoder_heads, state.capacity.groups(len(queries))
     _cross_attention[(max(groups * heads, state.split_programs),)](
@@ -176,6 +185,6 @@ def cross_attention(state: DecoderState, layer: int, queries: Tensor) -> Tensor:
         HEAD_SIZE=state.head_size,
         FRAMES=state.dimensions.audio_positions,
         launch_pdl=can_overlap(),
-        **_LAUNCH[state.cross_cache.element_size()] | (_FEW_ROWS_LAUNCH if len(queries) <= _FEW_ROWS else {}),
+        **_launch_settings(state.cross_cache.element_size(), len(queries)),
     )
     return state.attended[: len(queries)]
