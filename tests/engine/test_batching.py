@@ -153,9 +153,24 @@ def test_while_streams_are_live_files_come_in_short_batches_and_leave_slots_free
     simulation.turn(1 + 3)
     assert final.done()
 
-    with mock.patch.object(clock, "return_value", time.monotonic() + batching.LIVE_MEMORY_SECONDS + 1):
-        simulation.drain()
+    clock.side_effect = lambda: time.monotonic() + batching.LIVE_MEMORY_SECONDS + 1
+    simulation.drain()
+    clock.side_effect = None
     assert max(map(len, simulation.device.encoded)) > 2
+
+
+@pytest.mark.parametrize("slots", [8, 64])
+@pytest.mark.parametrize("context_tokens", [0, 500])
+def test_wide_files_leave_rows_and_cells_for_a_live_final(slots, context_tokens):
+    simulation = Simulation(slots=slots, encoder_batch=8, live_encoder_batch=8)
+    simulation.add(Script(Priority.PARTIAL))
+    simulation.drain()
+    for _ in range(60):
+        simulation.add(Script(Priority.FILE, steps=1000, beam_size=8, context_tokens=context_tokens))
+    simulation.turn(100)
+    final = simulation.add(Script(Priority.FINAL, steps=3, beam_size=5))
+    simulation.turn(1 + 3)
+    assert final.done()
 
 
 def test_a_large_request_is_not_overtaken_for_ever_by_small_ones():

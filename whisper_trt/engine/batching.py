@@ -21,8 +21,9 @@ from whisper_trt.kernels.state import Capacity, Hypothesis, Search
 LIVE_STEPS_PER_ENCODE = 16
 # Files go first in one of this many encoder batches, so that live streams cannot starve them.
 FILE_TURN_EVERY = 10
-# For this long after a live window, files leave slots free and are encoded in short batches.
+# For this long after a live window, files leave a part of the decoder free and are encoded in short batches.
 LIVE_MEMORY_SECONDS = 5.0
+_LIVE_RESERVE = 0.25  # That part: of the slots, of the beam rows and of the cells.
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Batcher:
         self._held: dict[int, Job] = {}  # By slot, oldest first.
         self._free_slots = list(range(self._capacity.slots))[::-1]
         self._cells = CellPool(self._capacity.cells)
-        self._free_beam_rows = self._capacity.rows - device.limits.longest_first_step
+        self._beam_rows = self._free_beam_rows = self._capacity.rows - device.limits.longest_first_step
         self._steps_since_encode = 0
         self._encodes_since_file = 0
         self._last_live = -math.inf
@@ -135,7 +136,11 @@ class Batcher:
         limits, slots = self._device.limits, self._capacity.slots
         live = time.monotonic() - self._last_live < LIVE_MEMORY_SECONDS
         batch = limits.live_encoder_batch if live else limits.encoder_batch
-        file_room = slots - (max(slots // 4, min(slots - 1, 1)) if live else 0) - (len(self._held) - len(live_held))
+        file_room = (
+            slots
+            - (max(int(slots * _LIVE_RESERVE), min(slots - 1, 1)) if live else 0)
+            - (len(self._held) - len(live_held))
+        )
         if file_room < min(batch, slots // 8, len(self._waiting[Priority.FILE])):
             file_room = 0  # Slots come free one by one, and the encoder is faster on a full batch.
         order = sorted(Priority)
@@ -148,11 +153,19 @@ class Batcher:
             most = min(batch, len(admitted) + file_room) if priority == Priority.FILE else batch
             while queue and len(admitted) < most:
                 if not queue[0].future.cancelled():
+                    if live and priority == Priority.FILE and self._would_take_reserve(queue[0]):
+                        break
                     if not self._hold(queue[0]):
                         return admitted  # Nothing may overtake it, or a large request could wait for ever.
                     admitted.append(queue[0])
                 queue.popleft()
         return admitted
+
+    def _would_take_reserve(self, job: Job) -> bool:
+        """Of rows or cells, which wide beams use up before the slots. One file window may always run."""
+        files = [job.decoding, *(held.decoding for held in self._held.values() if held.priority == Priority.FILE)]
+        rows, cells = sum(file.width for file in files), sum(file.cells for file in files)
+        return len(files) > 1 and max(rows / self._beam_rows, cells / self._capacity.cells) > 1 - _LIVE_RESERVE
 
     def _hold(self, job: Job) -> bool:
         if not self._free_slots or job.decoding.width > self._free_beam_rows:

@@ -1,6 +1,7 @@
 """One live stream: audio goes in, events come out. Every streaming protocol is an adapter over this."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
@@ -30,6 +31,7 @@ class LiveStream:
         self._policy, self._decoder, self._detect, self._partial_turns = policy, decoder, detect, partial_turns
         self._buffer = SampleBuffer()
         self._detected = 0
+        self._began = time.monotonic()  # When the first sample would have been spoken, had the audio come in real time.
         self._flushes: deque[int] = deque()
         self._finishing = False
         self._idle_timer: asyncio.TimerHandle | None = None
@@ -60,6 +62,8 @@ class LiveStream:
         """Takes all the samples, then waits while too much audio is undecoded or too many events are unread."""
         if self._idle_timer:
             self._idle_timer.cancel()
+        # Time in which nothing was sent counts only up to the buffer's length, or it would excuse a whole file.
+        self._began = max(self._began, time.monotonic() - self.seconds - self._policy.settings.buffer_seconds)
         self._buffer.append(sanitize(samples))
         self._fed.set()
         limit = to_samples(self._policy.settings.buffer_seconds)
@@ -117,7 +121,9 @@ class LiveStream:
             await self._changed.wait()
 
     async def _decode_final(self, work: Work) -> list[Event]:
-        audio, priority = work.window.read(self._buffer), Priority.FILE if work.behind else Priority.FINAL
+        # A backlog that is ahead of the clock is a file being sent fast. One that is behind it is a starved speaker's.
+        early = work.window.end / SAMPLE_RATE > time.monotonic() - self._began
+        audio, priority = work.window.read(self._buffer), Priority.FILE if work.backlogged and early else Priority.FINAL
         try:
             text = await self._decoder.final(work.window, audio, work.language, priority)
         except DecodingError as error:

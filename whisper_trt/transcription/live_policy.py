@@ -52,7 +52,7 @@ class Work:
     window: Window
     language: str | None
     draft: tuple[int, ...] = ()
-    behind: bool = False  # More than a window of audio is waiting, so the sender is not speaking live.
+    backlogged: bool = False  # More than a window of audio is waiting.
 
 
 class LivePolicy:
@@ -111,7 +111,7 @@ class LivePolicy:
         window, full = plan_window(speech, Span(self._floor, until), self._floor_in_speech)
         if not self._closings and not full and self._tracker.speaking:
             window = window.cut_in_speech()
-        return Work(window, self._vote.settled, behind=full)
+        return Work(window, self._vote.settled, backlogged=full)
 
     @property
     def partial_due(self) -> bool:
