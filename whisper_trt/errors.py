@@ -21,6 +21,14 @@ class TooLongError(AudioError):
     """The audio runs past a limit on its duration."""
 
 
+class ReaderStoppedError(AudioError):
+    """The process that was reading the audio was killed. The audio itself may be fine."""
+
+
+class OutputError(WhisperTRTError):
+    """Standard output cannot be written."""
+
+
 class StartupError(WhisperTRTError):
     """The model, a library, the GPU or an engine is unusable. The message includes the fix."""
 

@@ -1,11 +1,13 @@
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.clients.support import closed_port, write_talk
-from tests.server.running import running
+from tests.server.running import running, wait_until
 from tests.support import sample, sample_path, wer
 from whisper_trt.cli import main
 from whisper_trt.clients.jobs import Job, name_outputs
@@ -197,3 +199,44 @@ def test_a_terminal_shows_progress_and_the_text_stays_apart(local, monkeypatch, 
     shown = capsys.readouterr()
     assert shown.out == f"{text}\n"
     assert all(part in shown.err for part in ("100%", "1/1 files", "x real time", "left"))
+
+
+def test_a_fifo_in_a_folder_is_reported_and_not_waited_for(local, caplog):
+    text = write_talk(Path("in/a.wav"))
+    os.mkfifo("in/pipe.wav")
+    assert main([*local, "in", "--output-dir", "out"]) == 1
+    assert written("out") == {"a.txt": f"{text}\n"} and "in/pipe.wav is not a regular file" in caplog.text
+
+
+def test_names_too_long_for_the_disk_fail_alone(local, caplog):
+    for name in ("a", "x" * 251):
+        write_talk(Path(f"in/{name}.wav"))
+    assert main([*local, "in", "y" * 300, "--output-dir", "out", "--format", "json", "--skip-existing"]) == 1
+    assert list(written("out")) == ["a.json"] and caplog.text.count("File name too long") == 2
+
+
+def started(*arguments, **streams):
+    environment = os.environ | {"TMPDIR": os.getcwd(), "PYTHONPATH": os.pathsep.join(sys.path)}
+    return subprocess.Popen([sys.executable, "-m", "whisper_trt", *arguments], env=environment, **streams)
+
+
+@pytest.mark.parametrize("name", ["transcribe", "stream"])
+def test_a_full_disk_on_standard_output_is_one_line(server, name):
+    write_talk(Path("a.wav"))
+    with open("/dev/full", "w") as full:
+        process = started(name, "a.wav", "--url", server.url, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert process.communicate()[1] == "whisper-trt: Standard output cannot be written: No space left on device.\n"
+    assert process.returncode == 1
+
+
+@pytest.mark.parametrize("pipe_has_ended", [False, True])
+def test_sigterm_leaves_no_piped_audio_behind(remote, model, pipe_has_ended):
+    model.scheduler.running.clear()
+    write_talk(Path("a.wav"))
+    with started(*remote, "-", stdin=subprocess.PIPE) as process:
+        process.stdin.write(Path("a.wav").read_bytes())
+        process.stdin.close() if pipe_has_ended else process.stdin.flush()
+        wait_until(lambda: model.scheduler.windows if pipe_has_ended else list(Path().glob("whisper-trt-*/pipe-1")))
+        process.terminate()
+        assert process.wait() == 143
+    assert os.listdir() == ["a.wav"]

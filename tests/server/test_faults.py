@@ -1,11 +1,15 @@
 """Failed windows, a dead or stuck engine, and draining."""
 
+import io
+
 import pytest
 
 from tests.scripted import say
 from tests.server.clients import HTTP, encoded, healthy_stream, status_of, streaming, upload, uploading
 from tests.server.running import wait_until
 from tests.support import silence
+from whisper_trt import Client
+from whisper_trt.audio import readers
 from whisper_trt.errors import DecodingError
 from whisper_trt.server.host import Host
 
@@ -84,3 +88,19 @@ def test_a_drain_gives_up_at_its_deadline_and_says_so(serve, model):
         server.service.drain()
         assert (stream.until_closed(), status_of(file)) == (1012, 503)
         assert "before all the audio was transcribed" in stream.websocket.close_reason
+
+
+def test_a_killed_reader_is_the_servers_fault_and_our_client_tries_again(server, monkeypatch):
+    ask, kills = readers._Reader.ask, [2]
+
+    def kill_and_ask(reader, *arguments):
+        if kills[0]:
+            kills[0] -= 1
+            reader._process.kill()
+        ask(reader, *arguments)
+
+    monkeypatch.setattr(readers._Reader, "ask", kill_and_ask)
+    reply = upload(server, WAV)
+    assert (reply.status_code, reply.json()["error"]["code"]) == (503, "reader_stopped")
+    assert reply.headers["Retry-After"]
+    assert Client(server.url).transcribe(io.BytesIO(WAV)).text == "apple bread"

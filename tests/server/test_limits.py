@@ -160,12 +160,28 @@ def test_an_upload_that_leaves_has_its_work_cancelled(server, model, temporary_f
     model.scheduler.running.clear()
     with uploading(server, WAV, stream=stream):
         wait_until(lambda: model.scheduler.windows)
-        assert list(temporary_folder.iterdir())
+        assert server.service.upload_bytes
+        assert not list(temporary_folder.iterdir())  # A file with a name would outlive a killed server.
     wait_until(lambda: not server.service.files.taken and model.scheduler.cancelled)
-    assert not list(temporary_folder.iterdir())
+    assert not server.service.upload_bytes
 
 
 def test_a_temporary_folder_that_cannot_be_written_is_named(server, temporary_folder):
     temporary_folder.rmdir()
     reply = upload(server, WAV)
     assert reply.status_code == 507 and "temporary folder" in reply.json()["error"]["message"]
+
+
+def test_uploads_share_a_limit_on_disk(serve, model):
+    wav = encoded(say("apple bread"))
+    server = serve(max_upload_disk_mb=1.5 * len(wav) / 2**20)
+    model.scheduler.running.clear()
+    with uploading(server, wav) as first:
+        wait_until(lambda: model.scheduler.windows)
+        refused = upload(server, wav)
+        assert refused.status_code == 429 and "limit on uploads" in refused.text
+        model.scheduler.running.set()
+        assert status_of(first) == 200
+    assert upload(server, wav * 2).status_code == 413
+    assert upload(server, wav).json()["text"] == "apple bread"
+    wait_until(lambda: server.service.upload_bytes == 0)

@@ -8,18 +8,27 @@ import logging
 import os
 import signal
 import socket
+import struct
 import subprocess
 import sys
 from collections.abc import Generator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import recvfds, sendfds
 from queue import Empty, SimpleQueue
 
 import numpy as np
 
 from whisper_trt.audio.decoding import read_chunks
 from whisper_trt.audio.samples import Samples
-from whisper_trt.errors import AudioError
+from whisper_trt.errors import AudioError, ReaderStoppedError
+
+_HANG_SECONDS = 60  # For one chunk, which takes milliseconds.
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
+
+
+class Descriptor(int):
+    """Of an open file that has no name. Its owner keeps it open while it is read."""
 
 
 class _Reader:
@@ -33,12 +42,24 @@ class _Reader:
             self._process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], env=environment, start_new_session=True
             )
+        # Unlike settimeout, this leaves the socket blocking, as Connection needs.
+        ours.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", _HANG_SECONDS, 0))
         self._socket = ours
         self.messages = Connection(os.dup(ours.fileno()))
 
     @property
     def alive(self) -> bool:
         return self._process.poll() is None
+
+    def ask(self, file: str | os.PathLike[str] | Descriptor, name: str, max_seconds: float) -> None:
+        self.messages.send((None if isinstance(file, Descriptor) else os.path.abspath(file), name, max_seconds))
+        if isinstance(file, Descriptor):
+            sendfds(self._socket, [file])
+
+    def explain_exit(self, name: str) -> AudioError:
+        if -self._process.wait() in _CRASHES:
+            return AudioError(f"{name} cannot be read: its codec crashed.")
+        return ReaderStoppedError(f"{name} was not read: the process that was decoding it was stopped. Try again.")
 
     def receive_samples(self, count: int) -> Samples:
         samples = np.empty(count, np.float32)
@@ -64,18 +85,20 @@ class ReaderPool:
         self._idle: SimpleQueue[_Reader] = SimpleQueue()
 
     def read_chunks(
-        self, path: str | os.PathLike[str], name: str, max_seconds: float
+        self, file: str | os.PathLike[str] | Descriptor, name: str, max_seconds: float
     ) -> Generator[Samples, None, None]:
         reader, reusable = self._take(), False
         try:
-            reader.messages.send((os.path.abspath(path), name, max_seconds))
+            reader.ask(file, name, max_seconds)
             while isinstance(message := reader.messages.recv(), int):
                 yield reader.receive_samples(message)
             reusable = True
             if message is not None:
                 raise message
         except (EOFError, ConnectionError) as error:
-            raise AudioError(f"{name} cannot be read: the process that was decoding it stopped.") from error
+            raise reader.explain_exit(name) from error
+        except BlockingIOError as error:
+            raise AudioError(f"{name} cannot be read: decoding it made no progress for {_HANG_SECONDS} s.") from error
         finally:
             if reusable and self._idle.qsize() < self._spare:
                 self._idle.put(reader)
@@ -104,10 +127,13 @@ def _serve(descriptor: int) -> None:
     messages = Connection(os.dup(descriptor))
     with socket.socket(fileno=descriptor) as parent, suppress(EOFError, ConnectionError):
         while True:
+            path, name, max_seconds = messages.recv()
             try:
-                for chunk in read_chunks(*messages.recv()):
-                    messages.send(len(chunk))
-                    parent.sendall(chunk.tobytes())
+                with ExitStack() as stack:
+                    file = path or stack.enter_context(open(recvfds(parent, 1)[0], "rb"))
+                    for chunk in read_chunks(file, name, max_seconds):
+                        messages.send(len(chunk))
+                        parent.sendall(chunk.tobytes())
             except AudioError as error:
                 messages.send(error)
             else:

@@ -25,6 +25,7 @@ _LIMITS = (
     ("max_prompt_chars", int, "N", "in a prompt, and in hotwords"),
     ("max_frame_mb", float, "MB", "one WebSocket message"),
     ("max_upload_mb", float, "MB", "one upload"),
+    ("max_upload_disk_mb", float, "MB", "all uploads together (default: 16384, or --max-upload-mb if more)"),
     ("max_file_seconds", float, "S", "the duration of an upload"),
     ("max_stream_seconds", float, "S", "how long a stream may stay connected (default: no limit)"),
     ("max_buffer_seconds", float, "S", "a stream's audio in memory; past it the sender is slowed"),

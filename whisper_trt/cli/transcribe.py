@@ -2,8 +2,11 @@
 
 import argparse
 import asyncio
+import signal
+import sys
 import tempfile
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     engine = EngineOptions(**engine_options(arguments))
     options = TranscriptionOptions(**transcription_options(arguments))
     print_in_utf8()
-    with tempfile.TemporaryDirectory(prefix="whisper-trt-") as scratch:
+    with _sigterm_as_exit(), tempfile.TemporaryDirectory(prefix="whisper-trt-") as scratch:
         batch = Batch(
             arguments.inputs,
             Path(scratch),
@@ -56,6 +59,16 @@ def run(arguments: argparse.Namespace) -> int:
         if batch.jobs:
             _run_batch(batch, arguments, engine, options)
     return 1 if batch.failed else 0
+
+
+@contextmanager
+def _sigterm_as_exit() -> Iterator[None]:
+    """So that copies of piped audio are removed on the way out, as they are after Ctrl-C."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _refuse_flags_without_effect(arguments: argparse.Namespace) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
@@ -31,7 +32,7 @@ class Batch:
         self._format = format
         self.jobs = find_jobs(inputs, scratch, self._report)
         self._outputs: dict[Job, Path] = {}
-        several = len(inputs) > 1 or len(self.jobs) > 1 or Path(inputs[0]).is_dir()
+        several = len(inputs) > 1 or len(self.jobs) > 1 or os.path.isdir(inputs[0])
         if folder:
             self._plan_outputs(folder, skip_existing)
         elif skip_existing:
@@ -63,7 +64,7 @@ class Batch:
             if name != job.relative.with_suffix(name.suffix):
                 logger.info("%s goes to %s, as another input has its name.", printable(job.name), printable(str(name)))
         if skip_existing:
-            self.jobs = [job for job in self.jobs if not self._outputs[job].is_file()]
+            self.jobs = [job for job in self.jobs if not os.path.isfile(self._outputs[job])]
             logger.info("Files already transcribed, skipped: %d.", len(self._outputs) - len(self.jobs))
 
     async def _work(self, source: TranscriptSource, remaining: Iterator[Job]) -> None:

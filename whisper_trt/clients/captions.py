@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.text import Text
 
 from whisper_trt.clients.session import LiveSegment
-from whisper_trt.clients.terminal import showing
+from whisper_trt.clients.terminal import showing, write_output
 from whisper_trt.transcription.subtitles import one_line
 
 _METER_CELLS = 24
@@ -38,7 +38,7 @@ class Captions:
         text = one_line(segment.text)
         self._partial = "" if segment.completed else text
         if segment.completed and text:
-            print(text, flush=True)
+            write_output(f"{text}\n")
 
     def _render(self) -> Group:
         return Group(Text(self._partial, style="dim"), *([_meter(self._level())] if self._level else []))

@@ -38,6 +38,9 @@ def find_jobs(inputs: Sequence[str], scratch: Path, on_problem: OnProblem) -> li
             if (key := name if name == STANDARD_INPUT else os.path.abspath(name)) in jobs:
                 continue
             relative = os.path.relpath(name, given) if is_folder else os.path.basename(name)
+            if is_folder and os.path.exists(name) and not os.path.isfile(name):  # Opening a FIFO waits for a writer.
+                on_problem(f"{name} is not a regular file. To read a pipe, name it on the command line.")
+                continue
             try:
                 path = _regular_file(name, scratch / f"pipe-{len(jobs) + 1}")
                 size = path.stat().st_size

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import tempfile
 import uuid
 from collections import deque
@@ -10,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from whisper_trt.clients.jobs import Job
-from whisper_trt.clients.terminal import printable
+from whisper_trt.clients.terminal import printable, write_output
 from whisper_trt.errors import OptionError
 from whisper_trt.results import Transcript
 from whisper_trt.transcription.formats import render
@@ -50,12 +49,11 @@ class OrderedPrinter:
         """None stands for a file that failed."""
         self._finished[job] = self._render(job, transcript) if transcript else ""
         while self._waiting and self._waiting[0] in self._finished:
-            sys.stdout.write(self._finished.pop(self._waiting.popleft()))
-        sys.stdout.flush()
+            write_output(self._finished.pop(self._waiting.popleft()))
 
     def close(self) -> None:
         """Prints what has finished behind a file that now never will."""
-        sys.stdout.write("".join(self._finished.get(job, "") for job in self._waiting))
+        write_output("".join(self._finished.get(job, "") for job in self._waiting))
 
     def _render(self, job: Job, transcript: Transcript) -> str:
         text = render(transcript, self._format)

@@ -1,10 +1,10 @@
 """The Ray actor that holds one copy of the model. Files are sent to it, as it may not share the caller's disk."""
 
 import asyncio
-import os
 import tempfile
 from typing import IO
 
+from whisper_trt.audio.readers import Descriptor
 from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.results import Transcript
 from whisper_trt.transcriber import load_model
@@ -34,8 +34,8 @@ class Worker:
 
     async def transcribe(self, number: int, name: str) -> Transcript:
         self._files[number].flush()
-        path = f"/proc/{os.getpid()}/fd/{self._files[number].fileno()}"  # For the child process that decodes it.
-        return await self._recognizer.open_file(path, self._options, name=name).transcript()
+        file = Descriptor(self._files[number].fileno())
+        return await self._recognizer.open_file(file, self._options, name=name).transcript()
 
     async def discard(self, number: int) -> None:
         if file := self._files.pop(number, None):

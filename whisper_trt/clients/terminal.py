@@ -2,11 +2,14 @@
 
 import io
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich.live import Live
+
+from whisper_trt.errors import OutputError
 
 
 def printable(text: str) -> str:
@@ -18,6 +21,17 @@ def print_in_utf8() -> None:
     """A transcript may be in any script, whatever the locale's encoding can hold."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+
+
+def write_output(text: str) -> None:
+    try:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python would try again as it exits.
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise OutputError(f"Standard output cannot be written: {error.strerror}.") from error
 
 
 @contextmanager

@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 _FIELD_NAMES = {"initial_prompt": "prompt"}
 _DECODING_FIGURES = ("temperature", "avg_logprob", "compression_ratio", "no_speech_prob")
 _SHORTEST_WAIT_SECONDS = 1
+_MOST_READERS_STOPPED = 3  # By then it is the file that gets them killed, as for using too much memory.
 
 
 class Uploader:
@@ -53,6 +54,7 @@ class Uploader:
     async def _post(self, route: str, form: dict[str, Any], file: BinaryIO) -> httpx.Response:
         deadline = time.monotonic() + self._retry_seconds
         name = os.path.basename(str(getattr(file, "name", "audio"))).encode(errors="replace").decode()
+        readers_stopped = 0
         while True:
             try:
                 response = await self._http.post(
@@ -66,6 +68,9 @@ class Uploader:
             wait = max(int(asked) if asked.isdecimal() else 0, _SHORTEST_WAIT_SECONDS)
             if response.status_code not in (429, 503) or time.monotonic() + wait > deadline:
                 return response
+            readers_stopped += "reader_stopped" in response.text
+            if readers_stopped == _MOST_READERS_STOPPED:
+                raise AudioError(f"{name} stopped the server's decoding process {readers_stopped} times.")
             if not self._told_of_waiting:
                 logger.warning("%s is busy. Waiting for a turn.", self._endpoint.name)
                 self._told_of_waiting = True

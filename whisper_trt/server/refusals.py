@@ -2,7 +2,15 @@
 
 from enum import Enum
 
-from whisper_trt.errors import AudioError, DecodingError, EngineError, OptionError, TooLongError, WhisperTRTError
+from whisper_trt.errors import (
+    AudioError,
+    DecodingError,
+    EngineError,
+    OptionError,
+    ReaderStoppedError,
+    TooLongError,
+    WhisperTRTError,
+)
 
 
 class Cause(Enum):
@@ -20,6 +28,7 @@ class Cause(Enum):
     TOO_LONG = ("too_long", 413, 1009)
     OVERLOADED = ("overloaded", 429, 1013)
     DECODING_FAILED = ("decoding_failed", 500, 1011)
+    READER_STOPPED = ("reader_stopped", 503, 1011)
     ENGINE_STOPPED = ("engine_stopped", 503, 1011)
     SHUTTING_DOWN = ("shutting_down", 503, 1012)
     NO_STORAGE = ("no_storage", 507, 1011)
@@ -30,6 +39,7 @@ class Cause(Enum):
 
 _CAUSES = {
     TooLongError: Cause.TOO_LONG,
+    ReaderStoppedError: Cause.READER_STOPPED,
     AudioError: Cause.INVALID_AUDIO,
     OptionError: Cause.INVALID_REQUEST,
     DecodingError: Cause.DECODING_FAILED,

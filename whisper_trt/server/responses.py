@@ -10,6 +10,7 @@ from whisper_trt.server.service import RETRY_SECONDS
 _HEADERS = {
     Cause.INVALID_API_KEY: {"WWW-Authenticate": "Bearer"},
     Cause.OVERLOADED: {"Retry-After": str(RETRY_SECONDS)},
+    Cause.READER_STOPPED: {"Retry-After": str(RETRY_SECONDS)},
     Cause.SHUTTING_DOWN: {"Retry-After": str(RETRY_SECONDS)},
     Cause.TIMEOUT: {"Connection": "close"},
 }

@@ -48,6 +48,7 @@ class Service:
         self.files = Places(settings.max_files or _PLACES_PER_RUNNING_FILE * model.file_concurrency, "files")
         self.file_turns = asyncio.Semaphore(model.file_concurrency)
         self.metrics = Metrics(self)
+        self.upload_bytes = 0  # Of the files that are arriving, waiting or being transcribed.
         self.connections = 0  # Admitted or not, until each has been told why it ends.
         self._fault: str | None = None
         self._drain_deadline: float | None = None
@@ -106,6 +107,6 @@ class Service:
         """Counts an error that a client is about to be told of. The server's own failures are logged too."""
         refusal = Refusal.of(error)
         self.metrics.errors.labels(refusal.cause.code).inc()
-        if refusal.cause in (Cause.DECODING_FAILED, Cause.NO_STORAGE):
+        if refusal.cause in (Cause.DECODING_FAILED, Cause.READER_STOPPED, Cause.NO_STORAGE):
             logger.warning("A request failed: %s", refusal)
         return refusal

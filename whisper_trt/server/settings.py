@@ -7,6 +7,7 @@ from whisper_trt.errors import OptionError
 from whisper_trt.options import MAX_BEAM_SIZE, check_number
 
 MEGABYTE = 2**20
+_USUAL_UPLOAD_DISK_MB = 16_384
 _YEAR_SECONDS = 365 * 24 * 3600
 _RANGES = {
     "beam_size": (1, MAX_BEAM_SIZE),
@@ -15,6 +16,7 @@ _RANGES = {
     "max_prompt_chars": (0, 100_000),
     "max_frame_mb": (0.001, 1024),
     "max_upload_mb": (0.001, 1_000_000),
+    "max_upload_disk_mb": (0.001, 100_000_000),
     "max_backlog_mb": (0, 1_000_000),
     "max_buffer_seconds": (40, 3600),
     "max_file_seconds": (0.1, _YEAR_SECONDS),
@@ -38,6 +40,7 @@ class ServerSettings:
     max_prompt_chars: int = 10_000
     max_frame_mb: float = 32
     max_upload_mb: float = 4096
+    max_upload_disk_mb: float | None = None  # Of all uploads together.
     max_file_seconds: float = 12 * 3600
     max_stream_seconds: float | None = None
     max_buffer_seconds: float = 120  # Of a stream's audio in memory.
@@ -56,6 +59,10 @@ class ServerSettings:
         if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):
             raise OptionError("The API key must be printable ASCII, with no spaces, and not empty.", "api_key")
         object.__setattr__(self, "allowed_origins", tuple(map(_as_browsers_send_it, self.allowed_origins)))
+
+    @property
+    def upload_disk_mb(self) -> float:
+        return self.max_upload_disk_mb or max(self.max_upload_mb, _USUAL_UPLOAD_DISK_MB)
 
     def check_prompt(self, name: str, text: object) -> None:
         if isinstance(text, str) and len(text) > self.max_prompt_chars:

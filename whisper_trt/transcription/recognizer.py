@@ -8,6 +8,7 @@ from collections.abc import Generator
 import numpy as np
 
 from whisper_trt.audio.decoding import CHUNK_SAMPLES, AudioFile, read_chunks
+from whisper_trt.audio.readers import Descriptor
 from whisper_trt.audio.samples import Samples
 from whisper_trt.engine.requests import Request, Result, check_options
 from whisper_trt.errors import AudioError
@@ -40,18 +41,18 @@ class Recognizer:
 
     def open_file(
         self,
-        audio: AudioFile | np.ndarray,
+        audio: AudioFile | Descriptor | np.ndarray,
         options: TranscriptionOptions,
         *,
         name: str | None = None,
         max_seconds: float = math.inf,
     ) -> FileTranscription:
-        """A path is decoded in a child process, a file object in this one. `name` and `max_seconds` are for files."""
+        """A path or a descriptor is read in a child process, a file object in this one."""
         decoder = self._decoder(options)
         if isinstance(audio, np.ndarray):
             chunks = _array_chunks(audio)
-        elif isinstance(audio, str | os.PathLike):
-            chunks = self.model.readers.read_chunks(audio, name or os.fspath(audio), max_seconds)
+        elif isinstance(audio, str | os.PathLike | Descriptor):
+            chunks = self.model.readers.read_chunks(audio, name or str(audio), max_seconds)
         elif hasattr(audio, "read"):
             chunks = read_chunks(audio, name, max_seconds)
         else:

@@ -47,7 +47,7 @@ class _Exchange:
     async def run(self) -> None:
         service = self._service
         try:
-            check_headers(self._request, service.settings)
+            check_headers(self._request, service)
             with service.admit(service.files, "file"):
                 await run_with_helpers(self._receive_and_transcribe(), self._watch_service())
         except WhisperTRTError as error:
@@ -58,14 +58,14 @@ class _Exchange:
             await self._response(self._request.scope, self._request.receive, self._send)
 
     async def _receive_and_transcribe(self) -> None:
-        async with receive_upload(self._request, self._service.settings) as upload:
+        async with receive_upload(self._request, self._service) as upload:
             request = read_form(upload.form, self._task, self._service.settings)
             await run_with_helpers(self._transcribe(upload, request), self._watch_client())
 
     async def _transcribe(self, upload: Upload, request: FileRequest) -> None:
         service = self._service
         limit = service.settings.max_file_seconds
-        file = service.recognizer.open_file(upload.path, request.options, name=upload.name, max_seconds=limit)
+        file = service.recognizer.open_file(upload.file, request.options, name=upload.name, max_seconds=limit)
         async with service.file_turns:
             try:
                 if request.stream:
