@@ -12,8 +12,8 @@ from benchmarks.servers import Server, our_server
 from benchmarks.setting import Figures, Setting, in_own_process
 from benchmarks.speech import Recording, chapters, save, word_error_rate
 from whisper_trt import AsyncClient
-from whisper_trt.clients.load import Clip, run_streams
-from whisper_trt.transcription.words import comparable
+from whisper_trt.clients.bench.load import Clip, run_streams
+from whisper_trt.transcription.text.words import comparable
 
 WordStarts = list[tuple[str, float]]
 

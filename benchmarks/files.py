@@ -14,8 +14,8 @@ from benchmarks.checkpoints import load_faster_whisper
 from benchmarks.setting import Figures, Setting, in_own_process
 from benchmarks.speech import chapters, save, word_error_rate
 from whisper_trt.audio.samples import SAMPLE_RATE
-from whisper_trt.cli.interpreter import share_interpreter
 from whisper_trt.options import EngineOptions, TranscriptionOptions
+from whisper_trt.startup.interpreter import share_interpreter
 from whisper_trt.transcriber import load_model
 
 _HOURS_ON_A_GPU = 5
@@ -51,11 +51,11 @@ def _ours(options: EngineOptions, paths: Sequence[Path]) -> Figures:
         return [transcript.text for transcript in await asyncio.gather(*(file.transcript() for file in files))]
 
     with closing(load_model(options)) as model:
-        if model.device != "cpu":  # As `whisper-trt transcribe` does.
+        if model.engine.device != "cpu":  # As `whisper-trt transcribe` does.
             share_interpreter()
         began = time.perf_counter()
         texts = asyncio.run(transcribe())
-        return {"seconds": time.perf_counter() - began, "texts": texts} | model.backends
+        return {"seconds": time.perf_counter() - began, "texts": texts} | model.engine.backends
 
 
 def _faster_whisper(setting: Setting, paths: Sequence[Path]) -> Figures:

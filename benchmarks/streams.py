@@ -9,10 +9,10 @@ from benchmarks.servers import Server, our_server, whisperlive_server
 from benchmarks.setting import Figures, Setting, in_own_process, peak_gpu_memory
 from benchmarks.speech import normalizer, utterances
 from whisper_trt.audio.samples import SAMPLE_RATE
-from whisper_trt.audio.speech import DetectorState, SpeechDetector
-from whisper_trt.clients.load import Clip, run_streams
-from whisper_trt.clients.scoring import Report, score
-from whisper_trt.transcription.speech_spans import SpeechTracker
+from whisper_trt.audio.vad import SileroVad, VadState
+from whisper_trt.clients.bench.load import Clip, run_streams
+from whisper_trt.clients.bench.scoring import Report, score
+from whisper_trt.transcription.speech.spans import SpeechTracker
 
 PEER = "whisperlive"
 
@@ -67,12 +67,12 @@ def _summary(runs: Sequence[Figures]) -> Figures:
 def _clips(setting: Setting) -> list[Clip]:
     """As many utterances as one stream speaks, so that every stream says the same words, from its own start."""
     clips: list[Clip] = []
-    detector, seconds = SpeechDetector(), 0.0
+    detector, seconds = SileroVad(), 0.0
     for recording in utterances(setting.speech):
         if clips and seconds + len(recording.audio) / SAMPLE_RATE / 2 >= setting.seconds:
             break
         tracker = SpeechTracker(0.5)
-        tracker.push(detector.detect([(DetectorState(), recording.audio)])[0].tolist())
+        tracker.push(detector.detect([(VadState(), recording.audio)])[0].tolist())
         tracker.close(len(recording.audio))
         spans = [(span.start / SAMPLE_RATE, span.end / SAMPLE_RATE) for span in tracker.spans]
         clips.append(Clip(recording.audio, spans, recording.text))

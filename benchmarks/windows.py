@@ -16,7 +16,7 @@ from whisper_trt.engine.requests import Request
 from whisper_trt.model.checkpoint import Dimensions, load_checkpoint
 from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.transcriber import load_model
-from whisper_trt.transcription.model import Model
+from whisper_trt.transcription.runtime import Runtime
 
 TOKENS = 100
 BEAM_SIZE = 5
@@ -55,13 +55,16 @@ def _make_weights(setting: Setting, shape: str) -> Figures:
 def _ours(options: EngineOptions) -> Figures:
     with closing(load_model(options)) as model:
         times = {"batch_seconds": time_ours(model, BATCH), "single_seconds": time_ours(model, 1, repeats=5)}
-        return times | model.backends
+        return times | model.engine.backends
 
 
 def _scale(options: EngineOptions) -> Figures:
     def at(batch: int) -> Figures:
         with closing(load_model(replace(options, max_batch_size=batch))) as model:
-            return {"times_real_time": 30 * batch / time_ours(model, batch), "gpu_gb": model.gpu_memory_bytes / 2**30}
+            return {
+                "times_real_time": 30 * batch / time_ours(model, batch),
+                "gpu_gb": model.engine.gpu_memory_bytes / 2**30,
+            }
 
     return {"by_batch": {str(batch): at(batch) for batch in (1, 4, 16, 64, 256)}}
 
@@ -77,7 +80,7 @@ def median_seconds(work: Callable[[], object], repeats: int) -> float:
     return statistics.median(times[1:])
 
 
-def time_ours(model: Model, windows: int, repeats: int = 3) -> float:
+def time_ours(model: Runtime, windows: int, repeats: int = 3) -> float:
     """From samples to tokens, through the scheduler."""
     audio = np.random.default_rng(0).normal(0, 0.05, (windows, WINDOW_SAMPLES)).astype(np.float32)
     options = TranscriptionOptions(language="en", beam_size=BEAM_SIZE)
@@ -87,7 +90,7 @@ def time_ours(model: Model, windows: int, repeats: int = 3) -> float:
     ]
 
     def decode() -> None:
-        futures = [model.scheduler.submit(request) for request in requests]
+        futures = [model.engine.submit(request) for request in requests]
         _expect_full_length([len(future.result().hypothesis.tokens) for future in futures])
 
     return median_seconds(decode, repeats)

@@ -1,7 +1,7 @@
-"""A `Model` with no neural network, for tests in which the words do not matter or there are hours of them.
+"""A `Runtime` with no neural network, for tests in which the words do not matter or there are hours of them.
 
 Each word is a tone, so it survives resampling, G.711 and lossless files. `say(text)` or `speech(count)` makes such
-audio, and `with scripted_model() as model` hears it exactly, in English unless told otherwise. Of the scheduler:
+audio, and `with scripted_model() as model` hears it exactly, in English unless told otherwise. Of its engine:
 set `delay` to slow each window down, clear `running` to hold them all, set `refuse` to a function from a request to
 the error that it fails with, call `die()` for a fatal error, and read `requests` (the last few) and `cancelled`.
 """
@@ -19,15 +19,16 @@ import numpy as np
 
 from tests.support import model_path
 from whisper_trt.audio.samples import SAMPLE_RATE
-from whisper_trt.audio.speech import take_frames
-from whisper_trt.engine.batching import Job, Limits, Statistics
-from whisper_trt.engine.loading import Speed
-from whisper_trt.engine.requests import Decoding, Result
+from whisper_trt.audio.vad import take_frames
+from whisper_trt.engine.requests import Result
+from whisper_trt.engine.scheduler import Limits, Statistics
+from whisper_trt.engine.sequence import Sequence
+from whisper_trt.engine.speed import Speed
 from whisper_trt.errors import EngineError
 from whisper_trt.kernels import fields
 from whisper_trt.kernels.state import Capacity, Hypothesis
 from whisper_trt.model.checkpoint import load_checkpoint
-from whisper_trt.transcription.model import Model
+from whisper_trt.transcription.runtime import Runtime
 
 WORDS = (  # noqa: SIM905
     "apple bread chair dance earth field glass horse island jacket kitchen lemon mountain night ocean paper queen "
@@ -68,18 +69,20 @@ def hear(audio):
     return heard
 
 
-class ScriptedDetector:
+class ScriptedVad:
     def detect(self, chunks):
         frames, rows = take_frames(chunks)
         loud = (frames[:, 64:].std(axis=1) > 0.02).astype(np.float32)
         return [loud[own.start : own.stop] for own in rows]
 
 
-class ScriptedScheduler:
+class ScriptedEngine:
     def __init__(self, checkpoint):
-        self._checkpoint = checkpoint
+        self.checkpoint, self.speed, self.device, self.gpu_memory_bytes = checkpoint, Speed(0.02, 0.005), "cpu", 0
+        self.limits = Limits(Capacity(slots=8, rows=512, cells=8192), 448, encoder_batch=4, live_encoder_batch=4)
+        self.backends = {"encoder": "scripted", "decoder": "scripted"}
         self._threads = ThreadPoolExecutor(8)
-        self._jobs = set()
+        self._sequences = set()
         self.statistics, self.busy_seconds, self.failure = Statistics(), 0.0, None
         self.delay, self.refuse, self.language = 0.0, lambda request: None, "en"
         self.requests, self.cancelled = deque(maxlen=8), 0
@@ -88,39 +91,39 @@ class ScriptedScheduler:
 
     @property
     def windows(self):
-        return len(self._jobs)
+        return len(self._sequences)
 
     def submit(self, request) -> Future:
         if self.failure:
             raise EngineError(str(self.failure))
-        job = Job(Decoding(request, self._checkpoint))
+        sequence = Sequence(request, self.checkpoint)
         self.requests.append(request)
-        self._jobs.add(job)
-        job.future.add_done_callback(lambda future: self._forget(job))
-        self._threads.submit(self._run, job)
-        return job.future
+        self._sequences.add(sequence)
+        sequence.future.add_done_callback(lambda future: self._forget(sequence))
+        self._threads.submit(self._run, sequence)
+        return sequence.future
 
     def die(self, message="The engine has stopped: scripted failure."):
         self.failure = EngineError(message)
-        for job in list(self._jobs):
-            job.settle(self.failure)
+        for sequence in list(self._sequences):
+            sequence.settle(self.failure)
 
     def close(self):
         self.die("The engine has been closed.")
         self._threads.shutdown(cancel_futures=True)
 
-    def _forget(self, job):
-        self._jobs.discard(job)
-        self.cancelled += job.future.cancelled()
+    def _forget(self, sequence):
+        self._sequences.discard(sequence)
+        self.cancelled += sequence.future.cancelled()
 
-    def _run(self, job):
+    def _run(self, sequence):
         time.sleep(self.delay)
-        while not self.running.wait(0.02) and not job.future.done():
+        while not self.running.wait(0.02) and not sequence.future.done():
             pass
-        request = job.decoding.request
+        request = sequence.request
         for counter in ("encoder_batches", "encoded_windows", "decoder_steps", "stepped_windows"):
             setattr(self.statistics, counter, getattr(self.statistics, counter) + 1)
-        job.settle(self.refuse(request) or answer(self._checkpoint.tokenizer, request, self.language))
+        sequence.settle(self.refuse(request) or answer(self.checkpoint.tokenizer, request, self.language))
 
 
 def answer(tokenizer, request, language="en"):
@@ -149,8 +152,4 @@ def tiny_checkpoint():
 
 
 def scripted_model():
-    checkpoint = tiny_checkpoint()
-    limits = Limits(Capacity(slots=8, rows=512, cells=8192), 448, encoder_batch=4, live_encoder_batch=4)
-    backends = {"encoder": "scripted", "decoder": "scripted"}
-    scheduler = ScriptedScheduler(checkpoint)
-    return closing(Model(checkpoint, scheduler, limits, Speed(0.02, 0.005), "cpu", backends, ScriptedDetector()))
+    return closing(Runtime(ScriptedEngine(tiny_checkpoint()), ScriptedVad()))

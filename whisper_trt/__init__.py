@@ -9,7 +9,7 @@ from whisper_trt.transcriber import Transcriber
 
 if TYPE_CHECKING:
     from whisper_trt.clients.client import AsyncClient, Client
-    from whisper_trt.clients.session import LiveSegment
+    from whisper_trt.clients.connection import LiveSegment
 
 __all__ = ["AsyncClient", "Client", "LiveSegment", "Segment", "Transcriber", "Transcript", "WhisperTRTError", "Word"]
 

@@ -12,19 +12,19 @@ from whisper_trt.results import Transcript
 if TYPE_CHECKING:
     import numpy as np
 
-    from whisper_trt.transcription.model import Model
+    from whisper_trt.transcription.runtime import Runtime
 
 
-def load_model(options: EngineOptions) -> "Model":
+def load_model(options: EngineOptions) -> "Runtime":
     """Checks the machine, then loads and warms up the model. The checks come before torch is imported."""
     from whisper_trt.startup import prepare
 
     options = prepare(options)
     try:
-        from whisper_trt.transcription.model import Model
+        from whisper_trt.transcription.runtime import Runtime
     except (ImportError, OSError) as error:
         raise StartupError(f"A library cannot be loaded ({error}). Run `whisper-trt doctor`.") from error
-    return Model.load(options)
+    return Runtime.load(options)
 
 
 class Transcriber:

@@ -40,7 +40,7 @@ def test_an_upload_carries_every_option_and_returns_words(server, model, recordi
     transcript = Client(server.url).transcribe(recording[0], language="de-AT", word_timestamps=True, **options)
     assert (transcript.text, transcript.language, transcript.duration) == (recording[1], "de", 5.6)
     assert all("".join(word.word for word in segment.words) == segment.text for segment in transcript.segments)
-    assert {name: getattr(model.scheduler.requests[-1].options, name) for name in options} == options
+    assert {name: getattr(model.engine.requests[-1].options, name) for name in options} == options
 
 
 def test_the_async_client_runs_calls_at_once_and_the_sync_one_works_inside_a_loop(server, recording):
@@ -122,16 +122,16 @@ def test_a_program_can_exit_with_a_stream_open(server):
 
 
 def test_an_upload_waits_for_a_busy_server(model, recording, monkeypatch, caplog):
-    monkeypatch.setattr("whisper_trt.server.responses._HEADERS", {})  # Without Retry-After, the wait is a second.
-    model.scheduler.running.clear()
+    monkeypatch.setattr("whisper_trt.server.refusals._HEADERS", {})  # Without Retry-After, the wait is a second.
+    model.engine.running.clear()
     with running(model, max_files=1) as server, ThreadPoolExecutor() as threads:
         first = threads.submit(Client(server.url).transcribe, recording[0])
-        wait_until(lambda: model.scheduler.windows)
+        wait_until(lambda: model.engine.windows)
         with pytest.raises(WhisperTRTError, match="429"):
             Client(server.url, retry_seconds=0).transcribe(recording[0])
         second = threads.submit(Client(server.url).transcribe, recording[0])
         wait_until(lambda: "is busy" in caplog.text)
-        model.scheduler.running.set()
+        model.engine.running.set()
         assert first.result().text == second.result().text == recording[1]
 
 

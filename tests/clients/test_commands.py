@@ -32,7 +32,7 @@ def test_help_loads_no_slow_library(command):
 def test_the_clients_need_none_of_the_servers_libraries(server, tmp_path):
     text = write_talk(tmp_path / "a.wav")
     program = (
-        "import whisper_trt.clients.dictation, whisper_trt.clients.scoring\n"
+        "import whisper_trt.clients.microphone.dictation, whisper_trt.clients.bench.scoring\n"
         "print(whisper_trt.Client(sys.argv[2]).transcribe(sys.argv[1]).text)\n"
         "for command in ('transcribe', 'stream'): main([command, sys.argv[1], '--url', sys.argv[2]])"
     )

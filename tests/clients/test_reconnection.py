@@ -14,7 +14,7 @@ from tests.server.running import running, wait_until
 from tests.support import sample, silence, wer
 from whisper_trt import Client, WhisperTRTError
 from whisper_trt.audio.samples import to_samples
-from whisper_trt.clients import live, session
+from whisper_trt.clients import connection, live
 
 
 @pytest.fixture(autouse=True)
@@ -88,13 +88,13 @@ def test_a_full_backlog_holds_the_sender_and_costs_no_word(server, model, monkey
             read.append(start)
             yield audio[start : start + 16_000]
 
-    model.scheduler.running.clear()
+    model.engine.running.clear()
     with ThreadPoolExecutor() as threads:
         streaming = threads.submit(list, Client(server.url).stream(seconds()))
-        wait_until(lambda: model.scheduler.windows and len(read) >= pause + 10)
+        wait_until(lambda: model.engine.windows and len(read) >= pause + 10)
         time.sleep(0.5)
         held_at = len(read)
-        model.scheduler.running.set()
+        model.engine.running.set()
         segments = streaming.result()
     assert held_at <= pause + 75
     assert completed_text(segments) == f"{first} {second}"
@@ -102,8 +102,8 @@ def test_a_full_backlog_holds_the_sender_and_costs_no_word(server, model, monkey
 
 
 def test_unanswered_pings_do_not_end_a_held_stream(monkeypatch):
-    connect = session.connect
-    monkeypatch.setattr(session, "connect", partial(connect, ping_interval=0.01, ping_timeout=0.01))
+    connect = connection.connect
+    monkeypatch.setattr(connection, "connect", partial(connect, ping_interval=0.01, ping_timeout=0.01))
 
     def hold(_, socket):
         time.sleep(1)

@@ -9,12 +9,15 @@ from unittest import mock
 import torch
 
 from tests.model.oracle import tiny_folder
+from whisper_trt.engine.core import EngineCore
 from whisper_trt.engine.loading import load_runner
 from whisper_trt.engine.requests import Request
-from whisper_trt.engine.scheduler import Scheduler
+from whisper_trt.engine.speed import Speed
 from whisper_trt.kernels.state import Search
 from whisper_trt.model.checkpoint import load_checkpoint
 from whisper_trt.options import EngineOptions, TranscriptionOptions
+
+ANY_SPEED = Speed(0.02, 0.005)
 
 
 def request(audio, **settings):
@@ -51,12 +54,12 @@ class Engine:
         options = EngineOptions(device="cpu", max_batch_size=max_batch_size)
         self.runner = load_runner(checkpoint, options, torch.device("cpu"))
 
-    def scheduler(self):
-        return closing(Scheduler(self.runner, self.checkpoint))
+    def core(self):
+        return closing(EngineCore(self.runner, self.checkpoint, ANY_SPEED))
 
     def decode(self, audio, **settings):
-        with self.scheduler() as scheduler:
-            return scheduler.submit(request(audio, **settings)).result()
+        with self.core() as core:
+            return core.submit(request(audio, **settings)).result()
 
     @torch.no_grad()
     def logits(self, audio, tokens):

@@ -1,4 +1,4 @@
-"""A batcher on a device that computes nothing, and fails the test if it is asked for more than its limits allow."""
+"""A scheduler on a device that computes nothing, and fails the test if it is asked for more than its limits allow."""
 
 import math
 from collections import Counter
@@ -8,9 +8,10 @@ from itertools import pairwise
 import numpy as np
 
 from tests.engine.harness import request, tiny_engine
-from whisper_trt.engine.batching import Batcher, Job, Limits
 from whisper_trt.engine.memory import capacity_for
-from whisper_trt.engine.requests import Decoding, Priority
+from whisper_trt.engine.requests import Priority
+from whisper_trt.engine.scheduler import Limits, Scheduler
+from whisper_trt.engine.sequence import Sequence
 from whisper_trt.kernels import fields
 from whisper_trt.kernels.state import Hypothesis, Search
 
@@ -87,10 +88,10 @@ class Simulation:
         self.limits = Limits(capacity_for(slots, dimensions), dimensions.text_positions, *batches)
         self.scripts, self.futures, self.settled = [], [], Counter()
         self.device = ScriptedDevice(self.limits, self.scripts, report_delay)
-        self.batcher = Batcher(self.device)
+        self.scheduler = Scheduler(self.device)
 
     def add(self, script):
-        """Returns the job's future. Its index in `scripts` and `futures` is the number of jobs before it."""
+        """Returns the sequence's future. Its index in `scripts` and `futures` is the number of sequences before it."""
         index = len(self.scripts)
         window = request(
             np.array([index], np.float32),
@@ -99,23 +100,23 @@ class Simulation:
             context=(1,) * script.context_tokens,
             language=None if script.detects_language else "en",
         )
-        job = Job(Decoding(window, self._checkpoint))
-        job.future.add_done_callback(lambda _: self.settled.update([index]))
+        sequence = Sequence(window, self._checkpoint)
+        sequence.future.add_done_callback(lambda _: self.settled.update([index]))
         self.scripts.append(script)
-        self.futures.append(job.future)
-        self.batcher.add(job)
-        return job.future
+        self.futures.append(sequence.future)
+        self.scheduler.add(sequence)
+        return sequence.future
 
     def turn(self, count=1):
         for _ in range(count):
-            self.batcher.turn()
+            self.scheduler.turn()
 
     def drain(self):
         for _ in range(10_000):
-            if not self.batcher.windows:
+            if not self.scheduler.windows:
                 return
-            self.batcher.turn()
-        raise AssertionError("The batcher has windows that it never finishes.")
+            self.scheduler.turn()
+        raise AssertionError("The scheduler has windows that it never finishes.")
 
     @property
     def admitted(self):

@@ -116,13 +116,13 @@ DRAFTS = {
 def test_a_draft_changes_nothing_but_saves_a_step_for_each_right_token(engine, kind):
     expected = greedy("weather")
     draft = DRAFTS[kind](expected.tokens)
-    with engine.scheduler() as scheduler:
-        found = scheduler.submit(request(sample("weather")[0], draft=draft)).result().hypothesis
+    with engine.core() as core:
+        found = core.submit(request(sample("weather")[0], draft=draft)).result().hypothesis
 
     assert (found.tokens, found.ending) == (expected.tokens, expected.ending)
     assert (found.score, *found.logprobs) == pytest.approx((expected.score, *expected.logprobs), abs=1e-3)
     right = np.cumprod([guess == token for guess, token in zip(draft, expected.tokens, strict=False)]).sum()
-    assert scheduler.statistics.decoder_steps == len(expected.tokens) + 1 - right
+    assert core.statistics.decoder_steps == len(expected.tokens) + 1 - right
 
 
 def test_a_search_stops_at_its_limit_with_or_without_a_draft(engine):

@@ -1,160 +1,183 @@
-"""Many requests at once, on whisper-tiny."""
+"""Properties of the scheduler. The scripted device checks the limits on slots, rows, cells and encoder batches."""
 
-import threading
-from concurrent.futures import CancelledError
-from contextlib import closing, suppress
+import time
+from dataclasses import replace
+from unittest import mock
 
-import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from tests.engine.harness import request, tiny_engine
-from tests.support import sample
-from whisper_trt.audio.samples import WINDOW_SAMPLES, to_samples
-from whisper_trt.engine.scheduler import Scheduler
-from whisper_trt.errors import DecodingError, EngineError, OptionError
+from tests.engine.scripted import Script, Simulation
+from tests.model.properties import seeded
+from whisper_trt.engine import scheduler
+from whisper_trt.engine.requests import Priority
+from whisper_trt.errors import DecodingError, EngineError
 
-
-class Watched:
-    """The runner, held back until `go` is set, so that no test depends on which thread is faster."""
-
-    def __init__(self, runner, before_step=lambda count: None):
-        self._runner, self._before_step = runner, before_step
-        self.go = threading.Event()
-        self.batch_sizes = []
-
-    def __getattr__(self, name):
-        return getattr(self._runner, name)
-
-    def encode(self, slots, windows):
-        self.go.wait()
-        self._runner.encode(slots, windows)
-
-    def step(self, rows_by_slot):
-        self._before_step(len(self.batch_sizes))
-        self.batch_sizes.append(len(rows_by_slot))
-        self._runner.step(rows_by_slot)
+simulations = st.builds(
+    Simulation,
+    slots=st.sampled_from([1, 2, 3, 4, 8, 16]),
+    encoder_batch=st.sampled_from([1, 4, 8]),
+    live_encoder_batch=st.sampled_from([1, 2, 8]),
+    report_delay=st.integers(0, 2),
+)
 
 
-def run_together(engine, requests, before_step=lambda count, futures, scheduler: None):
-    """The settled futures, the number of windows in each step, and the scheduler, now closed."""
-    futures = []
-    device = Watched(engine.runner, lambda count: before_step(count, futures, scheduler))
-    with closing(Scheduler(device, engine.checkpoint)) as scheduler:
-        futures += map(scheduler.submit, requests)
-        device.go.set()
-        for future in futures:
-            with suppress(CancelledError):
-                future.exception()
-    return futures, device.batch_sizes, scheduler
+def scripts(priorities=tuple(Priority), fails=False):
+    return st.builds(
+        Script,
+        priority=st.sampled_from(priorities),
+        steps=st.sampled_from([1, 2, 5, 30]),
+        beam_size=st.sampled_from([1, 5, 8]),
+        context_tokens=st.sampled_from([0, 20, 500]),
+        detects_language=st.booleans(),
+        fails=st.booleans() if fails else st.just(False),
+    )
 
 
-def assert_same(found, expected):
-    assert (found.language, found.hypothesis.tokens) == (expected.language, expected.hypothesis.tokens)
-    assert found.hypothesis.score == pytest.approx(expected.hypothesis.score, abs=1e-3)
-    assert found.hypothesis.no_speech_prob == pytest.approx(expected.hypothesis.no_speech_prob, abs=1e-4)
-    if expected.alignment is not None:
-        np.testing.assert_allclose(found.alignment, expected.alignment, atol=0.01)
+# Each event adds a sequence, may cancel the sequence some places before it, then lets some turns pass.
+events = st.lists(
+    st.tuples(scripts(fails=True), st.none() | st.integers(0, 5), st.sampled_from([0, 0, 1, 2, 10])),
+    min_size=5,
+    max_size=30,
+)
 
 
-@pytest.fixture(scope="module")
-def requests():
-    story, encode = sample("story")[0], tiny_engine().tokenizer.encode
-    return [
-        request(sample("word")[0]),
-        request(sample("weather")[0], beam_size=3, align=True),
-        request(sample("garden")[0], beam_size=2, timestamps=False, length_penalty=0.5),
-        request(sample("train")[0], beam_size=4, context=tuple(encode(" we were late, and the platform was empty"))),
-        request(sample("german")[0], beam_size=5, language="de", task="translate", max_tokens=20),
-        request(sample("chinese")[0], language=None, temperature=0.6, seed=3, max_tokens=20),
-        request(story[: to_samples(2.2)], beam_size=8, language=None, patience=1.5),
-        request(story[to_samples(5) : to_samples(10)], draft=(50364, *encode(" The water was very cold"))),
-    ]
+@pytest.fixture(scope="module", autouse=True)
+def clock():
+    """Stands still, so that a live window stays recent however slowly the tests run."""
+    with mock.patch.object(scheduler, "time", mock.Mock(monotonic=mock.Mock(return_value=time.monotonic()))) as stopped:
+        yield stopped.monotonic
 
 
-@pytest.fixture(scope="module")
-def solo(requests):
-    with tiny_engine().scheduler() as scheduler:
-        return [scheduler.submit(each).result() for each in requests]
+def play(simulation, events):
+    for script, cancelled, turns in events:
+        simulation.add(script)
+        if cancelled is not None:
+            simulation.futures[-1 - cancelled % len(simulation.futures)].cancel()
+        simulation.turn(turns)
 
 
-@pytest.fixture(scope="module")
-def one_slot():
-    return tiny_engine(max_batch_size=1)
+@seeded
+@given(simulations, events)
+def test_every_sequence_settles_once_with_its_own_outcome(simulation, events):
+    play(simulation, events)
+    simulation.drain()
+
+    assert simulation.settled == dict.fromkeys(range(len(events)), 1)
+    assert len(set(simulation.admitted)) == len(simulation.admitted) == simulation.scheduler.statistics.encoded_windows
+    for index, (script, future) in enumerate(zip(simulation.scripts, simulation.futures, strict=True)):
+        if future.cancelled():
+            continue
+        if script.fails:
+            assert isinstance(future.exception(), DecodingError)
+        else:
+            assert future.result().hypothesis.tokens == (index,)
+            assert future.result().language == ("de" if script.detects_language else "en")
 
 
-def test_eight_clips_with_different_options_in_one_batch_each_give_their_solo_result(requests, solo):
-    futures, batch_sizes, _ = run_together(tiny_engine(), requests)
-    assert batch_sizes[0] == len({result.hypothesis.tokens for result in solo}) == 8
-    for future, expected in zip(futures, solo, strict=True):
-        assert_same(future.result(), expected)
+@seeded
+@given(simulations, events)
+def test_every_slot_row_and_cell_comes_back(simulation, events):
+    def free(scheduler):
+        return sorted(scheduler._free_slots), scheduler._free_beam_rows, list(scheduler._cells._free)
+
+    at_first = free(simulation.scheduler)
+    play(simulation, events)
+    simulation.drain()
+    assert free(simulation.scheduler) == at_first
 
 
-def test_a_fifth_request_waits_for_one_of_four_slots_then_joins_the_running_batch(requests, solo):
-    futures, batch_sizes, _ = run_together(tiny_engine(max_batch_size=4), requests[:5])
-    first_leaves = len(solo[0].hypothesis.tokens) + 1
-    assert max(batch_sizes) == batch_sizes[0] == batch_sizes[first_leaves] == 4
-    for future, expected in zip(futures, solo[:5], strict=True):
-        assert_same(future.result(), expected)
+@seeded
+@given(simulations, events)
+def test_a_failure_reaches_every_sequence_that_is_left(simulation, events):
+    play(simulation, events)
+    left, failure = [future for future in simulation.futures if not future.done()], EngineError("stopped")
+    simulation.scheduler.fail_all(failure)
+    assert all(future.exception(timeout=0) is failure for future in left)
+    assert simulation.settled == dict.fromkeys(range(len(events)), 1)
 
 
-def test_cancelling_frees_the_slot_at_the_next_step(one_slot, requests, solo):
-    def cancel(count, futures, scheduler):
-        if count == 2:
-            assert futures[0].cancel() and futures[1].cancel()
-
-    endless = request(sample("weather")[0], beam_size=5, min_tokens=200)
-    futures, batch_sizes, scheduler = run_together(one_slot, [endless, endless, requests[0]], cancel)
-    assert_same(futures[2].result(), solo[0])
-    assert len(batch_sizes) == 3 + len(solo[0].hypothesis.tokens) + 1
-    assert (scheduler.statistics.encoded_windows, scheduler.windows) == (2, 0)
+@seeded
+@given(simulations, st.lists(scripts(), min_size=2, max_size=scheduler.FILE_TURN_EVERY - 1))
+def test_finals_go_before_partials_and_partials_before_files_each_in_order_of_arrival(simulation, queued):
+    for script in queued:
+        simulation.add(script)
+    simulation.drain()
+    assert simulation.admitted == sorted(range(len(queued)), key=lambda index: queued[index].priority)
 
 
-@pytest.mark.parametrize("settings", [{}, {"beam_size": 3, "align": True}, {"language": None}], ids=str)
-def test_a_failed_window_harms_neither_its_neighbour_nor_the_next_in_its_slot(requests, solo, settings):
-    engine = tiny_engine(max_batch_size=2)
-    broken = request(np.full(1000, np.nan, np.float32), max_tokens=4, **settings)
-    futures, _, _ = run_together(engine, [broken, requests[2], requests[0]])
-    assert isinstance(futures[0].exception(), DecodingError)
-    assert_same(futures[1].result(), solo[2])
-    assert_same(futures[2].result(), solo[0])
+@seeded
+@given(simulations, scripts([Priority.FINAL, Priority.PARTIAL]), scripts([Priority.FILE]))
+def test_endless_live_windows_do_not_starve_a_file(simulation, live, file):
+    assert passed_over_by(simulation, flood=live, script=file) <= scheduler.FILE_TURN_EVERY
 
 
-def test_a_request_that_cannot_run_is_refused_alone(requests, solo):
-    with tiny_engine().scheduler() as scheduler:
-        with pytest.raises(OptionError, match="at most 30 s"):
-            scheduler.submit(request(np.zeros(WINDOW_SAMPLES + 1, np.float32)))
-        assert_same(scheduler.submit(requests[0]).result(), solo[0])
+@seeded
+@given(simulations, scripts([Priority.FILE]), scripts([Priority.FINAL, Priority.PARTIAL]))
+def test_endless_files_do_not_starve_a_live_window(simulation, file, live):
+    assert passed_over_by(simulation, flood=file, script=live) == 0
 
 
-def test_a_dead_device_fails_every_request_running_waiting_or_still_to_come(one_slot, requests):
-    def die(count, futures, scheduler):
-        if count == 1:
-            futures.append(scheduler.submit(requests[0]))
-            raise RuntimeError("the device was lost")
+def passed_over_by(simulation, flood, script):
+    """Keeps the queue full until one other sequence is done. Returns how many encoder batches went ahead of it."""
 
-    futures, _, scheduler = run_together(one_slot, requests[:3], die)
-    assert len(futures) == 4
-    for error in [*(future.exception() for future in futures), scheduler.failure]:
-        assert isinstance(error, EngineError) and "the device was lost" in str(error)
-    with pytest.raises(EngineError, match="the device was lost"):
-        scheduler.submit(requests[0])
+    def flooded_turn():
+        while simulation.scheduler.windows < simulation.limits.capacity.slots + 10:
+            simulation.add(flood)
+        simulation.turn()
 
-
-def test_closing_settles_what_is_left_and_ends_the_thread(one_slot):
-    threads = set(threading.enumerate())
-    device = Watched(one_slot.runner)
-    scheduler = Scheduler(device, one_slot.checkpoint)
-    futures = [scheduler.submit(request(sample("word")[0])) for _ in range(2)]
-    scheduler.close(timeout=0)
-    device.go.set()
-    scheduler.close()
-
-    assert all(isinstance(future.exception(timeout=0), EngineError) for future in futures)
-    assert set(threading.enumerate()) <= threads
+    for _ in range(20):
+        flooded_turn()
+    index, batches_before = len(simulation.futures), len(simulation.device.encoded)
+    future = simulation.add(script)
+    for _ in range(1000):
+        if future.done():
+            return next(
+                count for count, batch in enumerate(simulation.device.encoded[batches_before:]) if index in batch
+            )
+        flooded_turn()
+    raise AssertionError("The sequence starved.")
 
 
-def test_the_engines_thread_selects_its_gpu(monkeypatch):
-    selected = []
-    monkeypatch.setattr("torch.cuda.set_device", lambda gpu: selected.append((threading.current_thread().name, gpu)))
-    Scheduler(tiny_engine().runner, tiny_engine().checkpoint, gpu="cuda:1").close()
-    assert selected == [("whisper-trt-engine", "cuda:1")]
+def test_while_streams_are_live_files_come_in_short_batches_and_leave_slots_free(clock):
+    simulation, file = Simulation(slots=16, encoder_batch=8, live_encoder_batch=2), Script(Priority.FILE, steps=100)
+    simulation.add(Script(Priority.PARTIAL))
+    simulation.drain()
+    for _ in range(40):
+        simulation.add(file)
+    simulation.turn(20)
+    assert max(map(len, simulation.device.encoded)) == 2
+
+    final = simulation.add(Script(Priority.FINAL, steps=3))
+    simulation.turn(1 + 3)
+    assert final.done()
+
+    clock.side_effect = lambda: time.monotonic() + scheduler.LIVE_MEMORY_SECONDS + 1
+    simulation.drain()
+    clock.side_effect = None
+    assert max(map(len, simulation.device.encoded)) > 2
+
+
+@pytest.mark.parametrize("slots", [8, 64])
+@pytest.mark.parametrize("context_tokens", [0, 500])
+def test_wide_files_leave_rows_and_cells_for_a_live_final(slots, context_tokens):
+    simulation = Simulation(slots=slots, encoder_batch=8, live_encoder_batch=8)
+    simulation.add(Script(Priority.PARTIAL))
+    simulation.drain()
+    for _ in range(60):
+        simulation.add(Script(Priority.FILE, steps=1000, beam_size=8, context_tokens=context_tokens))
+    simulation.turn(100)
+    final = simulation.add(Script(Priority.FINAL, steps=3, beam_size=5))
+    simulation.turn(1 + 3)
+    assert final.done()
+
+
+def test_a_large_request_is_not_overtaken_for_ever_by_small_ones():
+    small = Script(Priority.FILE, steps=5)
+    large = replace(small, beam_size=8, context_tokens=500)
+    simulation = Simulation(slots=4)
+    for script in (large, large, large, *[small] * 20):
+        simulation.add(script)
+    simulation.drain()
+    assert simulation.admitted == list(range(23))

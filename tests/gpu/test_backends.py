@@ -12,7 +12,7 @@ from tests.server.running import running
 from tests.support import SPEECH, model_path, needs_speech, recordings, sample, wer
 from whisper_trt.audio.decoding import read_audio
 from whisper_trt.cli import main
-from whisper_trt.clients.load import Clip, run_streams
+from whisper_trt.clients.bench.load import Clip, run_streams
 from whisper_trt.engine import loading
 from whisper_trt.engine.selection import only
 from whisper_trt.engine.tensorrt.backend import TensorRTEncoder
@@ -48,7 +48,7 @@ def chapters_wer(model):
 @pytest.fixture(scope="module", params=BACKENDS)
 def model(request):
     with loaded(backend=request.param) as model:
-        assert all(name.startswith(request.param) for name in model.backends.values())
+        assert all(name.startswith(request.param) for name in model.engine.backends.values())
         yield model
 
 
@@ -63,7 +63,7 @@ def test_32_clients_each_get_their_last_words(model):
     entries = sorted(recordings("librispeech"), key=lambda entry: entry["seconds"])[-48:-16]
     audios, references = [read_audio(entry["path"]) for entry in entries], [entry["text"] for entry in entries]
     files = transcribe_all(model, audios)
-    before = replace(model.scheduler.statistics)
+    before = replace(model.engine.statistics)
     with running(model) as server:
         clips, english = [Clip(audio) for audio in audios], {"language": "en"}
         load = run_streams(server.ws_url, clips, 32, 0, handshake=english, stagger_seconds=0.5, trailing_seconds=0)
@@ -74,9 +74,9 @@ def test_32_clients_each_get_their_last_words(model):
         assert wer(" ".join(file.text.split()[-6:]), " ".join(record.text.split()[-6:])) <= 50
     live_wer, file_wer = (word_error_rate(references, [each.text for each in side]) for side in (records, files))
     assert live_wer <= file_wer + 3
-    grown = {name: value - getattr(before, name) for name, value in vars(model.scheduler.statistics).items()}
+    grown = {name: value - getattr(before, name) for name, value in vars(model.engine.statistics).items()}
     print(
-        f"\n{model.backends}: live WER {live_wer:.2f}, file WER {file_wer:.2f}, "
+        f"\n{model.engine.backends}: live WER {live_wer:.2f}, file WER {file_wer:.2f}, "
         f"mean encoder batch {grown['encoded_windows'] / grown['encoder_batches']:.2f}, "
         f"mean decoder batch {grown['stepped_windows'] / grown['decoder_steps']:.2f}"
     )
@@ -85,15 +85,15 @@ def test_32_clients_each_get_their_last_words(model):
 @needs_speech
 def test_float16_is_as_accurate_as_float32_on_a_cpu(model, float32_wer):
     found = chapters_wer(model)
-    print(f"\n{model.backends}: WER {found:.2f}, against {float32_wer:.2f} in float32")
+    print(f"\n{model.engine.backends}: WER {found:.2f}, against {float32_wer:.2f} in float32")
     assert found == pytest.approx(float32_wer, abs=0.3)
 
 
 def test_a_draft_does_not_change_a_greedy_result(model):
     audio, _ = sample("garden")
-    plain = model.scheduler.submit(request(audio, timestamps=False)).result().hypothesis.tokens
+    plain = model.engine.submit(request(audio, timestamps=False)).result().hypothesis.tokens
     for draft in (plain, plain[:4], (*plain[:3], 1000, *plain[3:])):
-        assert model.scheduler.submit(request(audio, timestamps=False, draft=draft)).result().hypothesis.tokens == plain
+        assert model.engine.submit(request(audio, timestamps=False, draft=draft)).result().hypothesis.tokens == plain
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -103,10 +103,10 @@ def test_five_requests_of_five_widths_against_a_limit_of_four(backend, tmp_path)
     limit = {"engine_dir": tmp_path} if backend == "tensorrt" else {"backend": backend, "max_batch_size": 4}
     clips = [sample(name) for name in ("weather", "garden", "train", "garden", "weather")]
     with loaded(**limit) as model:
-        assert model.limits.capacity.slots == 4
-        futures = [model.scheduler.submit(request(audio, beam_size=n)) for n, (audio, _) in enumerate(clips, start=1)]
+        assert model.engine.limits.capacity.slots == 4
+        futures = [model.engine.submit(request(audio, beam_size=n)) for n, (audio, _) in enumerate(clips, start=1)]
         for future, (_, text) in zip(futures, clips, strict=True):
-            assert wer(text, model.checkpoint.tokenizer.decode(future.result().hypothesis.tokens)) == 0
+            assert wer(text, model.engine.checkpoint.tokenizer.decode(future.result().hypothesis.tokens)) == 0
 
 
 def test_fp8_gives_the_right_words_and_their_times():
@@ -129,7 +129,7 @@ def test_engines_that_return_zeros_never_serve(monkeypatch, caplog):
     monkeypatch.setattr(loading, "choose_backends", lambda *_: only("tensorrt"))
     audio, text = sample("garden")
     with loaded(backend="auto") as model:
-        assert model.backends == only("torch") and "TensorRT failed" in caplog.text
+        assert model.engine.backends == only("torch") and "TensorRT failed" in caplog.text
         assert wer(text, transcribe_all(model, [audio])[0].text) == 0
 
 

@@ -15,7 +15,7 @@ def model():
 
 @pytest.fixture
 def serve(model, caplog):
-    """Starts servers. Each must end with all its places free, and with no unhandled exception."""
+    """Starts servers. Each must end with no stream or file open, and with no unhandled exception."""
     servers = []
 
     def start(served=model, **settings):
@@ -25,7 +25,7 @@ def serve(model, caplog):
     with ExitStack() as stack:
         yield start
         for service in (server.service for server in servers):
-            wait_until(lambda s=service: (s.streams.taken, s.files.taken, s.connections) == (0, 0, 0))
+            wait_until(lambda s=service: (s.streams.in_use, s.files.in_use, s.connections) == (0, 0, 0))
     # The clients' libraries log errors of their own when a socket closes. The server's come through uvicorn's logger.
     records = [r for r in caplog.get_records("call") + caplog.records if not r.name.startswith("websocket")]
     assert [logging.Formatter().format(record) for record in records if record.levelno >= logging.ERROR] == []

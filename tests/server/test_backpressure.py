@@ -25,45 +25,45 @@ AUDIO, TEXT = sentences(24)  # Twice the smallest buffer.
 def test_a_held_sender_has_its_pings_answered_and_loses_nothing(serve, model, monkeypatch):
     monkeypatch.setattr(host, "_PING_SECONDS", 0.1)
     server = serve(max_buffer_seconds=40, idle_timeout=2)
-    model.scheduler.running.clear()
+    model.engine.running.clear()
     with streaming(server) as stream:
         stream.send(AUDIO)
         assert stream.websocket.ping().wait(PATIENCE)  # From behind all the audio, with the engine stopped.
         time.sleep(2.5)  # Being held is not being idle.
         assert 40 < metrics(server)["audio_seconds_total stream"] < 42
-        model.scheduler.running.set()
+        model.engine.running.set()
         assert stream.finish() == TEXT
 
 
 def test_a_held_sender_that_leaves_has_its_work_cancelled(serve, model):
     server = serve(max_buffer_seconds=40)
-    model.scheduler.running.clear()
+    model.engine.running.clear()
     with streaming(server) as stream:
         stream.send(AUDIO[: 45 * 16000])
         wait_until(lambda: metrics(server)["audio_seconds_total stream"] > 40)
         abort(stream.websocket)
-        wait_until(lambda: not server.service.streams.taken and not model.scheduler.windows)
-    assert model.scheduler.cancelled
+        wait_until(lambda: not server.service.streams.in_use and not model.engine.windows)
+    assert model.engine.cancelled
 
 
 def test_past_the_backlog_the_server_stops_reading_and_still_loses_nothing(serve, model, monkeypatch):
     monkeypatch.setattr(host, "_PING_SECONDS", 0.1)
     server = serve(max_buffer_seconds=40, max_backlog_mb=0.1)
-    model.scheduler.running.clear()
+    model.engine.running.clear()
     answered = threading.Event()
     with streaming(server) as stream:
         sender = threading.Thread(target=lambda: (stream.send(AUDIO), stream.websocket.ping().wait(), answered.set()))
         sender.start()
         wait_until(lambda: metrics(server)["audio_seconds_total stream"] > 40)
         assert not answered.wait(1.5)
-        model.scheduler.running.set()
+        model.engine.running.set()
         sender.join(PATIENCE)
         assert stream.finish() == TEXT
 
 
 def test_a_backlog_that_cannot_be_written_is_named(serve, model, monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
-    model.scheduler.running.clear()
+    model.engine.running.clear()
     with streaming(serve(max_buffer_seconds=40)) as stream:
         stream.send(AUDIO[: 45 * 16000], frame_bytes=45 * 64000)
         stream.websocket.send(bytes(2**19))
@@ -113,7 +113,7 @@ def test_a_client_that_never_reads_loses_its_place(serve, deaf):
     send(Opcode.TEXT, json.dumps(update).encode())
     with healthy_stream(server), suppress(ConnectionError):
         send(Opcode.TEXT, b'{"type": "session.update", "session": {}}', 1000)  # The replies would take 60 MB.
-    wait_until(lambda: not server.service.streams.taken)
+    wait_until(lambda: not server.service.streams.in_use)
     assert metrics(server)["errors_total timeout"] == 1
 
 

@@ -1,4 +1,4 @@
-"""Each bad input is named and frees its place, while a stream beside it gets its usual transcript."""
+"""Each bad input is named and ends its request, while a stream beside it gets its usual transcript."""
 
 import json
 import socket
@@ -53,7 +53,7 @@ def test_bad_handshakes(server):
             (reply,) = stream.messages
             assert reply["status"] == "ERROR" and cause in reply["message"]
             assert reply["uid"] == ("u" if str(handshake).startswith('{"uid": "u",') else None)
-            assert server.service.streams.taken == 1
+            assert server.service.streams.in_use == 1
 
 
 def test_a_missing_handshake_holds_no_place(serve):
@@ -80,7 +80,7 @@ def test_samples_that_are_not_numbers_count_as_silence(server):
 
 def test_a_clients_model_is_never_loaded(server, model):
     with streaming(server, model="/no/such/folder") as stream:
-        assert stream.messages[0]["model"] == model.checkpoint.name
+        assert stream.messages[0]["model"] == model.engine.checkpoint.name
     assert upload(server, WAV, model="/no/such/folder").json()["text"] == "apple bread"
 
 
@@ -104,7 +104,7 @@ def test_bad_uploads(server):
         ]:
             reply = upload(server, content, **fields)
             assert reply.status_code == 400 and cause in reply.json()["error"]["message"]
-            assert server.service.files.taken == 0
+            assert server.service.files.in_use == 0
 
 
 def test_bad_forms(server):

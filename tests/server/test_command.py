@@ -27,7 +27,7 @@ from unittest import mock
 from tests.scripted import scripted_model
 from whisper_trt.cli import main
 with scripted_model() as model, mock.patch("whisper_trt.transcriber.load_model", return_value=model):
-    signal.signal(signal.SIGUSR1, lambda *_: setattr(model.scheduler, "busy_seconds", 1000))
+    signal.signal(signal.SIGUSR1, lambda *_: setattr(model.engine, "busy_seconds", 1000))
     sys.exit(main(["serve", *sys.argv[1:]]))
 """
 

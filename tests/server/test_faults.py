@@ -17,14 +17,14 @@ WAV = encoded(say("apple bread"))
 
 
 def test_a_failed_window_fails_its_own_request_alone(server, model):
-    model.scheduler.refuse = lambda request: DecodingError("No room.") if request.options.hotwords else None
+    model.engine.refuse = lambda request: DecodingError("No room.") if request.options.hotwords else None
     with healthy_stream(server), streaming(server, hotwords="doomed") as stream:
         reply = upload(server, WAV, hotwords="doomed")
         assert (reply.status_code, reply.json()["error"]["message"]) == (500, "No room.")
         stream.send(say("apple").tobytes() + silence(1).tobytes())
         warning = stream.receive()
         assert warning["status"] == "WARNING" and "could not be transcribed. No room." in warning["message"]
-        model.scheduler.refuse = lambda request: None
+        model.engine.refuse = lambda request: None
         stream.send(say("bread"))
         assert stream.finish() == "bread"
     assert HTTP.get(f"{server.url}/health").status_code == 200
@@ -38,11 +38,11 @@ def test_a_failed_window_fails_its_own_request_alone(server, model):
     ],
 )
 def test_a_broken_engine_tells_every_client_and_stops_the_server(server, model, break_engine, cause):
-    model.scheduler.running.clear()
+    model.engine.running.clear()
     with streaming(server) as quiet, streaming(server) as speaking, uploading(server, WAV) as file:
         speaking.send(say("apple bread"))
-        wait_until(lambda: model.scheduler.windows == 2)
-        break_engine(model.scheduler)
+        wait_until(lambda: model.engine.windows == 2)
+        break_engine(model.engine)
         for stream in (quiet, speaking):
             assert stream.until_closed() == 1011
             assert stream.messages[-1]["status"] == "ERROR" and cause in stream.messages[-1]["message"]
@@ -55,7 +55,7 @@ def test_under_a_host_that_stays_up_a_broken_engine_fails_health(server, model, 
         return False
 
     monkeypatch.setattr(Host, "on_tick", stay_up)
-    model.scheduler.die()
+    model.engine.die()
     reply = HTTP.get(f"{server.url}/health")
     assert (reply.status_code, reply.json()["status"]) == (503, "failed")
     assert upload(server, WAV).json()["error"]["code"] == "engine_stopped"
@@ -64,27 +64,27 @@ def test_under_a_host_that_stays_up_a_broken_engine_fails_health(server, model, 
 
 
 def test_a_drain_admits_no_more_and_completes_what_is_open(server, model):
-    model.scheduler.running.clear()
+    model.engine.running.clear()
     with streaming(server) as stream, uploading(server, WAV) as file:
         stream.send(say("apple bread"), frame_bytes=2**20)
-        wait_until(lambda: model.scheduler.windows == 2)
+        wait_until(lambda: model.engine.windows == 2)
         server.service.drain(60)
         health, refused = HTTP.get(f"{server.url}/health"), upload(server, WAV)
         assert (health.status_code, health.json()["status"]) == (503, "draining")
         assert (refused.status_code, refused.headers["retry-after"]) == (503, "5")
         with streaming(server) as late:
             assert late.messages[0]["status"] == "WAIT"
-        model.scheduler.running.set()
+        model.engine.running.set()
         assert (stream.until_closed(), stream.text, status_of(file)) == (1012, "apple bread", 200)
     wait_until(lambda: not server.thread.is_alive())
 
 
 def test_a_drain_gives_up_at_its_deadline_and_says_so(serve, model):
     server = serve(drain_timeout=0.3)
-    model.scheduler.running.clear()
+    model.engine.running.clear()
     with streaming(server) as stream, uploading(server, WAV) as file:
         stream.send(say("apple bread"))
-        wait_until(lambda: model.scheduler.windows == 2)
+        wait_until(lambda: model.engine.windows == 2)
         server.service.drain()
         assert (stream.until_closed(), status_of(file)) == (1012, 503)
         assert "before all the audio was transcribed" in stream.websocket.close_reason

@@ -127,5 +127,5 @@ def test_uploads(server, generator):
         reply = HTTP.post(request.url, content=body, headers={"content-type": request.headers["content-type"]})
         statuses.add(reply.status_code)
         assert ("error" in reply.json()) == (reply.status_code != 200)
-        wait_until(lambda: not server.service.files.taken)
+        wait_until(lambda: not server.service.files.in_use)
     assert {200, 400} <= statuses <= {200, 400, 413}

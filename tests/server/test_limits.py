@@ -65,13 +65,13 @@ def test_a_large_upload_that_states_no_length_is_refused_on_the_way(serve):
 @pytest.mark.parametrize(("container", "subtype"), [("WAV", "PCM_16"), ("FLAC", "PCM_16"), ("MP3", "MPEG_LAYER_III")])
 def test_a_long_recording_is_refused_before_any_of_it_is_transcribed(serve, model, container, subtype):
     server, audio = serve(max_file_seconds=100), sentences(31)[0]
-    model.scheduler.running.clear()
+    model.engine.running.clear()
     reply = upload(server, encoded(audio, container, subtype))
     assert (reply.status_code, reply.json()["error"]["message"]) == (
         413,
         "audio.wav is longer than the limit of 100 s.",
     )
-    assert not model.scheduler.requests
+    assert not model.engine.requests
 
 
 def test_a_recording_that_states_no_length_is_counted(serve):
@@ -113,30 +113,30 @@ def test_the_default_capacity_is_the_measured_one(serve, model):
 def test_past_capacity_an_upload_is_told_when_to_retry(serve):
     server = serve(max_files=1)
     with uploading(server, WAV, share=0.5), healthy_stream(server):
-        wait_until(lambda: server.service.files.taken)
+        wait_until(lambda: server.service.files.in_use)
         reply = upload(server, WAV)
     assert (reply.status_code, reply.headers["retry-after"], reply.json()["error"]["code"]) == (429, "5", "overloaded")
-    wait_until(lambda: not server.service.files.taken)
+    wait_until(lambda: not server.service.files.in_use)
     assert upload(server, WAV).status_code == 200
 
 
 def test_files_past_the_concurrency_wait_their_turn(server, model):
-    model.scheduler.running.clear()
+    model.engine.running.clear()
     with uploading(server, WAV) as first, uploading(server, WAV) as second, uploading(server, WAV) as third:
-        wait_until(lambda: server.service.files.taken == 3 and model.scheduler.windows == model.file_concurrency == 2)
-        model.scheduler.running.set()
+        wait_until(lambda: server.service.files.in_use == 3 and model.engine.windows == model.file_concurrency == 2)
+        model.engine.running.set()
         assert [status_of(connection) for connection in (first, second, third)] == [200] * 3
 
 
 def test_a_stream_that_leaves_has_its_work_cancelled(server, model):
-    model.scheduler.running.clear()
+    model.engine.running.clear()
     with streaming(server) as stream:
         stream.send(say("apple bread"))
         stream.websocket.send(b"END_OF_AUDIO")
-        wait_until(lambda: model.scheduler.windows)
+        wait_until(lambda: model.engine.windows)
         abort(stream.websocket)
-        wait_until(lambda: not server.service.streams.taken and not model.scheduler.windows)
-    assert model.scheduler.cancelled
+        wait_until(lambda: not server.service.streams.in_use and not model.engine.windows)
+    assert model.engine.cancelled
 
 
 def test_a_stream_that_leaves_is_freed_without_waiting_for_the_garbage_collector(server):
@@ -157,12 +157,12 @@ def test_a_stream_that_leaves_is_freed_without_waiting_for_the_garbage_collector
 
 @pytest.mark.parametrize("stream", ["false", "true"])
 def test_an_upload_that_leaves_has_its_work_cancelled(server, model, temporary_folder, stream):
-    model.scheduler.running.clear()
+    model.engine.running.clear()
     with uploading(server, WAV, stream=stream):
-        wait_until(lambda: model.scheduler.windows)
+        wait_until(lambda: model.engine.windows)
         assert server.service.upload_bytes
         assert not list(temporary_folder.iterdir())  # A file with a name would outlive a killed server.
-    wait_until(lambda: not server.service.files.taken and model.scheduler.cancelled)
+    wait_until(lambda: not server.service.files.in_use and model.engine.cancelled)
     assert not server.service.upload_bytes
 
 
@@ -175,12 +175,12 @@ def test_a_temporary_folder_that_cannot_be_written_is_named(server, temporary_fo
 def test_uploads_share_a_limit_on_disk(serve, model):
     wav = encoded(say("apple bread"))
     server = serve(max_upload_disk_mb=1.5 * len(wav) / 2**20)
-    model.scheduler.running.clear()
+    model.engine.running.clear()
     with uploading(server, wav) as first:
-        wait_until(lambda: model.scheduler.windows)
+        wait_until(lambda: model.engine.windows)
         refused = upload(server, wav)
         assert refused.status_code == 429 and "limit on uploads" in refused.text
-        model.scheduler.running.set()
+        model.engine.running.set()
         assert status_of(first) == 200
     assert upload(server, wav * 2).status_code == 413
     assert upload(server, wav).json()["text"] == "apple bread"

@@ -7,7 +7,7 @@ from tests.server.clients import HTTP, encoded, metrics, streaming, upload
 def test_health(serve, model):
     assert HTTP.get(f"{serve(max_clients=3, max_files=5).url}/health").json() == {
         "status": "ok",
-        "model": model.checkpoint.name,
+        "model": model.engine.checkpoint.name,
         "device": "cpu",
         "backends": {"encoder": "scripted", "decoder": "scripted"},
         "clients": 0,
@@ -19,7 +19,7 @@ def test_health(serve, model):
 
 def test_metrics_count_what_happened_on_their_own_server(serve, model):
     server, other = serve(), serve()
-    model.scheduler.delay = 0.1
+    model.engine.delay = 0.1
     with streaming(server) as stream:
         stream.send(say("apple bread chair"), frame_bytes=2**20)
         stream.receive()
@@ -28,7 +28,7 @@ def test_metrics_count_what_happened_on_their_own_server(serve, model):
     upload(server, encoded(say("apple bread")))
     upload(server, b"")
 
-    values, statistics = metrics(server), model.scheduler.statistics
+    values, statistics = metrics(server), model.engine.statistics
     assert (values["streams"], values["max_streams"], values["files"], values["gpu_memory_bytes"]) == (0, 32, 0, 0)
     assert (values["requests_total whisperlive"], values["requests_total file"]) == (1, 2)
     assert (values["audio_seconds_total stream"], values["audio_seconds_total file"]) == pytest.approx((0.9, 0.6))

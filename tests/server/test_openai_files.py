@@ -54,7 +54,7 @@ def test_verbose_json(client, model):
     for index, (segment, start) in enumerate(zip(result.segments, [0, 1.9], strict=True)):
         assert (segment.id, segment.seek) == (index, round(100 * segment.start))
         assert (segment.start, segment.end) == pytest.approx((start, start + 0.9), abs=0.1)
-        assert model.checkpoint.tokenizer.decode(segment.tokens) == segment.text
+        assert model.engine.checkpoint.tokenizer.decode(segment.tokens) == segment.text
         assert (segment.temperature, segment.no_speech_prob) == (0, 0)
         assert segment.avg_logprob == pytest.approx(-0.1, abs=0.02) and 0.5 < segment.compression_ratio < 2
         assert "".join(word["word"] for word in segment.words) == segment.text
@@ -79,7 +79,7 @@ def test_streamed_deltas_join_to_the_text(client):
 
 def test_a_failure_in_mid_stream_is_raised_after_the_text_before_it(client, model):
     windows = iter([None])
-    model.scheduler.refuse = lambda request: next(windows, DecodingError("No room."))
+    model.engine.refuse = lambda request: next(windows, DecodingError("No room."))
     events = transcribe(client, ("long.wav", encoded(sentences(14)[0])), stream=True)
     assert next(events).type == "transcript.text.delta"
     with pytest.raises(openai.APIError, match="No room"):
@@ -87,12 +87,12 @@ def test_a_failure_in_mid_stream_is_raised_after_the_text_before_it(client, mode
 
 
 def test_translation(client, model):
-    model.scheduler.language = "de"
+    model.engine.language = "de"
     create = client.audio.translations.create
     result = create(model="whisper-1", file=FILE, response_format="verbose_json", prompt="Hello.")
     assert (result.task, result.language, result.duration, result.text) == ("translate", "english", 3.8, TEXT)
     assert len(result.segments) == 2 and result.language_code == "de"
-    options = model.scheduler.requests[-1].options
+    options = model.engine.requests[-1].options
     assert (options.task, options.initial_prompt) == ("translate", "Hello.")
     assert create(model="whisper-1", file=FILE).text == TEXT
     assert create(model="whisper-1", file=FILE, response_format="vtt").startswith("WEBVTT")
@@ -108,7 +108,7 @@ def test_options_reach_the_decoder(client, model):
         chunking_strategy={"type": "server_vad", "threshold": 0.3},
         extra_body={"beam_size": 2, "hotwords": "Faro"},
     )
-    options = model.scheduler.requests[-1].options
+    options = model.engine.requests[-1].options
     assert (options.language, options.initial_prompt, options.hotwords) == ("pt", "Olá.", "Faro, Lisboa, Porto")
     assert (options.temperature, options.vad_threshold, options.beam_size) == (0.4, 0.3, 2)
 
@@ -138,7 +138,7 @@ def test_the_error_shape(client, stream):
 def test_models(client, model):
     described = {"object": "model", "created": 0, "owned_by": "whisper-trt"}
     assert [entry.to_dict() for entry in client.models.list()] == [
-        {"id": model.checkpoint.name, **described},
+        {"id": model.engine.checkpoint.name, **described},
         {"id": "whisper-1", **described},
     ]
     assert client.models.retrieve("whisper-1").id == "whisper-1"

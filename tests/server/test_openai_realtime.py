@@ -63,7 +63,7 @@ def test_the_session_reports_its_whole_configuration(server, model):
         assert created["type"] == "session.created" and created["session"].pop("id").startswith("sess_")
         expected = {
             "format": {"type": "audio/pcm", "rate": 24000},
-            "transcription": {"model": model.checkpoint.name},
+            "transcription": {"model": model.engine.checkpoint.name},
             "turn_detection": vad,
             "noise_reduction": None,
         }
@@ -81,7 +81,7 @@ def test_the_session_reports_its_whole_configuration(server, model):
         assert fields(updated)["session"]["audio"]["input"] == expected
         session.append(say("apple"), silence(1))
         session.transcript()
-    options = model.scheduler.requests[-1].options
+    options = model.engine.requests[-1].options
     assert (options.language, options.initial_prompt, options.hotwords) == ("de", "Hallo.", "Bonn")
     assert options.vad_threshold == 0.7
 
@@ -123,7 +123,7 @@ def test_every_field_of_a_detected_turn(server):
 
 
 def test_a_fast_sender_gets_one_item_for_each_turn(server, model):
-    model.scheduler.delay = 0.02
+    model.engine.delay = 0.02
     with realtime(server) as session:
         session.append(sentences(5)[0], say("apple bread"))
         session.buffer.commit()
@@ -183,12 +183,12 @@ def test_a_change_of_format_in_mid_turn_loses_nothing(server):
 
 def test_a_failed_turn_does_not_end_the_session(server, model):
     with realtime(server) as session:
-        model.scheduler.refuse = lambda request: DecodingError("No room.")
+        model.engine.refuse = lambda request: DecodingError("No room.")
         session.append(say("apple"), silence(1))
         started, *_, failed = session.until("failed")
         error = {"type": "server_error", "code": "decoding_failed", "message": "No room.", "param": None}
         assert (failed.item_id, failed.content_index, failed.error.to_dict()) == (started.item_id, 0, error)
-        model.scheduler.refuse = lambda request: None
+        model.engine.refuse = lambda request: None
         session.append(say("bread"), silence(1))
         assert session.transcript() == "bread"
 

@@ -146,15 +146,15 @@ def test_stop_waits_for_the_last_words_and_all_of_it_works_from_the_keyboard(bro
         colours = page.locator(".lines span").evaluate_all("spans => spans.map(s => getComputedStyle(s).color)")
         assert colours[0] != colours[-1]
 
-        model.scheduler.running.clear()
+        model.engine.running.clear()
         page.keyboard.press("Enter")
         expect(page.get_by_role("status")).to_have_text("Finishing the last words…")
-        model.scheduler.running.set()
+        model.engine.running.set()
         expect(page.get_by_role("status")).to_have_text("Finished")
         assert "chair dance" in " ".join(finished(page))
         assert " ".join(finished(page)).count("apple") == 1
         expect(page.locator(".partial")).to_be_empty()
-        wait_until(lambda: not server.service.streams.taken)
+        wait_until(lambda: not server.service.streams.in_use)
 
 
 def test_a_dropped_file_is_transcribed_and_a_bad_one_costs_no_result(browser, tiny_model):
@@ -184,13 +184,13 @@ def test_every_language_is_offered_and_the_choice_reaches_the_model(browser, mod
             press(page, "Choose a file")
         chooser.value.set_files(tones(tmp_path, "river stone"))
         expect(page.get_by_role("log")).to_contain_text("river stone")
-        assert model.scheduler.requests[-1].options.language == "de"
+        assert model.engine.requests[-1].options.language == "de"
         assert download(page, "Download text") == ("tones.txt", "river stone\n")
 
         page.get_by_label("Language").select_option("French")
         press(page, "Start listening")
         expect(page.get_by_role("article").first).to_contain_text("apple")
-        assert model.scheduler.requests[-1].options.language == "fr"
+        assert model.engine.requests[-1].options.language == "fr"
         assert page.locator(".details").all_text_contents() == ["French", "German"]
 
 
@@ -244,7 +244,7 @@ def test_a_full_server_says_so_and_can_be_tried_again(browser, model):
             assert "SERVER_READY" in other.recv()
             press(page, "Start listening")
             expect_problem(page, "The server is full")
-        wait_until(lambda: not server.service.streams.taken)
+        wait_until(lambda: not server.service.streams.in_use)
         press(page, "Start listening")
         expect(page.get_by_role("status")).to_have_text("Listening")
         expect(page.get_by_role("alert")).to_be_empty()
@@ -267,19 +267,19 @@ def test_an_engine_that_dies_is_named(browser, model):
     with running(model) as server, visit(browser, server.url) as page:
         press(page, "Start listening")
         expect(page.get_by_role("status")).to_have_text("Listening")
-        model.scheduler.die("The engine has stopped: out of memory.")
+        model.engine.die("The engine has stopped: out of memory.")
         expect_problem(page, "out of memory")
 
 
 def test_cancelling_a_file_cancels_its_work(browser, model, tmp_path):
-    model.scheduler.running.clear()
+    model.engine.running.clear()
     with running(model) as server, visit(browser, server.url) as page:
         page.set_input_files("#file", tones(tmp_path, "river stone"))
         expect(page.get_by_role("status")).to_have_text("Transcribing tones.wav…")
-        wait_until(lambda: model.scheduler.windows)
+        wait_until(lambda: model.engine.windows)
         press(page, "Cancel")
         expect(page.get_by_role("status")).to_have_text("Cancelled")
-        wait_until(lambda: model.scheduler.cancelled)
+        wait_until(lambda: model.engine.cancelled)
 
 
 def test_a_blocked_microphone_says_how_to_allow_it(browser, model):

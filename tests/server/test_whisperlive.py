@@ -75,7 +75,7 @@ def test_silence_gives_no_message(server):
 def test_three_minutes_at_full_speed_lose_nothing(serve, model):
     audio, text = sentences(53)
     assert len(audio) > 180 * 16000
-    model.scheduler.delay = 0.05
+    model.engine.delay = 0.05
     with streaming(serve(max_buffer_seconds=40)) as stream:
         stream.send(audio)
         assert stream.finish() == text
@@ -113,7 +113,7 @@ def test_options_reach_the_decoder(serve, model):
         with streaming(server, **handshake, **extra, no_speech_thresh=0.3, vad_parameters={"threshold": 0.2}) as stream:
             stream.send(say("apple"))
             stream.finish()
-        options = model.scheduler.requests[-1].options
+        options = model.engine.requests[-1].options
         assert (options.language, options.task, options.beam_size) == ("de", "translate", beam_size)
         assert (options.hotwords, options.initial_prompt) == ("Zork", "Hallo.")
         assert (options.no_speech_threshold, options.vad_threshold) == (0.3, 0.2)
@@ -121,8 +121,8 @@ def test_options_reach_the_decoder(serve, model):
 
 @pytest.mark.parametrize(("threshold", "text"), [(0.5, ""), (0, "apple bread")])
 def test_a_threshold_of_zero_takes_all_sound_for_speech(server, model, threshold, text):
-    detect = model.detector.detect
-    model.detector.detect = lambda chunks: [0.4 * probabilities for probabilities in detect(chunks)]
+    detect = model.vad.detect
+    model.vad.detect = lambda chunks: [0.4 * probabilities for probabilities in detect(chunks)]
     with streaming(server, vad_parameters={"threshold": threshold}) as stream:
         stream.send(say("apple bread"))
         assert stream.finish() == text

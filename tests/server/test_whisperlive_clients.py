@@ -11,8 +11,8 @@ from tests.server.clients import encoded, raw, sentences, streaming
 from tests.server.running import wait_until
 from tests.support import silence
 from whisper_trt.results import Segment
-from whisper_trt.server.whisperlive.captions import Captions
-from whisper_trt.transcription.events import Completed, Partial, Settled
+from whisper_trt.server.whisperlive.messages import Captions
+from whisper_trt.transcription.live.events import Completed, Partial, Settled
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import asyncio
 
 from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
 from whisper_trt.options import TranscriptionOptions
-from whisper_trt.transcription.events import Completed
+from whisper_trt.transcription.live.events import Completed
 from whisper_trt.transcription.recognizer import Recognizer
 
 

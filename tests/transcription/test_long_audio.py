@@ -15,8 +15,8 @@ from tests.support import silence
 from tests.transcription.streaming import chunked, completed, stream_events, text_of, transcribe
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.options import TranscriptionOptions
-from whisper_trt.transcription.events import Completed
-from whisper_trt.transcription.live_policy import LiveSettings
+from whisper_trt.transcription.live.events import Completed
+from whisper_trt.transcription.live.policy import LiveSettings
 from whisper_trt.transcription.recognizer import Recognizer
 
 
@@ -106,11 +106,11 @@ def test_a_fast_sender_is_held_and_loses_nothing(model):
                     await stream.feed(chunk)
                 stream.finish()
 
-            model.scheduler.running.clear()
+            model.engine.running.clear()
             feeding = asyncio.create_task(feed())
             await asyncio.sleep(3)  # Longer than the wait after which a quiet sender's words are completed.
             assert stream.seconds == 41 and not feeding.done()
-            model.scheduler.running.set()
+            model.engine.running.set()
             return [event async for event in stream.events()]
 
     assert text_of(completed(asyncio.run(run()))) == text
@@ -132,11 +132,11 @@ def test_a_files_windows_decode_together_and_are_cancelled_together(model):
     audio = np.concatenate([*itertools.chain(*((speech(80, seed)[0], silence(1)) for seed in range(6)))])
 
     async def run():
-        model.scheduler.running.clear()
+        model.engine.running.clear()
         task = asyncio.create_task(Recognizer(model).open_file(audio, TranscriptionOptions(language="en")).transcript())
-        await asyncio.to_thread(wait_until, lambda: model.scheduler.windows == 6)
+        await asyncio.to_thread(wait_until, lambda: model.engine.windows == 6)
         task.cancel()
-        await asyncio.to_thread(wait_until, lambda: not model.scheduler.windows)
+        await asyncio.to_thread(wait_until, lambda: not model.engine.windows)
 
     asyncio.run(run())
-    assert model.scheduler.cancelled == 6
+    assert model.engine.cancelled == 6

@@ -14,11 +14,11 @@ from tests.transcription.streaming import chunked, completed, stream_events, tex
 from whisper_trt import Transcriber
 from whisper_trt.audio.decoding import read_audio
 from whisper_trt.audio.samples import SAMPLE_RATE
-from whisper_trt.audio.speech import DetectorState
+from whisper_trt.audio.vad import VadState
 from whisper_trt.errors import AudioError, EngineError, OptionError
-from whisper_trt.transcription.events import LanguageDetected, Partial
-from whisper_trt.transcription.live_policy import LiveSettings
-from whisper_trt.transcription.speech_spans import SpeechTracker
+from whisper_trt.transcription.live.events import LanguageDetected, Partial
+from whisper_trt.transcription.live.policy import LiveSettings
+from whisper_trt.transcription.speech.spans import SpeechTracker
 
 
 @pytest.fixture(params=["file", "stream"])
@@ -115,7 +115,7 @@ def test_real_speech_with_its_pauses_removed_is_joined_across_the_edge(tiny_mode
     entries = [entry for entry in recordings("librispeech") if entry["chapter"] == "1993-147966"]
     audio = np.concatenate([read_audio(entry["path"]) for entry in entries])
     tracker = SpeechTracker(0.5)
-    tracker.push(tiny_model.detector.detect([(DetectorState(), audio)])[0].tolist())
+    tracker.push(tiny_model.vad.detect([(VadState(), audio)])[0].tolist())
     hiss = np.random.default_rng(0).normal(0, 1e-4, int(shift * SAMPLE_RATE)).astype(np.float32)
     unbroken = np.concatenate([hiss, *(audio[span.start : span.end] for span in tracker.spans)])
     assert len(unbroken) > 32 * SAMPLE_RATE
@@ -180,7 +180,7 @@ def test_bad_input_is_named(tiny, audio, options, error, named):
 
 
 def test_a_closed_transcriber_says_so(tiny_model):
-    with Transcriber(tiny_model.checkpoint.name, device="cpu") as transcriber:
+    with Transcriber(tiny_model.engine.checkpoint.name, device="cpu") as transcriber:
         pass
     with pytest.raises(EngineError, match="closed"):
         transcriber.transcribe(silence(1))
@@ -188,6 +188,6 @@ def test_a_closed_transcriber_says_so(tiny_model):
 
 def test_a_script_that_never_closes_its_transcriber_still_exits(tiny_model):
     script = "import sys, whisper_trt; print(whisper_trt.Transcriber(sys.argv[1]).transcribe(sys.argv[2]).text)"
-    command = [sys.executable, "-c", script, tiny_model.checkpoint.name, sample_path("weather")]
+    command = [sys.executable, "-c", script, tiny_model.engine.checkpoint.name, sample_path("weather")]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
     assert wer(sample("weather")[1], done.stdout) == 0 and "Traceback" not in done.stderr

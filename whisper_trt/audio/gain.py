@@ -1,10 +1,10 @@
-"""Raises very quiet audio to a level at which the speech detector works. Louder audio is left as it is."""
+"""Raises very quiet audio to a level at which the VAD works. Louder audio is left as it is."""
 
 from collections.abc import Iterable
 
 from whisper_trt.audio.samples import SAMPLE_RATE, SPEECH_FRAME_SAMPLES
 
-_LEAST_PEAK = 0.05  # The detector begins to miss speech whose peaks are 15 dB below this.
+_LEAST_PEAK = 0.05  # The VAD begins to miss speech whose peaks are 15 dB below this.
 _MOST_GAIN = 100.0
 _LOWEST_FOLLOWED_PEAK = _LEAST_PEAK / _MOST_GAIN
 # The remembered peak fades by 1 dB a second, so the noise in a pause is not raised but a quiet next speaker is.

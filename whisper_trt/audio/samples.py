@@ -9,7 +9,7 @@ Samples = NDArray[np.float32]
 
 SAMPLE_RATE = 16_000
 WINDOW_SAMPLES = 30 * SAMPLE_RATE
-SPEECH_FRAME_SAMPLES = 512  # The speech detector gives one probability for this many samples.
+SPEECH_FRAME_SAMPLES = 512  # The VAD gives one probability for this many samples.
 
 
 def to_samples(seconds: float) -> int:

@@ -9,15 +9,14 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from whisper_trt.cli.arguments import add_transcription_arguments, transcription_options
-from whisper_trt.cli.connection import add_connection_arguments
+from whisper_trt.cli.arguments import add_connection_arguments, add_transcription_arguments, transcription_options
 from whisper_trt.clients.endpoint import remote_options
 from whisper_trt.clients.errors import ServerError
 from whisper_trt.errors import AudioError, OptionError
 from whisper_trt.options import check_number
 
 if TYPE_CHECKING:
-    from whisper_trt.clients.scoring import Report
+    from whisper_trt.clients.bench.scoring import Report
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from whisper_trt.clients.load import FRAME_SECONDS
+    from whisper_trt.clients.bench.load import FRAME_SECONDS
 
     check_number("--streams", arguments.streams, 1, 10_000, whole=True)
     check_number("--seconds", arguments.seconds, 1, 3600)
@@ -64,8 +63,8 @@ def _extra_keys(typed: str) -> dict[str, Any]:
 
 
 def _measure(arguments: argparse.Namespace, handshake: dict[str, Any]) -> "tuple[Report, Report]":
-    from whisper_trt.clients.load import Clip, clip_from_files, run_streams
-    from whisper_trt.clients.scoring import score, speech_spans
+    from whisper_trt.clients.bench.load import Clip, clip_from_files, run_streams
+    from whisper_trt.clients.bench.scoring import score, speech_spans
 
     seconds = arguments.seconds
     audio = clip_from_files(arguments.files, seconds).audio
@@ -92,7 +91,7 @@ def _print_table(solo: "Report", loaded: "Report") -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
-    from whisper_trt.clients.scoring import LONGEST_FINAL_LATENCY, LONGEST_UPDATE_GAP, MOST_EXTRA_WER
+    from whisper_trt.clients.bench.scoring import LONGEST_FINAL_LATENCY, LONGEST_UPDATE_GAP, MOST_EXTRA_WER
 
     rows = [
         ("Speech between updates, worst (s)", "update_gap_worst", LONGEST_UPDATE_GAP),

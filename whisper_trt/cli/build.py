@@ -5,8 +5,8 @@ import logging
 import re
 from pathlib import Path
 
-from whisper_trt.cli.arguments import engine_options
 from whisper_trt.errors import OptionError, StartupError
+from whisper_trt.flags import engine_options
 from whisper_trt.options import MAX_BATCH_SIZE, EngineOptions
 
 logger = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import argparse
 import json
 from dataclasses import asdict
 
-from whisper_trt.cli.arguments import engine_options
+from whisper_trt.flags import engine_options
 from whisper_trt.options import BACKENDS, PRECISIONS, EngineOptions
 
 

@@ -4,10 +4,9 @@ import argparse
 import asyncio
 from pathlib import Path
 
-from whisper_trt.cli.arguments import add_transcription_arguments, transcription_options
-from whisper_trt.cli.connection import add_connection_arguments
+from whisper_trt.cli.arguments import add_connection_arguments, add_transcription_arguments, transcription_options
 from whisper_trt.errors import OptionError
-from whisper_trt.transcription.formats import FORMATS
+from whisper_trt.formats.writers import FORMATS
 
 _AUDIO_FORMATS = ("wav", "flac", "ogg")
 
@@ -24,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from whisper_trt.clients.client import AsyncClient
-    from whisper_trt.clients.dictation import dictate
-    from whisper_trt.clients.microphone import Microphone, describe_devices
+    from whisper_trt.clients.microphone.device import Microphone, describe_devices
+    from whisper_trt.clients.microphone.dictation import dictate
     from whisper_trt.clients.terminal import print_in_utf8
 
     print_in_utf8()
@@ -47,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _check_destination(flag: str, path: Path | None, formats: tuple[str, ...]) -> None:
-    from whisper_trt.clients.outputs import prepare_folder
+    from whisper_trt.formats.saving import prepare_folder
 
     if path is None:
         return

@@ -5,8 +5,7 @@ import asyncio
 import itertools
 from contextlib import aclosing
 
-from whisper_trt.cli.arguments import add_transcription_arguments, transcription_options
-from whisper_trt.cli.connection import add_connection_arguments
+from whisper_trt.cli.arguments import add_connection_arguments, add_transcription_arguments, transcription_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +29,7 @@ async def _stream(arguments: argparse.Namespace) -> None:
 
     client = AsyncClient(arguments.url, api_key=arguments.api_key)
     rest = read_chunks(arguments.file)
-    opening = list(itertools.islice(rest, 1))  # A bad file is reported before it takes a place on the server.
+    opening = list(itertools.islice(rest, 1))  # A bad file is reported before the server admits a stream.
     chunks = itertools.chain(opening, rest)
     audio = at_real_time(live_chunks(chunks)) if arguments.real_time else chunks
     print_in_utf8()

@@ -10,22 +10,17 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from whisper_trt.cli.arguments import (
-    add_engine_arguments,
-    add_transcription_arguments,
-    engine_options,
-    transcription_options,
-)
-from whisper_trt.cli.connection import add_connection_arguments
-from whisper_trt.cli.interpreter import share_interpreter
+from whisper_trt.cli.arguments import add_connection_arguments, add_transcription_arguments, transcription_options
 from whisper_trt.clients.endpoint import Endpoint, remote_options
 from whisper_trt.errors import OptionError
+from whisper_trt.flags import add_engine_arguments, engine_options
+from whisper_trt.formats.writers import FORMATS
 from whisper_trt.options import EngineOptions, TranscriptionOptions
+from whisper_trt.startup.interpreter import share_interpreter
 from whisper_trt.transcriber import load_model
-from whisper_trt.transcription.formats import FORMATS
 
 if TYPE_CHECKING:
-    from whisper_trt.clients.batch import Batch
+    from whisper_trt.clients.batch.run import Batch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from whisper_trt.clients.batch import Batch
+    from whisper_trt.clients.batch.run import Batch
     from whisper_trt.clients.terminal import print_in_utf8
 
     _refuse_flags_without_effect(arguments)
@@ -83,17 +78,19 @@ def _refuse_flags_without_effect(arguments: argparse.Namespace) -> None:
 def _run_batch(
     batch: "Batch", arguments: argparse.Namespace, engine: EngineOptions, options: TranscriptionOptions
 ) -> None:
-    from whisper_trt.clients.sources import open_model, open_server
+    from whisper_trt.clients.batch.sources import open_server
 
     if arguments.url is not None:
         endpoint = Endpoint(arguments.url, arguments.api_key)
         asyncio.run(batch.run(open_server(endpoint, remote_options(transcription_options(arguments)))))
     elif arguments.ray:
-        from whisper_trt.clients.ray_cluster import open_cluster
+        from whisper_trt.cluster.batch import open_cluster
 
         asyncio.run(batch.run(open_cluster(arguments.ray, engine, options)))
     else:
         with closing(load_model(engine)) as model:
-            if model.device != "cpu":  # A CPU's steps are long beside any wait for the interpreter.
+            from whisper_trt.cli.local_source import open_model  # Only now: the start-up checks come before torch.
+
+            if model.engine.device != "cpu":  # A CPU's steps are long beside any wait for the interpreter.
                 share_interpreter()
             asyncio.run(batch.run(open_model(model, options)))

@@ -7,6 +7,7 @@ from typing import Any
 
 from whisper_trt.errors import OptionError
 from whisper_trt.options import BACKENDS
+from whisper_trt.server.flags import comma_list
 
 logger = logging.getLogger(__name__)
 
@@ -23,10 +24,6 @@ _REFUSED = {
     "trt_model_path": "TensorRT-LLM engines cannot be loaded. --backend tensorrt --model NAME builds its own",
     "rate_limit_rpm": "there is no limit for each address. Use --max-files, or a reverse proxy's rate limit",
 }
-
-
-def comma_list(text: str) -> tuple[str, ...]:
-    return tuple(item for item in text.split(",") if item.strip())
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

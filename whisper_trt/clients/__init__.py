@@ -1,1 +1,1 @@
-"""Everything that talks to a server, and the batch runner. Nothing here imports torch."""
+"""The Python client of a server, and the commands that are built on it. Nothing here imports torch."""

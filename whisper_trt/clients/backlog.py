@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterable
 
 from whisper_trt.audio.samples import Samples, to_samples
-from whisper_trt.clients.session import to_pcm
+from whisper_trt.clients.connection import to_pcm
 
 _MOST_UNSENT = to_samples(10)
 _LONGEST_FRAME = to_samples(1)

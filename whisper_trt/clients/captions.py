@@ -9,9 +9,9 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from whisper_trt.clients.session import LiveSegment
+from whisper_trt.clients.connection import LiveSegment
 from whisper_trt.clients.terminal import showing, write_output
-from whisper_trt.transcription.subtitles import one_line
+from whisper_trt.formats.subtitles import one_line
 
 _METER_CELLS = 24
 _QUIETEST_DECIBELS = -60

@@ -9,9 +9,9 @@ from typing import Any, BinaryIO
 
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.clients import live
+from whisper_trt.clients.connection import LiveSegment
 from whisper_trt.clients.endpoint import DEFAULT_URL, Endpoint, remote_options
 from whisper_trt.clients.live_audio import LiveAudio, live_chunks
-from whisper_trt.clients.session import LiveSegment
 from whisper_trt.clients.uploads import Uploader
 from whisper_trt.errors import AudioError
 from whisper_trt.options import check_number

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableServerError
 from whisper_trt.errors import OptionError
+from whisper_trt.formats.subtitles import one_line
 from whisper_trt.options import TranscriptionOptions
-from whisper_trt.transcription.subtitles import one_line
 
 DEFAULT_URL = "ws://localhost:9090"
 KEY_VARIABLE = "WHISPER_TRT_API_KEY"

@@ -10,9 +10,9 @@ from typing import Any
 
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples, to_samples
 from whisper_trt.clients.backlog import Backlog
+from whisper_trt.clients.connection import LiveConnection, LiveSegment, open_connection
 from whisper_trt.clients.endpoint import Endpoint
 from whisper_trt.clients.errors import UnavailableError
-from whisper_trt.clients.session import LiveSegment, Session, open_session
 
 logger = logging.getLogger(__name__)
 
@@ -34,11 +34,11 @@ async def stream(
         while True:
             leg = _Leg(backlog)
             try:
-                async with open_session(endpoint, options) as session:
+                async with open_connection(endpoint, options) as connection:
                     if outage.began:
                         logger.warning("Reconnected. Resending the audio from %.1f s.", backlog.start / SAMPLE_RATE)
                     filling = filling or asyncio.create_task(backlog.fill(audio))
-                    async with aclosing(leg.converse(session)) as segments:
+                    async with aclosing(leg.converse(connection)) as segments:
                         async for segment in segments:
                             yield segment
                 if leg.cut is None:
@@ -74,12 +74,12 @@ class _Leg:
         lasted = time.monotonic() - self._began if self._began else 0
         return self._backlog.start > self._first or lasted > _STEADY_SECONDS
 
-    async def converse(self, session: Session) -> AsyncGenerator[LiveSegment, None]:
+    async def converse(self, connection: LiveConnection) -> AsyncGenerator[LiveSegment, None]:
         self._began = time.monotonic()
-        sending = asyncio.create_task(self._send(session))
+        sending = asyncio.create_task(self._send(connection))
         left_for_next: list[int] = []
         try:
-            async for segments in session.updates():
+            async for segments in connection.updates():
                 for segment in (_shifted(each, self._first / SAMPLE_RATE) for each in segments):
                     if self._is_at_cut(segment):
                         left_for_next.append(to_samples(segment.start) - _LEAD_IN)
@@ -92,15 +92,15 @@ class _Leg:
         if self.cut is not None:
             self._backlog.forget_before(min([self.cut - _UNSURE_AT_CUT, *left_for_next]))
 
-    async def _send(self, session: Session) -> None:
+    async def _send(self, connection: LiveConnection) -> None:
         backlog = self._backlog
         backlog.rewind()
         while self.cut is None and (frame := await backlog.next_frame()):
-            await session.send(frame)
+            await connection.send(frame)
             if backlog.sent - backlog.start >= _LONGEST_BACKLOG:
                 self.cut = backlog.sent
             await asyncio.sleep(0)  # Sending yields only when the socket is full, and the reader must run.
-        await session.end_audio()
+        await connection.end_audio()
 
     def _is_at_cut(self, segment: LiveSegment) -> bool:
         if self.cut is None or to_samples(segment.end) <= self.cut - _UNSURE_AT_CUT:

@@ -14,8 +14,8 @@ import httpx
 from whisper_trt.clients.endpoint import Endpoint
 from whisper_trt.clients.errors import ServerError, UnusableServerError
 from whisper_trt.errors import AudioError, OptionError, WhisperTRTError
+from whisper_trt.formats.subtitles import one_line
 from whisper_trt.results import Segment, Transcript, Word
-from whisper_trt.transcription.subtitles import one_line
 
 logger = logging.getLogger(__name__)
 

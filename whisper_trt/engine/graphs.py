@@ -12,7 +12,7 @@ from torch import Tensor
 
 from whisper_trt.audio.samples import WINDOW_SAMPLES, Samples
 from whisper_trt.engine.backend import Decoder, Encoder
-from whisper_trt.engine.runner import Runner
+from whisper_trt.engine.runner import ModelRunner
 from whisper_trt.errors import StartupError
 from whisper_trt.kernels.plugins import Plugins
 from whisper_trt.kernels.state import DecoderState, Hypothesis, Search
@@ -28,7 +28,7 @@ def encoder_buckets(largest: int) -> list[int]:
     return [1 << power for power in range(largest.bit_length())]
 
 
-class GraphRunner(Runner):
+class GraphRunner(ModelRunner):
     def __init__(
         self, encoder: Encoder, decoder: Decoder, plugins: Plugins, state: DecoderState, encoder_batch: int
     ) -> None:
@@ -96,11 +96,11 @@ class GraphRunner(Runner):
             # Largest first, so that the smaller graphs fit in the memory that it took.
             for windows in encoder_buckets(len(self._audio))[::-1]:
                 self._audio_slots[:windows] = torch.arange(windows)
-                run = partial(Runner._run_encoder, self, windows)
+                run = partial(ModelRunner._run_encoder, self, windows)
                 self._encoder_runs[windows] = self._prepare(run, reset_encoder, pool, f"encoder at batch {windows}")
             state.lay_out([(0, probe.first_rows)])
             for rows in self._row_buckets[::-1]:
-                run = partial(Runner._run_step, self, rows)
+                run = partial(ModelRunner._run_step, self, rows)
                 self._step_runs[rows] = self._prepare(run, reset_step, pool, f"decoder at {rows} rows")
         self.wait()
         torch.cuda.empty_cache()

@@ -1,51 +1,68 @@
-"""Puts an engine together: back ends, plugins, memory, and a measure of its speed."""
+"""Puts an engine together: its checkpoint, back ends, plugins and memory."""
 
 import logging
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from whisper_trt.audio.samples import WINDOW_SAMPLES
+from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.engine import memory
 from whisper_trt.engine.agreement import check_decoder, check_encoder
 from whisper_trt.engine.backend import Decoder, Encoder
+from whisper_trt.engine.core import EngineCore
 from whisper_trt.engine.fp8_encoder import Fp8Encoder
-from whisper_trt.engine.graphs import GraphRunner, encoder_buckets
-from whisper_trt.engine.runner import Runner
+from whisper_trt.engine.graphs import GraphRunner
+from whisper_trt.engine.requests import Request
+from whisper_trt.engine.runner import ModelRunner
 from whisper_trt.engine.selection import Choice, choose_backends, load_with_fallback, only
+from whisper_trt.engine.speed import measure_speed
 from whisper_trt.engine.tensorrt.backend import TensorRTDecoder, TensorRTEncoder
 from whisper_trt.engine.tensorrt.flavour import load_flavour
 from whisper_trt.engine.tensorrt.store import EngineStore
+from whisper_trt.engine.threads import in_passing_thread
 from whisper_trt.engine.torch_backend import TorchDecoder, TorchEncoder, placed
-from whisper_trt.errors import StartupError
+from whisper_trt.errors import StartupError, WhisperTRTError
 from whisper_trt.kernels.plugins import Plugins, reference_plugins
 from whisper_trt.kernels.reference.fp8 import FP8
-from whisper_trt.kernels.state import DecoderState, Search, Vocabulary
+from whisper_trt.kernels.state import DecoderState, Vocabulary
 from whisper_trt.kernels.verification import verified_plugins
-from whisper_trt.model.checkpoint import Checkpoint
+from whisper_trt.model.checkpoint import Checkpoint, load_checkpoint, read_checkpoint
+from whisper_trt.model.hub import find_checkpoint
 from whisper_trt.model.layers import decoder_layers, encoder_layers
-from whisper_trt.options import EngineOptions
+from whisper_trt.options import EngineOptions, TranscriptionOptions
 
 logger = logging.getLogger(__name__)
 
-# A batch of files must not hold the encoder for longer than this while streams are live.
-_LIVE_ENCODE_SECONDS = 0.040
+
+def load_engine(options: EngineOptions) -> EngineCore:
+    """`options` have been through `startup.prepare`."""
+    if options.device != "cpu":
+        return _start(load_checkpoint(options.model or "turbo", options.lora), options)
+    name = options.model or "base"
+    path = find_checkpoint(name)  # In this thread, where Ctrl-C can stop a download.
+    return in_passing_thread(lambda: _start(read_checkpoint(path, str(name), options.lora), options))
 
 
-@dataclass(frozen=True)
-class Speed:
-    """Measured at start-up, on the batches that live streams make."""
+def _start(checkpoint: Checkpoint, options: EngineOptions) -> EngineCore:
+    runner = load_runner(checkpoint, options, torch.device(options.device))
+    with torch.cuda.device(-1 if options.device == "cpu" else options.device):
+        engine = EngineCore(runner, checkpoint, measure_speed(runner), options.device)
+    # Language detection, a beam search and an alignment, so that no client is the first to run any of them.
+    noise = np.random.default_rng(0).normal(0, 0.05, 2 * SAMPLE_RATE).astype(np.float32)
+    try:
+        engine.submit(
+            Request(audio=noise, options=TranscriptionOptions(), align=True, min_tokens=4, max_tokens=4)
+        ).result()
+    except WhisperTRTError as error:
+        engine.close()
+        raise StartupError(f"The warm-up decode failed. {error} Run `whisper-trt doctor` to find why.") from error
+    return engine
 
-    encode_seconds: float  # For each window.
-    step_seconds: float  # For a step of one such batch.
 
-
-def load_runner(checkpoint: Checkpoint, options: EngineOptions, device: torch.device) -> Runner:
+def load_runner(checkpoint: Checkpoint, options: EngineOptions, device: torch.device) -> ModelRunner:
     """`options.backend` is auto only if both back ends are usable."""
     if device.type == "cpu":
         return _load_on_cpu(checkpoint, options, device)
@@ -63,7 +80,7 @@ def load_runner(checkpoint: Checkpoint, options: EngineOptions, device: torch.de
         ) from error
 
 
-def _load_on_cpu(checkpoint: Checkpoint, options: EngineOptions, device: torch.device) -> Runner:
+def _load_on_cpu(checkpoint: Checkpoint, options: EngineOptions, device: torch.device) -> ModelRunner:
     dimensions, plugins = checkpoint.dimensions, reference_plugins()
     encoder = TorchEncoder(placed(encoder_layers(checkpoint), device), plugins)
     decoder = TorchDecoder(placed(decoder_layers(checkpoint), device), plugins)
@@ -71,10 +88,10 @@ def _load_on_cpu(checkpoint: Checkpoint, options: EngineOptions, device: torch.d
     capacity = memory.capacity_for(options.max_batch_size or memory.DEFAULT_CPU_SLOTS, dimensions)
     state = DecoderState(dimensions, vocabulary, checkpoint.alignment_heads, capacity, torch.float32, torch.float32)
     logger.info("Plan: %s on the CPU in float32, up to %d windows at once.", checkpoint.name, capacity.slots)
-    return Runner(encoder, decoder, plugins, state, encoder_batch=1)  # One window already fills a CPU.
+    return ModelRunner(encoder, decoder, plugins, state, encoder_batch=1)  # One window already fills a CPU.
 
 
-def _load_on_gpu(checkpoint: Checkpoint, options: EngineOptions, device: torch.device) -> Runner:
+def _load_on_gpu(checkpoint: Checkpoint, options: EngineOptions, device: torch.device) -> ModelRunner:
     budget = memory.MemoryBudget(device, options.gpu_memory_gb)
     vocabulary = Vocabulary.of(checkpoint.tokenizer, checkpoint.dimensions.vocabulary, device)
     plugins = verified_plugins(checkpoint.dimensions, vocabulary, _cross_dtype(options))
@@ -101,7 +118,7 @@ def _assemble(
     vocabulary: Vocabulary,
     plugins: Plugins,
     chosen: Choice,
-) -> Runner:
+) -> ModelRunner:
     dimensions, device, cross_dtype = checkpoint.dimensions, vocabulary.flags.device, _cross_dtype(options)
     encoder, decoder, store = _load_backends(checkpoint, options, chosen, plugins, device)
     available = budget.available()  # Before the engines run, since the plan counts their scratch memory itself.
@@ -154,30 +171,3 @@ def _load_backends(
     if store and chosen["decoder"] == "tensorrt":
         return encoder, TensorRTDecoder(store, device), store
     return encoder, TorchDecoder(placed(decoder_layers(checkpoint), device), plugins), store
-
-
-@torch.no_grad()
-def measure_speed(runner: Runner) -> Speed:
-    """Also sets the runner's batch size for live streams. Call it before the scheduler takes the runner."""
-
-    def seconds(work: Callable[[], None]) -> float:
-        runner.wait()
-        began = time.perf_counter()
-        work()
-        runner.wait()
-        return time.perf_counter() - began
-
-    noise = np.random.default_rng(0).normal(0, 0.05, WINDOW_SAMPLES).astype(np.float32)
-    largest, repeats = runner.limits.encoder_batch, 3 if runner.state.device.type == "cuda" else 1
-    encode_seconds = min(seconds(lambda: runner.encode(range(largest), [noise] * largest)) for _ in range(repeats))
-    encode_seconds /= largest
-    batch = max(size for size in encoder_buckets(largest) if size == 1 or size * encode_seconds <= _LIVE_ENCODE_SECONDS)
-    runner.limits = replace(runner.limits, live_encoder_batch=batch)
-
-    search = Search(prompt=(1000,), max_tokens=4 * repeats, min_tokens=4 * repeats, width=5)
-    for slot in range(batch):
-        runner.begin(slot, search, slot * search.cells)
-    layouts = [[(slot, rows) for slot in range(batch)] for rows in [1] + [search.width] * (search.max_tokens - 1)]
-    times = [seconds(lambda layout=layout: runner.step(layout)) for layout in layouts]  # type: ignore[misc]
-    runner.take_stopped()
-    return Speed(encode_seconds, min(times[1:]))

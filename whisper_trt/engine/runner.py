@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from whisper_trt.audio.mel import LogMel
 from whisper_trt.audio.samples import WINDOW_SAMPLES, Samples
 from whisper_trt.engine.backend import Decoder, Encoder
-from whisper_trt.engine.batching import Limits
+from whisper_trt.engine.scheduler import Limits
 from whisper_trt.kernels.alignment import alignment_weights
 from whisper_trt.kernels.plugins import Plugins
 from whisper_trt.kernels.state import DecoderState, Hypothesis, Search, upload
@@ -18,7 +18,7 @@ from whisper_trt.kernels.state import DecoderState, Hypothesis, Search, upload
 _SILENCE = np.zeros(WINDOW_SAMPLES, np.float32).data
 
 
-class Runner:
+class ModelRunner:
     def __init__(
         self, encoder: Encoder, decoder: Decoder, plugins: Plugins, state: DecoderState, encoder_batch: int
     ) -> None:

@@ -1,88 +1,209 @@
-"""The one thread that owns the device, and the queue through which every client reaches it."""
+"""Continuous batching: decides, turn by turn, what the device does next. No tensors and no threads."""
 
-import logging
-import threading
+import math
 import time
-from concurrent.futures import Future
-from queue import SimpleQueue
+from collections import deque
+from dataclasses import dataclass
+from typing import Protocol
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 
-from whisper_trt.engine.batching import Batcher, Device, Job, Statistics
-from whisper_trt.engine.requests import Decoding, Request, Result
-from whisper_trt.engine.threads import use_one_core
-from whisper_trt.errors import EngineError
-from whisper_trt.model.checkpoint import Checkpoint
+from whisper_trt.audio.samples import Samples
+from whisper_trt.engine.cells import CellPool
+from whisper_trt.engine.requests import Priority, Result
+from whisper_trt.engine.sequence import Sequence
+from whisper_trt.errors import DecodingError
+from whisper_trt.kernels.state import Capacity, Hypothesis, Search
 
-logger = logging.getLogger(__name__)
+# While live windows are decoding, the decoder gets this many steps between encoder batches, or until they end.
+LIVE_STEPS_PER_ENCODE = 16
+# Files go first in one of this many encoder batches, so that live streams cannot starve them.
+FILE_TURN_EVERY = 10
+# For this long after a live window, files leave a part of the decoder free and are encoded in short batches.
+LIVE_MEMORY_SECONDS = 5.0
+_LIVE_RESERVE = 0.25  # That part: of the slots, of the beam rows and of the cells.
+
+
+@dataclass(frozen=True)
+class Limits:
+    capacity: Capacity
+    longest_first_step: int  # In rows. This many are kept free of beams, so that any search can start.
+    encoder_batch: int
+    live_encoder_batch: int
+
+
+class Device(Protocol):
+    """What the scheduler needs of the runner. Only `result` and `alignment` wait for the device."""
+
+    @property
+    def limits(self) -> Limits: ...
+    def encode(self, slots: list[int], windows: list[Samples]) -> None: ...
+    def begin(self, slot: int, search: Search, first_cell: int) -> None: ...
+    def step(self, rows_by_slot: list[tuple[int, int]]) -> None: ...
+    def take_stopped(self) -> list[int]: ...
+    def result(self, slot: int) -> Hypothesis: ...
+    def alignment(self, slot: int, positions: list[int], frames: int) -> NDArray[np.float32]: ...
+
+
+@dataclass
+class Statistics:
+    """Totals since the start."""
+
+    encoder_batches: int = 0
+    encoded_windows: int = 0
+    decoder_steps: int = 0
+    stepped_windows: int = 0
+    queue_wait_seconds: float = 0.0
 
 
 class Scheduler:
-    def __init__(self, device: Device, checkpoint: Checkpoint, *, gpu: str | None = None) -> None:
-        """`gpu` is cuda:N, if that is where `device` runs."""
-        self._checkpoint = checkpoint
-        self._batcher = Batcher(device)
-        self._inbox: SimpleQueue[Job | None] = SimpleQueue()
-        self._failing = threading.Lock()  # No job may enter the inbox after it has been emptied for the last time.
-        self._turn_began: float | None = None
-        self.failure: EngineError | None = None  # Set once the thread has ended, for any reason.
-        self._thread = threading.Thread(target=self._run, args=(gpu,), name="whisper-trt-engine", daemon=True)
-        self._thread.start()
-
-    @property
-    def statistics(self) -> Statistics:
-        return self._batcher.statistics
+    def __init__(self, runner: Device) -> None:
+        self._runner = runner
+        self._capacity = runner.limits.capacity
+        self._waiting: dict[Priority, deque[Sequence]] = {priority: deque() for priority in Priority}
+        self._held: dict[int, Sequence] = {}  # By slot, oldest first.
+        self._free_slots = list(range(self._capacity.slots))[::-1]
+        self._cells = CellPool(self._capacity.cells)
+        self._beam_rows = self._free_beam_rows = self._capacity.rows - runner.limits.longest_first_step
+        self._steps_since_encode = 0
+        self._encodes_since_file = 0
+        self._last_live = -math.inf
+        self.statistics = Statistics()
 
     @property
     def windows(self) -> int:
         """Waiting or in the decoder."""
-        return self._batcher.windows + self._inbox.qsize()
+        return len(self._held) + sum(map(len, self._waiting.values()))
 
-    @property
-    def busy_seconds(self) -> float:
-        """How long the current encoder batch or decoder step has taken. A large value means a stuck device."""
-        began = self._turn_began
-        return 0.0 if began is None else time.monotonic() - began
+    def add(self, sequence: Sequence) -> None:
+        self._waiting[sequence.priority].append(sequence)
+        if sequence.priority != Priority.FILE:
+            self._last_live = sequence.submitted
 
-    def submit(self, request: Request) -> Future[Result]:
-        """Safe from any thread. Cancelling the future takes the window out of the batch at the next step."""
-        job = Job(Decoding(request, self._checkpoint))
-        with self._failing:
-            if self.failure:
-                raise EngineError(str(self.failure))
-            self._inbox.put(job)
-        return job.future
+    def turn(self) -> None:
+        """Queues one encoder batch or one decoder step, then settles the searches that have stopped."""
+        for sequence in [held for held in self._held.values() if held.future.cancelled()]:
+            self._release(sequence)
+        if admitted := self._admit():
+            self._encode(admitted)
+        elif stepping := any(not sequence.stopped for sequence in self._held.values()):
+            self._step()
+        for slot in self._runner.take_stopped():
+            if slot in self._held and self._held[slot].started:
+                self._held[slot].stopped = True
+        # Reading results takes the host a while. If an encoder batch is about to start, it can be done during that.
+        live_waiting = self._waiting[Priority.FINAL] or self._waiting[Priority.PARTIAL]
+        if admitted or not (stepping and live_waiting and self._steps_since_encode <= LIVE_STEPS_PER_ENCODE):
+            for sequence in [held for held in self._held.values() if held.stopped]:
+                self._collect(sequence)
 
-    def close(self, timeout: float = 30.0) -> None:
-        self._inbox.put(None)
-        self._thread.join(timeout)
+    def fail_all(self, error: Exception) -> None:
+        """The scheduler is finished after this, and lets go of the device so that its memory is freed."""
+        del self._runner
+        for sequences in (self._held.values(), *self._waiting.values()):
+            for sequence in sequences:
+                sequence.settle(error)
 
-    def _run(self, gpu: str | None) -> None:
-        failure = EngineError("The engine has been closed.")
-        try:
-            if gpu:
-                torch.cuda.set_device(gpu)  # Each new thread starts on GPU 0.
-                use_one_core()
-            with torch.no_grad():
-                while self._take_inbox():
-                    self._turn_began = time.monotonic()
-                    self._batcher.turn()
-                    self._turn_began = None
-        except Exception as error:  # After a device error the CUDA context is lost, and every window with it.
-            logger.exception("The engine has stopped.")
-            failure = EngineError(f"The engine has stopped: {type(error).__name__}: {error}")
-        finally:
-            with self._failing:
-                self.failure, self._turn_began = failure, None
-            while not self._inbox.empty():
-                if job := self._inbox.get():
-                    self._batcher.add(job)
-            self._batcher.fail_all(failure)
+    def _admit(self) -> list[Sequence]:
+        live_held = [held for held in self._held.values() if held.priority != Priority.FILE]
+        if self._steps_since_encode < LIVE_STEPS_PER_ENCODE and not all(sequence.stopped for sequence in live_held):
+            return []
+        limits, slots = self._runner.limits, self._capacity.slots
+        live = time.monotonic() - self._last_live < LIVE_MEMORY_SECONDS
+        batch = limits.live_encoder_batch if live else limits.encoder_batch
+        file_room = (
+            slots
+            - (max(int(slots * _LIVE_RESERVE), min(slots - 1, 1)) if live else 0)
+            - (len(self._held) - len(live_held))
+        )
+        if file_room < min(batch, slots // 8, len(self._waiting[Priority.FILE])):
+            file_room = 0  # Slots come free one by one, and the encoder is faster on a full batch.
+        order = sorted(Priority)
+        if self._encodes_since_file >= FILE_TURN_EVERY - 1:
+            order.insert(0, order.pop())
 
-    def _take_inbox(self) -> bool:
-        """Waits only when there is nothing else to do. False once the scheduler is closed."""
-        while not self._inbox.empty() or not self._batcher.windows:
-            if (job := self._inbox.get()) is None:
-                return False
-            self._batcher.add(job)
+        admitted: list[Sequence] = []
+        for priority in order:
+            queue = self._waiting[priority]
+            most = min(batch, len(admitted) + file_room) if priority == Priority.FILE else batch
+            while queue and len(admitted) < most:
+                if not queue[0].future.cancelled():
+                    if live and priority == Priority.FILE and self._would_take_reserve(queue[0]):
+                        break
+                    if not self._hold(queue[0]):
+                        return admitted  # Nothing may overtake it, or a large request could wait for ever.
+                    admitted.append(queue[0])
+                queue.popleft()
+        return admitted
+
+    def _would_take_reserve(self, sequence: Sequence) -> bool:
+        """Of rows or cells, which wide beams use up before the slots. One file window may always run."""
+        files = [sequence, *(held for held in self._held.values() if held.priority == Priority.FILE)]
+        rows, cells = sum(file.width for file in files), sum(file.cells for file in files)
+        return len(files) > 1 and max(rows / self._beam_rows, cells / self._capacity.cells) > 1 - _LIVE_RESERVE
+
+    def _hold(self, sequence: Sequence) -> bool:
+        if not self._free_slots or sequence.width > self._free_beam_rows:
+            return False
+        if (first_cell := self._cells.reserve(sequence.cells)) is None:
+            return False
+        sequence.slot, sequence.first_cell = self._free_slots.pop(), first_cell
+        self._free_beam_rows -= sequence.width
+        self._held[sequence.slot] = sequence
         return True
+
+    def _release(self, sequence: Sequence) -> None:
+        del self._held[sequence.slot]
+        self._free_slots.append(sequence.slot)
+        self._free_beam_rows += sequence.width
+        self._cells.release(sequence.first_cell, sequence.cells)
+
+    def _encode(self, sequences: list[Sequence]) -> None:
+        self.statistics.queue_wait_seconds += sum(time.monotonic() - sequence.submitted for sequence in sequences)
+        self.statistics.encoder_batches += 1
+        self.statistics.encoded_windows += len(sequences)
+        self._steps_since_encode = 0
+        files_passed_over = self._waiting[Priority.FILE] and all(
+            sequence.priority != Priority.FILE for sequence in sequences
+        )
+        self._encodes_since_file = self._encodes_since_file + 1 if files_passed_over else 0
+        self._runner.encode(
+            [sequence.slot for sequence in sequences], [sequence.request.audio for sequence in sequences]
+        )
+
+    def _step(self) -> None:
+        layout = [(slot, sequence.search.width) for slot, sequence in self._held.items() if sequence.started]
+        if len(layout) < len(self._held):
+            free_rows = self._capacity.rows - sum(rows for _, rows in layout)
+            for sequence in sorted(
+                (held for held in self._held.values() if not held.started), key=lambda held: held.priority
+            ):
+                search = sequence.search
+                if search.first_rows > free_rows:
+                    break
+                self._runner.begin(sequence.slot, search, sequence.first_cell)
+                sequence.started = True
+                layout.append((sequence.slot, search.first_rows))
+                free_rows -= search.first_rows
+        self._steps_since_encode += 1
+        self.statistics.decoder_steps += 1
+        self.statistics.stepped_windows += len(layout)
+        self._runner.step(layout)
+
+    def _collect(self, sequence: Sequence) -> None:
+        hypothesis = self._runner.result(sequence.slot)
+        if not math.isfinite(hypothesis.score):
+            sequence.settle(
+                DecodingError("The model's output for this audio is not a number; float16 may have overflowed.")
+            )
+        elif sequence.language is None:
+            sequence.set_language(hypothesis)
+            sequence.started = sequence.stopped = False
+            return
+        else:
+            alignment = None
+            if sequence.request.align and (shape := sequence.alignment_shape(hypothesis))[0]:
+                alignment = self._runner.alignment(sequence.slot, *shape)
+            sequence.settle(Result(hypothesis, sequence.language, sequence.language_probability, alignment))
+        self._release(sequence)

@@ -1,7 +1,7 @@
 """Keeps torch's pool of CPU threads for the engine.
 
-OpenMP gives a team to every thread that calls torch. Once the teams outnumber the cores, even idle ones, they sleep
-between operations and no longer spin, and a decoder step's small operations take three times as long.
+OpenMP starts a pool of workers for every thread that calls torch. Once the workers outnumber the cores, even idle
+ones, they sleep between operations and no longer spin, and a decoder step's small operations take three times as long.
 """
 
 import threading
@@ -17,7 +17,7 @@ _changing_default = threading.Lock()
 
 
 def in_passing_thread(work: Callable[[], Result]) -> Result:
-    """The team that `work` starts ends with it."""
+    """The OpenMP pool that `work` starts ends with it."""
     with ThreadPoolExecutor(1, "whisper-trt-passing") as thread:
         return thread.submit(work).result()
 

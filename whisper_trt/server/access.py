@@ -6,8 +6,7 @@ from hashlib import sha256
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from whisper_trt.server.refusals import Cause, Refusal
-from whisper_trt.server.responses import error_response
+from whisper_trt.server.refusals import Cause, Refusal, error_response
 from whisper_trt.server.service import Service
 
 _EXTENSION_SCHEMES = ("chrome-extension", "moz-extension", "safari-web-extension")

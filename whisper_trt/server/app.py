@@ -16,17 +16,16 @@ from whisper_trt.server.access import AccessGuard
 from whisper_trt.server.openai.files import FileEndpoint
 from whisper_trt.server.openai.models import list_models, retrieve_model
 from whisper_trt.server.openai.realtime import serve_realtime
-from whisper_trt.server.refusals import Cause, Refusal
-from whisper_trt.server.responses import error_response
+from whisper_trt.server.refusals import Cause, Refusal, error_response
 from whisper_trt.server.service import Service
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.server.whisperlive.adapter import serve_whisperlive
-from whisper_trt.transcription.model import Model
+from whisper_trt.transcription.runtime import Runtime
 
 _PAGE = Path(__file__).with_name("page")
 
 
-def create_app(model: Model, settings: ServerSettings) -> Starlette:
+def create_app(model: Runtime, settings: ServerSettings) -> Starlette:
     """Runs under any ASGI host, in one event loop, with no lifespan event. `app.state.service` is its `Service`."""
     service = Service(model, settings)
     routes = [
@@ -63,16 +62,15 @@ async def _page(request: Request) -> Response:
 
 async def _health(request: Request) -> Response:
     service: Service = request.app.state.service
-    model = service.model
     status = "failed" if service.fault else "draining" if service.draining else "ok"
     body = {
         "status": status,
-        "model": model.checkpoint.name,
-        "device": model.device,
-        "backends": model.backends,
-        "clients": service.streams.taken,
+        "model": service.engine.checkpoint.name,
+        "device": service.engine.device,
+        "backends": service.engine.backends,
+        "clients": service.streams.in_use,
         "max_clients": service.streams.limit,
-        "files": service.files.taken,
+        "files": service.files.in_use,
         "max_files": service.files.limit,
     }
     return JSONResponse(body, 200 if status == "ok" else 503)

@@ -65,7 +65,7 @@ class Host(uvicorn.Server):
             service.drain(0)
         if service.draining and not self._stop_logged:
             self._stop_logged = True
-            logger.info("Stopping (open streams: %d, files: %d)", service.streams.taken, service.files.taken)
+            logger.info("Stopping (open streams: %d, files: %d)", service.streams.in_use, service.files.in_use)
         return await super().on_tick(counter) or service.drained
 
     def _listen(self, listener: socket.socket) -> None:

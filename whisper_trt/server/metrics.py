@@ -1,16 +1,15 @@
 """Prometheus metrics. Each app has its own registry, so several can share a process."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from whisper_trt.engine.core import EngineCore
+from whisper_trt.server.admission import AdmissionLimit
 from whisper_trt.server.refusals import Cause
-
-if TYPE_CHECKING:
-    from whisper_trt.server.service import Service
 
 _PREFIX = "whisper_trt_"
 _LATENCY_BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 30)
@@ -24,9 +23,11 @@ _ENGINE_TOTALS = {
 
 
 class Metrics:
-    def __init__(self, service: "Service") -> None:
+    def __init__(
+        self, engine: EngineCore, streams: AdmissionLimit, files: AdmissionLimit, is_healthy: Callable[[], bool]
+    ) -> None:
         self.registry = CollectorRegistry()
-        self.registry.register(_Readings(service))
+        self.registry.register(_Readings(engine, streams, files, is_healthy))
         ProcessCollector(registry=self.registry)
         self.admitted = self._counter("requests", "Streams and files admitted.", "protocol")
         self.errors = self._counter("errors", "Errors and refusals that clients were told of.", "code")
@@ -46,23 +47,26 @@ class Metrics:
         return Histogram(name, description, buckets=_LATENCY_BUCKETS, registry=self.registry)
 
 
+@dataclass(eq=False)
 class _Readings(Collector):
     """Values that are kept elsewhere, and read when they are asked for."""
 
-    def __init__(self, service: "Service") -> None:
-        self._service = service
+    engine: EngineCore
+    streams: AdmissionLimit
+    files: AdmissionLimit
+    is_healthy: Callable[[], bool]
 
     def collect(self) -> Iterator[Metric]:
-        service, model = self._service, self._service.model
         for name, description in _ENGINE_TOTALS.items():
-            yield CounterMetricFamily(_PREFIX + name, description, getattr(model.scheduler.statistics, name))
+            yield CounterMetricFamily(_PREFIX + name, description, getattr(self.engine.statistics, name))
         for name, description, value in (
-            ("streams", "Open streams.", service.streams.taken),
-            ("max_streams", "The limit on streams.", service.streams.limit),
-            ("files", "Files arriving, waiting or being transcribed.", service.files.taken),
-            ("max_files", "The limit on files.", service.files.limit),
-            ("windows", "Windows waiting or in the decoder.", model.scheduler.windows),
+            ("streams", "Open streams.", self.streams.in_use),
+            ("max_streams", "The limit on streams.", self.streams.limit),
+            ("files", "Files arriving, waiting or being transcribed.", self.files.in_use),
+            ("max_files", "The limit on files.", self.files.limit),
+            ("windows", "Windows waiting or in the decoder.", self.engine.windows),
         ):
             yield GaugeMetricFamily(_PREFIX + name, description, value)
-        if not service.fault:  # A lost device cannot be asked.
-            yield GaugeMetricFamily(_PREFIX + "gpu_memory_bytes", "In use on the whole GPU.", model.gpu_memory_bytes)
+        if self.is_healthy():  # A lost device cannot be asked.
+            in_use = self.engine.gpu_memory_bytes
+            yield GaugeMetricFamily(_PREFIX + "gpu_memory_bytes", "In use on the whole GPU.", in_use)

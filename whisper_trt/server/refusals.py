@@ -1,6 +1,9 @@
 """Every reason for which the server turns a client away, with its HTTP status and its WebSocket close code."""
 
+import json
 from enum import Enum
+
+from starlette.responses import Response
 
 from whisper_trt.errors import (
     AudioError,
@@ -11,6 +14,8 @@ from whisper_trt.errors import (
     TooLongError,
     WhisperTRTError,
 )
+
+RETRY_SECONDS = 5
 
 
 class Cause(Enum):
@@ -45,6 +50,13 @@ _CAUSES = {
     DecodingError: Cause.DECODING_FAILED,
     EngineError: Cause.ENGINE_STOPPED,
 }
+_HEADERS = {
+    Cause.INVALID_API_KEY: {"WWW-Authenticate": "Bearer"},
+    Cause.OVERLOADED: {"Retry-After": str(RETRY_SECONDS)},
+    Cause.READER_STOPPED: {"Retry-After": str(RETRY_SECONDS)},
+    Cause.SHUTTING_DOWN: {"Retry-After": str(RETRY_SECONDS)},
+    Cause.TIMEOUT: {"Connection": "close"},
+}
 
 
 class Refusal(WhisperTRTError):
@@ -72,3 +84,9 @@ class Refusal(WhisperTRTError):
             "param": self.option,
             "code": self.cause.code,
         }
+
+
+def error_response(refusal: Refusal) -> Response:
+    """In the shape that OpenAI's clients read."""
+    body = json.dumps({"error": refusal.as_openai_error()})  # As ASCII: a message may quote text that is not Unicode.
+    return Response(body, refusal.cause.status, _HEADERS.get(refusal.cause), "application/json")

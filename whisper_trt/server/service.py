@@ -1,4 +1,4 @@
-"""What all of one app's requests share: the model, the places for streams and files, and the server's health."""
+"""What all of one app's requests share: the model, the admission limits, and the server's health."""
 
 import asyncio
 import logging
@@ -7,47 +7,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from whisper_trt.errors import WhisperTRTError
+from whisper_trt.server.admission import AdmissionLimit
 from whisper_trt.server.metrics import Metrics
 from whisper_trt.server.refusals import Cause, Refusal
 from whisper_trt.server.settings import ServerSettings
-from whisper_trt.transcription.model import Model
 from whisper_trt.transcription.recognizer import Recognizer
+from whisper_trt.transcription.runtime import Runtime
 
 logger = logging.getLogger(__name__)
 
 # Requests look at the service's health this often. No background task does, so the app needs no lifespan event.
 WATCH_SECONDS = 0.25
-RETRY_SECONDS = 5
-_PLACES_PER_RUNNING_FILE = 16
+_ADMITTED_PER_RUNNING_FILE = 16
 _SECONDS_TO_TELL_CLIENTS = 3
 
 
-class Places:
-    def __init__(self, limit: int, noun: str) -> None:
-        self.limit, self._noun = limit, noun
-        self.taken = 0
-
-    @contextmanager
-    def take(self) -> Iterator[None]:
-        if self.taken >= self.limit:
-            raise Refusal(
-                Cause.OVERLOADED, f"The server is full (limit on {self._noun}: {self.limit}). Try again soon."
-            )
-        self.taken += 1
-        try:
-            yield
-        finally:
-            self.taken -= 1
-
-
 class Service:
-    def __init__(self, model: Model, settings: ServerSettings) -> None:
-        self.model, self.settings = model, settings
-        self.recognizer = Recognizer(model)
-        self.streams = Places(settings.max_clients or model.stream_capacity, "streams")
-        self.files = Places(settings.max_files or _PLACES_PER_RUNNING_FILE * model.file_concurrency, "files")
-        self.file_turns = asyncio.Semaphore(model.file_concurrency)
-        self.metrics = Metrics(self)
+    def __init__(self, runtime: Runtime, settings: ServerSettings) -> None:
+        self.engine, self.settings = runtime.engine, settings
+        self.recognizer = Recognizer(runtime)
+        self.streams = AdmissionLimit(settings.max_clients or runtime.stream_capacity, "streams")
+        self.files = AdmissionLimit(
+            settings.max_files or _ADMITTED_PER_RUNNING_FILE * runtime.file_concurrency, "files"
+        )
+        self.file_semaphore = asyncio.Semaphore(runtime.file_concurrency)
+        self.metrics = Metrics(self.engine, self.streams, self.files, is_healthy=lambda: not self.fault)
         self.upload_bytes = 0  # Of the files that are arriving, waiting or being transcribed.
         self.connections = 0  # Admitted or not, until each has been told why it ends.
         self._fault: str | None = None
@@ -57,10 +41,10 @@ class Service:
     def fault(self) -> str | None:
         """Why no request can succeed. It never clears: a device that hung once cannot be trusted."""
         if self._fault is None:
-            scheduler, limit = self.model.scheduler, self.settings.engine_timeout
-            if scheduler.failure:
-                self._fault = str(scheduler.failure)
-            elif scheduler.busy_seconds > limit:
+            engine, limit = self.engine, self.settings.engine_timeout
+            if engine.failure:
+                self._fault = str(engine.failure)
+            elif engine.busy_seconds > limit:
                 self._fault = f"The engine is stuck: one step has taken more than {limit:g} s."
         return self._fault
 
@@ -87,11 +71,11 @@ class Service:
             raise Refusal(Cause.SHUTTING_DOWN, "The server shut down before all the audio was transcribed.")
 
     @contextmanager
-    def admit(self, places: Places, protocol: str) -> Iterator[None]:
+    def admit(self, limit: AdmissionLimit, protocol: str) -> Iterator[None]:
         if self.draining and not self.fault:
             raise Refusal(Cause.SHUTTING_DOWN, "The server is shutting down.")
         self.check_running()
-        with places.take():
+        with limit.take():
             self.metrics.admitted.labels(protocol).inc()
             yield
 

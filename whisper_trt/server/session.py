@@ -14,8 +14,8 @@ from whisper_trt.errors import DecodingError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.server.service import Service
 from whisper_trt.server.tasks import run_with_helpers
-from whisper_trt.transcription.events import Completed, Event, Failed, Partial
-from whisper_trt.transcription.live_policy import LiveSettings
+from whisper_trt.transcription.live.events import Completed, Event, Failed, Partial
+from whisper_trt.transcription.live.policy import LiveSettings
 
 _ARRIVALS_KEPT = 4096  # Over two minutes of the shortest pieces.
 

@@ -13,31 +13,31 @@ from whisper_trt.audio.samples import Samples
 from whisper_trt.engine.requests import Request, Result, check_options
 from whisper_trt.errors import AudioError
 from whisper_trt.options import TranscriptionOptions
-from whisper_trt.transcription.detection import BatchedDetector
-from whisper_trt.transcription.files import FileTranscription, SharedByFiles
-from whisper_trt.transcription.live import LiveStream
-from whisper_trt.transcription.live_policy import LivePolicy, LiveSettings
-from whisper_trt.transcription.model import MOST_READERS, Model
-from whisper_trt.transcription.window_decoding import WindowDecoder
+from whisper_trt.transcription.files.recording import FileTranscription, SharedByFiles
+from whisper_trt.transcription.live.policy import LivePolicy, LiveSettings
+from whisper_trt.transcription.live.stream import LiveStream
+from whisper_trt.transcription.runtime import MOST_READERS, Runtime
+from whisper_trt.transcription.speech.batched_vad import BatchedVad
+from whisper_trt.transcription.window.transcriber import WindowTranscriber
 
 
 class Recognizer:
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self._detector = BatchedDetector(model.detector, model.live_thread)
-        limits = model.limits
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self._vad = BatchedVad(runtime.vad, runtime.live_thread)
+        limits, on_cpu = runtime.engine.limits, runtime.engine.device == "cpu"
         # Enough windows, and enough partials, to have the next batch waiting.
-        window_turns = asyncio.Semaphore(limits.capacity.slots + 2 * limits.encoder_batch)
-        self._files = SharedByFiles(model.detector, model.file_threads, asyncio.Semaphore(MOST_READERS), window_turns)
-        self._partial_turns = asyncio.Semaphore(1 if model.device == "cpu" else 4 * limits.live_encoder_batch)
+        windows = asyncio.Semaphore(limits.capacity.slots + 2 * limits.encoder_batch)
+        self._partial_semaphore = asyncio.Semaphore(1 if on_cpu else 4 * limits.live_encoder_batch)
+        self._files = SharedByFiles(runtime.vad, runtime.file_threads, asyncio.Semaphore(MOST_READERS), windows)
 
     def check(self, options: TranscriptionOptions) -> None:
         """Raises OptionError for what the model was not trained to do."""
-        check_options(self.model.checkpoint, options)
+        check_options(self.runtime.engine.checkpoint, options)
 
     def open_stream(self, options: TranscriptionOptions, settings: LiveSettings | None = None) -> LiveStream:
         policy = LivePolicy(options, settings or LiveSettings())
-        return LiveStream(policy, self._decoder(options), self._detector.detect, self._partial_turns)
+        return LiveStream(policy, self._transcriber(options), self._vad.detect, self._partial_semaphore)
 
     def open_file(
         self,
@@ -48,23 +48,23 @@ class Recognizer:
         max_seconds: float = math.inf,
     ) -> FileTranscription:
         """A path or a descriptor is read in a child process, a file object in this one."""
-        decoder = self._decoder(options)
+        transcriber = self._transcriber(options)
         if isinstance(audio, np.ndarray):
             chunks = _array_chunks(audio)
         elif isinstance(audio, str | os.PathLike | Descriptor):
-            chunks = self.model.readers.read_chunks(audio, name or str(audio), max_seconds)
+            chunks = self.runtime.readers.read_chunks(audio, name or str(audio), max_seconds)
         elif hasattr(audio, "read"):
             chunks = read_chunks(audio, name, max_seconds)
         else:
             raise AudioError(f"Audio must be a path, a binary file or a numpy array, not {type(audio).__name__}.")
-        return FileTranscription(chunks, options, decoder, self._files)
+        return FileTranscription(chunks, options, transcriber, self._files)
 
-    def _decoder(self, options: TranscriptionOptions) -> WindowDecoder:
+    def _transcriber(self, options: TranscriptionOptions) -> WindowTranscriber:
         self.check(options)
-        return WindowDecoder(self._decode, self.model.checkpoint.tokenizer, options)
+        return WindowTranscriber(self._decode, self.runtime.engine.checkpoint.tokenizer, options)
 
     async def _decode(self, request: Request) -> Result:
-        return await asyncio.wrap_future(self.model.scheduler.submit(request))
+        return await asyncio.wrap_future(self.runtime.engine.submit(request))
 
 
 def _array_chunks(audio: np.ndarray) -> Generator[Samples, None, None]:

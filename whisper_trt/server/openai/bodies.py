@@ -5,10 +5,10 @@ from typing import Any
 
 from starlette.responses import Response
 
+from whisper_trt.formats.writers import render
 from whisper_trt.languages import LANGUAGE_NAMES
 from whisper_trt.results import Segment, Transcript, Word
 from whisper_trt.server.openai.form import FileRequest
-from whisper_trt.transcription.formats import render
 
 _TEXT_TYPES = {"srt": "text/plain", "vtt": "text/vtt"}
 _MEL_FRAMES_A_SECOND = 100

@@ -14,11 +14,10 @@ from whisper_trt.errors import WhisperTRTError
 from whisper_trt.server.openai.bodies import languages, transcript_response
 from whisper_trt.server.openai.form import FileRequest, read_form
 from whisper_trt.server.openai.upload import Upload, check_headers, receive_upload
-from whisper_trt.server.refusals import Refusal
-from whisper_trt.server.responses import error_response
+from whisper_trt.server.refusals import Refusal, error_response
 from whisper_trt.server.service import WATCH_SECONDS, Service
 from whisper_trt.server.tasks import run_with_helpers
-from whisper_trt.transcription.files import FileTranscription
+from whisper_trt.transcription.files.recording import FileTranscription
 
 _EVENT_HEADERS = [
     (b"content-type", b"text/event-stream"),
@@ -66,7 +65,7 @@ class _Exchange:
         service = self._service
         limit = service.settings.max_file_seconds
         file = service.recognizer.open_file(upload.file, request.options, name=upload.name, max_seconds=limit)
-        async with service.file_turns:
+        async with service.file_semaphore:
             try:
                 if request.stream:
                     await self._stream(file)

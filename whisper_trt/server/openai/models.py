@@ -7,7 +7,7 @@ from starlette.responses import JSONResponse
 
 
 async def list_models(request: Request) -> JSONResponse:
-    names = (request.app.state.service.model.checkpoint.name, "whisper-1")
+    names = (request.app.state.service.engine.checkpoint.name, "whisper-1")
     return JSONResponse({"object": "list", "data": [_describe(name) for name in names]})
 
 

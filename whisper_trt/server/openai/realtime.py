@@ -16,7 +16,7 @@ from whisper_trt.server.openai.realtime_turns import ServerEvent, Turns, error_e
 from whisper_trt.server.refusals import Refusal
 from whisper_trt.server.service import Service
 from whisper_trt.server.session import Session
-from whisper_trt.transcription.events import Event
+from whisper_trt.transcription.live.events import Event
 
 _APPEND, _COMMIT, _CLEAR = (f"input_audio_buffer.{verb}" for verb in ("append", "commit", "clear"))
 _UPDATE = "session.update"
@@ -34,7 +34,7 @@ class _Adapter:
     def __init__(self, connection: Connection, service: Service) -> None:
         self._connection, self._service = connection, service
         self._id = new_id("sess")
-        self._config = RealtimeConfig.default(service.model.checkpoint.name)
+        self._config = RealtimeConfig.default(service.engine.checkpoint.name)
         self._turns = Turns()
         self._sending = asyncio.Lock()  # Two tasks send, and each one's events must stay together.
         self._cut_done = asyncio.Event()

@@ -10,7 +10,7 @@ from whisper_trt.server.fields import given, named
 from whisper_trt.server.openai.form import one_language
 from whisper_trt.server.session import StreamRequest
 from whisper_trt.server.settings import ServerSettings
-from whisper_trt.transcription.live_policy import LiveSettings
+from whisper_trt.transcription.live.policy import LiveSettings
 
 _INPUT = "session.audio.input"
 _G711 = {"audio/pcmu": "mulaw", "audio/pcma": "alaw"}

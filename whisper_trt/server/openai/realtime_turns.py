@@ -8,7 +8,7 @@ from typing import Any
 from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
 from whisper_trt.server.openai.bodies import languages, usage
 from whisper_trt.server.refusals import Cause, Refusal
-from whisper_trt.transcription.events import (
+from whisper_trt.transcription.live.events import (
     Completed,
     Event,
     Failed,
@@ -44,7 +44,7 @@ class _Item:
 
 @dataclass
 class _Cut:
-    """The client's commit or clear, which is carried out once the detector has reached its place."""
+    """The client's commit or clear, which is carried out once the VAD has reached its position."""
 
     position: int
     clears: bool

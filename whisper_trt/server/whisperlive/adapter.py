@@ -8,12 +8,12 @@ from starlette.websockets import WebSocket
 
 from whisper_trt.server.connection import Connection
 from whisper_trt.server.fields import parse_object
-from whisper_trt.server.refusals import Cause, Refusal
-from whisper_trt.server.service import RETRY_SECONDS, Service
+from whisper_trt.server.refusals import RETRY_SECONDS, Cause, Refusal
+from whisper_trt.server.service import Service
 from whisper_trt.server.session import Session
-from whisper_trt.server.whisperlive.captions import Captions
 from whisper_trt.server.whisperlive.handshake import read_handshake, read_uid
-from whisper_trt.transcription.events import Event
+from whisper_trt.server.whisperlive.messages import MessageWriter
+from whisper_trt.transcription.live.events import Event
 
 # WhisperLive's streaming client polls for WAIT, and forgets it as soon as the socket closes.
 _SECONDS_TO_NOTICE_WAIT = 0.3
@@ -39,7 +39,7 @@ class _Adapter:
         self._uid = read_uid(message)
         handshake = read_handshake(message, service.settings)
         session = Session(service, handshake.request)
-        captions = Captions(self._uid, handshake.repeated_segments)
+        writer = MessageWriter(self._uid, handshake.repeated_segments)
         with service.admit(service.streams, "whisperlive"):
             for warning in handshake.warnings:
                 await self._send(status="WARNING", message=warning)
@@ -47,11 +47,11 @@ class _Adapter:
             await self._send(
                 message="SERVER_READY",
                 backend="faster_whisper",
-                backends=service.model.backends,
-                model=service.model.checkpoint.name,
+                backends=service.engine.backends,
+                model=service.engine.checkpoint.name,
             )
             self._ready = True
-            await session.run(partial(self._listen, session), partial(self._tell, captions))
+            await session.run(partial(self._listen, session), partial(self._tell, writer))
 
     async def explain(self, refusal: Refusal) -> None:
         cause = refusal.cause
@@ -83,8 +83,8 @@ class _Adapter:
                 return
             await session.feed(message)
 
-    async def _tell(self, captions: Captions, event: Event) -> None:
-        for message in captions.messages(event):
+    async def _tell(self, writer: MessageWriter, event: Event) -> None:
+        for message in writer.messages(event):
             await self._connection.send(message)
 
     async def _send(self, **fields: object) -> None:

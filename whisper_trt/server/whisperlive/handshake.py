@@ -10,7 +10,7 @@ from whisper_trt.options import TranscriptionOptions, check_flag, check_number, 
 from whisper_trt.server.fields import given, named
 from whisper_trt.server.session import StreamRequest
 from whisper_trt.server.settings import ServerSettings
-from whisper_trt.transcription.live_policy import LiveSettings
+from whisper_trt.transcription.live.policy import LiveSettings
 
 _LONGEST_UID = 256
 _MOST_REPEATED_SEGMENTS = 100

@@ -1,0 +1,138 @@
+import io
+import json
+import re
+import unicodedata
+from itertools import pairwise
+
+import av
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.cells import cell_len
+
+from whisper_trt import Segment, Transcript, Word
+from whisper_trt.errors import OptionError
+from whisper_trt.formats.subtitles import cues, one_line
+from whisper_trt.formats.writers import FORMATS, render
+
+ENGLISH = (
+    " Early in the morning, an old farmer walked down to the river with his dog. The water was much higher than"
+    " usual, because it had been raining all night. Near the bridge he found a small wooden boat."
+)
+CHINESE = "今天天气很好，我们一起去公园。" * 6
+THAI = "วันนี้อากาศดีมากพวกเราจึงไปเดินเล่นที่สวนสาธารณะด้วยกัน" * 4
+MARKUP = " a --> b <b>c</b> R&D {\\an8}\td\n\n2\x1b[2J\x9b"
+PLAIN = Transcript((Segment(0, 1.5, " Hello."), Segment(3661.25, 3663, " Good night.")), "en", 3670)
+
+
+def saying(text, seconds=20, words=None):
+    return Transcript((Segment(0, seconds, text, words),), "en", seconds + 10)
+
+
+def evenly_timed(parts, seconds):
+    step = seconds / len(parts)
+    return tuple(Word(index * step, (index + 1) * step, part, 0.9) for index, part in enumerate(parts))
+
+
+def assert_readable(transcript):
+    shown = cues(transcript)
+    for cue in shown:
+        assert 0 < cue.end - cue.start <= 7000
+        assert len(cue.lines) in (1, 2)
+        assert all(line and cell_len(line) <= 42 for line in cue.lines)
+    assert all(first.end <= second.start for first, second in pairwise(shown))
+    written = "".join(line for cue in shown for line in cue.lines)
+    assert written.replace(" ", "") == one_line(transcript.text).replace(" ", "")
+    return shown
+
+
+@pytest.mark.parametrize(
+    ("format", "expected"),
+    [
+        ("txt", "Hello.\nGood night.\n"),
+        ("tsv", "start\tend\ttext\n0\t1500\tHello.\n3661250\t3663000\tGood night.\n"),
+        ("srt", "1\n00:00:00,000 --> 00:00:01,500\nHello.\n\n2\n01:01:01,250 --> 01:01:03,000\nGood night.\n\n"),
+        ("vtt", "WEBVTT\n\n00:00:00.000 --> 00:00:01.500\nHello.\n\n01:01:01.250 --> 01:01:03.000\nGood night.\n\n"),
+    ],
+)
+def test_each_format(format, expected):
+    assert render(PLAIN, format) == expected
+
+
+def test_json_has_words_only_where_they_were_timed():
+    assert json.loads(render(PLAIN, "json"))["segments"][0] == {"start": 0, "end": 1.5, "text": " Hello."}
+    assert json.loads(render(saying(" Hi", 1, (Word(0.1 + 0.2, 1, " Hi", 0.5),)), "json")) == {
+        "text": "Hi",
+        "language": "en",
+        "duration": 11,
+        "segments": [
+            {
+                "start": 0,
+                "end": 1,
+                "text": " Hi",
+                "words": [{"start": 0.3, "end": 1, "word": " Hi", "probability": 0.5}],
+            }
+        ],
+    }
+
+
+def test_silence_gives_valid_empty_documents():
+    written = {format: render(Transcript((), None, 3), format) for format in FORMATS}
+    assert json.loads(written.pop("json")) == {"text": "", "language": None, "duration": 3, "segments": []}
+    assert written == {"txt": "", "srt": "", "vtt": "WEBVTT\n\n", "tsv": "start\tend\ttext\n"}
+
+
+def test_an_unknown_format_is_refused():
+    with pytest.raises(OptionError, match="txt, srt, vtt, tsv, json"):
+        render(PLAIN, "doc")
+
+
+@pytest.mark.parametrize("timed", [False, True])
+@pytest.mark.parametrize(
+    "parts", [re.findall(r" \S+", ENGLISH), re.findall(r"\w\W?", CHINESE), [THAI]], ids=["en", "zh", "th"]
+)
+def test_long_segments_become_readable_cues(parts, timed):
+    shown = assert_readable(saying("".join(parts), 20, evenly_timed(parts, 20) if timed else None))
+    assert (shown[0].start, shown[-1].end) == (0, 20_000)
+    assert all(cue.end - cue.start >= 1000 for cue in shown)
+    assert all(unicodedata.category(line[0])[0] == "L" for cue in shown for line in cue.lines)
+
+
+def test_cues_end_at_clauses_and_keep_words_whole():
+    shown = cues(saying(ENGLISH, 12))
+    assert all(cue.lines[-1][-1] in ".," for cue in shown)
+    assert " ".join(line for cue in shown for line in cue.lines) == ENGLISH.strip()
+
+
+def test_words_do_not_show_across_a_long_pause_and_short_ones_linger():
+    words = (Word(0, 0.2, " Wait", 1), Word(4, 4.3, " now", 1))
+    assert [(cue.start, cue.end) for cue in cues(saying(" Wait now", 4.3, words))] == [(0, 1000), (4000, 5000)]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_no_control_character_reaches_the_output(format):
+    assert not re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", render(saying(MARKUP), format))
+
+
+def test_markup_stays_text_in_tables():
+    assert render(saying(MARKUP), "tsv").splitlines()[1].split("\t") == ["0", "20000", one_line(MARKUP)]
+    assert json.loads(render(saying(MARKUP), "json"))["segments"][0]["text"] == MARKUP
+
+
+@pytest.mark.parametrize(("format", "demuxer"), [("srt", "srt"), ("vtt", "webvtt")])
+def test_ffmpeg_shows_markup_as_text(format, demuxer):
+    written = render(saying(" a --> b <b>c</b> R&D\t&lt;\n\n2", 3), format)
+    assert written.count("-->") == 1
+    with av.open(io.BytesIO(written.encode()), format=demuxer) as container:
+        shown = [subtitle.dialogue.decode() for packet in container.demux() for subtitle in packet.decode()]
+    assert [text.replace("\u2060", "") for text in shown] == ["a --> b <b>c</b> R&D &lt; 2"]
+
+
+@settings(deadline=None, max_examples=150, derandomize=True)
+@given(st.lists(st.tuples(st.text("ab .,(好。กี\n\t\x00", max_size=200), st.floats(0, 30)), max_size=4))
+def test_any_text_at_any_pace_is_kept_and_readable(spoken):
+    segments, time = [], 0.0
+    for text, seconds in spoken:
+        segments.append(Segment(time, time + seconds, text))
+        time += seconds
+    assert_readable(Transcript(tuple(segments), None, time))

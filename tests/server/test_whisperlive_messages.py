@@ -1,0 +1,33 @@
+import json
+
+from whisper_trt.results import Segment
+from whisper_trt.server.whisperlive.messages import MessageWriter
+from whisper_trt.transcription.live.events import Completed, LanguageDetected, Partial, Settled
+
+
+def messages(*events):
+    captions = MessageWriter('a "quoted" uid', 10)
+    return [json.loads(message) for event in events for message in captions.messages(event)]
+
+
+def test_segments_never_overlap_or_lack_length_after_rounding():
+    *_, last = messages(Completed(Segment(1.0001, 1.0004, " a")), Completed(Segment(1.0004, 2, " b")))
+    assert [(s["start"], s["end"]) for s in last["segments"]] == [("1.000", "1.001"), ("1.001", "2.000")]
+    assert last["uid"] == 'a "quoted" uid'
+
+
+def test_a_revised_language_travels_with_the_segments():
+    first, second = messages(LanguageDetected("nl", 0.4), LanguageDetected("de", 0.9), Partial(Segment(0, 1, " Ja")))
+    assert first["language"] == "nl"
+    assert second.keys() == {"uid", "segments", "detected_language"} and second["detected_language"] == "de"
+
+
+def test_a_partial_that_comes_to_nothing_is_blanked_once():
+    _, blank = messages(Partial(Segment(0, 1, " uh")), Settled(1), Settled(2))
+    assert blank["segments"] == [{"start": "0.000", "end": "0.000", "text": "", "completed": False}]
+
+
+def test_a_partial_that_was_right_is_not_sent_again():
+    segment = Segment(0, 1, " Yes.")
+    sent = messages(Partial(segment), Completed(segment), Settled(1))
+    assert [[s["completed"] for s in message["segments"]] for message in sent] == [[False], [True]]

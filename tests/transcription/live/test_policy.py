@@ -1,0 +1,161 @@
+"""Whatever the speech, the chunks and the engine's delays, each word is completed once and in its place."""
+
+import asyncio
+import itertools
+import random
+
+import numpy as np
+import pytest
+
+from tests.scripted import WORD_SECONDS, ScriptedVad, answer, speech, tiny_checkpoint
+from tests.support import silence
+from tests.transcription.streaming import completed, text_of
+from whisper_trt.audio.samples import SAMPLE_RATE, SampleBuffer, to_samples
+from whisper_trt.audio.vad import VadState
+from whisper_trt.engine.requests import Priority
+from whisper_trt.options import TranscriptionOptions
+from whisper_trt.transcription.live.events import (
+    Completed,
+    Failed,
+    LanguageDetected,
+    Partial,
+    Settled,
+    SpeechStarted,
+    SpeechStopped,
+)
+from whisper_trt.transcription.live.policy import LivePolicy, LiveSettings
+from whisper_trt.transcription.window.transcriber import WindowTranscriber
+
+
+class Driver:
+    """Plays the part of a live stream, a step at a time."""
+
+    def __init__(self, settings=None, **options):
+        options, tokenizer = TranscriptionOptions(**options), tiny_checkpoint().tokenizer
+        self.policy, self.buffer = LivePolicy(options, settings or LiveSettings()), SampleBuffer()
+        self.events, self.requests, self._state, self._final = [], [], VadState(), None
+
+        async def engine(request):
+            self.requests.append(request)
+            return answer(tokenizer, request)
+
+        self._decoder = WindowTranscriber(engine, tokenizer, options)
+
+    def hear(self, audio):
+        self.buffer.append(audio)
+        self.events += self.policy.hear(len(audio), ScriptedVad().detect([(self._state, audio)])[0].tolist())
+        self.buffer.forget_before(self.policy.keep_from)
+
+    async def work(self):
+        """A final's result comes one call after it was asked for, so that audio can arrive in between."""
+        if self._final:
+            self.events += self.policy.complete(*self._final)
+            self._final = None
+        elif work := self.policy.next_final():
+            audio = work.window.read(self.buffer)
+            self._final = work, await self._decoder.final(work.window, audio, work.language, Priority.FINAL)
+        elif self.policy.partial_due and (work := self.policy.next_partial()):
+            text = await self._decoder.partial(work.window, work.window.read(self.buffer), work.language, work.draft)
+            self.events += self.policy.revise(work, text)
+
+    def play(self, audio, chunk=lambda: 0.1, keeps_up=lambda: True):
+        async def run():
+            position = 0
+            while position < len(audio):
+                self.hear(audio[position : (position := position + to_samples(chunk()))])
+                if keeps_up():
+                    await self.work()
+            self.events += self.policy.flush()
+            for _ in range(200):
+                await self.work()
+
+        asyncio.run(run())
+        assert not self.policy.owes_text
+        return self
+
+    def of(self, kind):
+        return [event for event in self.events if isinstance(event, kind)]
+
+
+def conversation(generator):
+    """The audio, the words, and when each word starts."""
+    parts, words, starts = [], [], []
+    for _ in range(generator.randint(1, 6)):
+        parts.append(silence(generator.choice([0.1, 0.2, 0.4, 0.52, 0.7, 1.5, 3, 40])))
+        audio, text = speech(generator.choice([1, 2, 9, 30, 73, 99, 101, 160]), seed=generator.random())
+        starts += [sum(map(len, parts)) / SAMPLE_RATE + WORD_SECONDS * index for index in range(len(text.split()))]
+        parts.append(audio)
+        words += text.split()
+    return np.concatenate([*parts, silence(generator.choice([0, 0.2, 2]))]), words, starts
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_each_word_is_completed_once_in_its_place(seed):
+    generator = random.Random(seed)
+    audio, words, starts = conversation(generator)
+    longest_chunk, diligence = generator.choice([0.3, 1, 12]), generator.choice([1, 0.3, 0.01])
+    settings = LiveSettings(pause_seconds=generator.choice([0.1, 0.5, 0.5, 4]), separate_turns=seed % 3 == 0)
+    driver = Driver(settings, word_timestamps=True).play(
+        audio, lambda: generator.uniform(0.001, longest_chunk), lambda: generator.random() < diligence
+    )
+
+    segments = completed(driver.events)
+    assert text_of(segments).split() == words
+    np.testing.assert_allclose([word.start for each in segments for word in each.words], starts, atol=0.15)
+    settled = end = 0
+    for event in driver.events:
+        if isinstance(event, Partial | Completed):
+            assert max(end, settled - 0.001) <= event.segment.start < event.segment.end
+            end = event.segment.end if isinstance(event, Completed) else end
+        elif isinstance(event, Settled):
+            assert event.time >= settled
+            settled = event.time
+    assert settled == len(audio) / SAMPLE_RATE
+    turns = [type(event) for event in driver.of(SpeechStarted | SpeechStopped)]
+    assert turns == [SpeechStarted, SpeechStopped] * (len(turns) // 2)
+    assert isinstance(driver.of(LanguageDetected | Partial | Completed)[0], LanguageDetected)
+
+
+def test_partials_come_twice_a_second_each_with_the_last_as_its_draft():
+    driver = Driver(language="en").play(speech(30)[0])
+    partials = [event.segment for event in driver.of(Partial)]
+    np.testing.assert_allclose(np.diff([partial.end for partial in partials]), 0.5, atol=0.01)
+    assert [request.draft for request in driver.requests[1:-1]] == [partial.tokens for partial in partials[:-1]]
+    assert [request.options.beam_size for request in driver.requests] == [1] * len(partials) + [5]
+
+
+def test_a_pause_completes_the_utterance_before_the_next_one_is_shown():
+    (first, first_text), (second, _) = speech(6, seed=1), speech(6, seed=2)
+    driver = Driver(language="en").play(np.concatenate([first, silence(0.8), second]))
+    shown = [(type(event), event.segment.start < 1) for event in driver.of(Partial | Completed)]
+    assert [key for key, _ in itertools.groupby(shown)] == [
+        (Partial, True),
+        (Completed, True),
+        (Partial, False),
+        (Completed, False),
+    ]
+    assert completed(driver.events)[0].text.strip() == first_text
+
+
+def test_unbroken_speech_is_completed_before_a_window_fills():
+    audio, text = speech(300)
+    driver = Driver(language="en").play(audio)
+    assert text_of(completed(driver.events)) == text
+    assert max(len(request.audio) for request in driver.requests) < 24 * SAMPLE_RATE
+
+
+def test_silence_is_neither_decoded_nor_kept():
+    driver = Driver().play(silence(100), chunk=lambda: 1)
+    assert not driver.requests and driver.buffer.end - driver.buffer.start <= 2 * SAMPLE_RATE
+
+
+def test_a_failed_final_is_reported_and_the_stream_goes_on():
+    driver, (audio, text) = Driver(language="en"), speech(5)
+    driver.hear(np.concatenate([speech(9, seed=1)[0], silence(1)]))
+    driver.events += driver.policy.fail(driver.policy.next_final(), "It overflowed.")
+    driver.hear(audio)
+    driver.events += driver.policy.flush()
+    for _ in range(2):
+        asyncio.run(driver.work())
+    assert [event.reason for event in driver.of(Failed)] == ["It overflowed."]
+    assert text_of(completed(driver.events)) == text

@@ -1,0 +1,1 @@
+"""`whisper-trt transcribe`: many files at once."""

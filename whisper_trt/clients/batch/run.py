@@ -1,0 +1,102 @@
+"""Transcribes many files at once. One bad file does not stop the others."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+
+from whisper_trt.clients.batch.jobs import Job, find_jobs, name_outputs
+from whisper_trt.clients.batch.printer import OrderedPrinter
+from whisper_trt.clients.batch.progress import BatchProgress
+from whisper_trt.clients.batch.sources import TranscriptSource
+from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableServerError
+from whisper_trt.clients.terminal import printable
+from whisper_trt.errors import AudioError, DecodingError, OptionError
+from whisper_trt.formats.saving import prepare_folder, write_atomically
+from whisper_trt.formats.writers import render
+from whisper_trt.results import Transcript
+
+logger = logging.getLogger(__name__)
+
+_FORMATS_THAT_JOIN = ("txt", "json")
+
+
+class Batch:
+    """Making one checks the inputs and the outputs, so that a slip costs no model load."""
+
+    def __init__(
+        self, inputs: Sequence[str], scratch: Path, format: str, folder: Path | None, *, skip_existing: bool = False
+    ) -> None:
+        self.failed = self._written = 0
+        self._format = format
+        self.jobs = find_jobs(inputs, scratch, self._report)
+        self._outputs: dict[Job, Path] = {}
+        several = len(inputs) > 1 or len(self.jobs) > 1 or os.path.isdir(inputs[0])
+        if folder:
+            self._plan_outputs(folder, skip_existing)
+        elif skip_existing:
+            raise OptionError("--skip-existing needs --output-dir.")
+        elif len(self.jobs) > 1 and format not in _FORMATS_THAT_JOIN:
+            raise OptionError(f"Several {format} files cannot share standard output. Give --output-dir.")
+        named = several and format in _FORMATS_THAT_JOIN
+        self._printer = OrderedPrinter(() if folder else self.jobs, format, named=named)
+        self._progress = BatchProgress(self.jobs)
+
+    async def run(self, opening: AbstractAsyncContextManager[TranscriptSource]) -> None:
+        async with opening as source:
+            with self._progress.shown():
+                remaining = iter(self.jobs)
+                workers = [asyncio.create_task(self._work(source, remaining)) for _ in range(source.concurrency)]
+                try:
+                    await asyncio.gather(*workers)
+                finally:
+                    for worker in workers:
+                        worker.cancel()
+                    await asyncio.gather(*workers, return_exceptions=True)
+                    self._printer.close()
+        logger.info("Files: %d transcribed, %d failed. %s.", self._written, self.failed, self._progress.summary())
+
+    def _plan_outputs(self, folder: Path, skip_existing: bool) -> None:
+        prepare_folder(folder)
+        for job, name in name_outputs(self.jobs, self._format).items():
+            self._outputs[job] = folder / name
+            if name != job.relative.with_suffix(name.suffix):
+                logger.info("%s goes to %s, as another input has its name.", printable(job.name), printable(str(name)))
+        if skip_existing:
+            self.jobs = [job for job in self.jobs if not os.path.isfile(self._outputs[job])]
+            logger.info("Files already transcribed, skipped: %d.", len(self._outputs) - len(self.jobs))
+
+    async def _work(self, source: TranscriptSource, remaining: Iterator[Job]) -> None:
+        for job in remaining:
+            transcript = await self._transcribe(source, job)
+            self._progress.finish(job, transcript.duration if transcript else 0)
+            if job not in self._outputs:
+                self._printer.add(job, transcript)
+                self._written += transcript is not None
+            elif transcript:
+                await self._save(transcript, self._outputs[job])
+
+    async def _transcribe(self, source: TranscriptSource, job: Job) -> Transcript | None:
+        try:
+            return await source.transcribe(job.path, await self._progress.follow(job))
+        except (UnavailableError, UnusableServerError):
+            raise
+        except (AudioError, DecodingError, ServerError) as error:
+            problem = str(error).replace(str(job.path), job.name)
+            if problem.startswith(f"{job.path.name} "):  # All that a server knows of the name.
+                problem = job.name + problem.removeprefix(job.path.name)
+            self._report(problem if problem.startswith(job.name) else f"{job.name}: {problem}")
+            return None
+
+    async def _save(self, transcript: Transcript, path: Path) -> None:
+        try:
+            await asyncio.to_thread(write_atomically, path, render(transcript, self._format))
+            self._written += 1
+        except OSError as error:
+            self._report(f"{path} cannot be written: {error.strerror}.")
+
+    def _report(self, problem: str) -> None:
+        self.failed += 1
+        logger.error("whisper-trt: %s", printable(problem))

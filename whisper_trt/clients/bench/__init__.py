@@ -1,0 +1,1 @@
+"""`whisper-trt bench`: a load of live streams, and its score."""

@@ -1,0 +1,155 @@
+"""One WebSocket connection in WhisperLive's protocol, from the client's side."""
+
+import asyncio
+import json
+import logging
+import uuid
+from collections import deque
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidStatus
+
+from whisper_trt.audio.samples import Samples
+from whisper_trt.clients.endpoint import Endpoint
+from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableServerError
+from whisper_trt.formats.subtitles import one_line
+from whisper_trt.results import Segment, Word
+
+logger = logging.getLogger(__name__)
+
+# WhisperLive needs each of these keys. A whisper-trt server runs its own model, whichever is named.
+_HANDSHAKE = {"language": None, "task": "transcribe", "model": "small", "use_vad": True}
+_END_OF_AUDIO = b"END_OF_AUDIO"
+_READY_SECONDS = 60  # WhisperLive may load a model first.
+_MOST_REPEATED_SEGMENTS = 128
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LiveSegment(Segment):
+    """Each replaces the partial before it, and a partial with no text withdraws it. A completed one never changes."""
+
+    completed: bool
+    language: str | None = field(default=None, compare=False)
+
+
+def to_pcm(samples: Samples) -> bytes:
+    return (np.nan_to_num(samples, posinf=0, neginf=0) * 32768).round().clip(-32768, 32767).astype("<i2").tobytes()
+
+
+@asynccontextmanager
+async def open_connection(endpoint: Endpoint, options: Mapping[str, Any]) -> AsyncIterator["LiveConnection"]:
+    """Enters once the server is ready. `options` are keys of the handshake."""
+    socket = await _connect(endpoint)
+    try:
+        connection = LiveConnection(socket, endpoint.name)
+        await connection.begin(options)
+        yield connection
+    finally:
+        # A closing handshake would queue behind audio that the server is holding back.
+        socket.transport.abort()
+
+
+async def _connect(endpoint: Endpoint) -> ClientConnection:
+    try:
+        # A server that holds the sender back reads no pings either, so an unanswered one proves nothing.
+        return await connect(
+            endpoint.websocket_url, additional_headers=endpoint.headers, compression=None, ping_timeout=None
+        )
+    except InvalidStatus as error:
+        reason = bytes(error.response.body).decode(errors="replace") or error.response.reason_phrase
+        raise endpoint.refusal(error.response.status_code, reason) from error
+    except (OSError, InvalidHandshake) as error:
+        raise endpoint.unreachable(error) from error
+
+
+class LiveConnection:
+    """One task may send while another reads `updates`, which is the one that reports a lost connection."""
+
+    def __init__(self, socket: ClientConnection, name: str) -> None:
+        self._socket, self._name = socket, name
+        self._completed: deque[tuple[str, str, str]] = deque(maxlen=_MOST_REPEATED_SEGMENTS)
+        self._language: str | None = None
+        self._ended = False
+
+    async def begin(self, options: Mapping[str, Any]) -> None:
+        self._language = options.get("language")
+        await self.send(json.dumps({"uid": str(uuid.uuid4()), **_HANDSHAKE, **options, "audio_format": "int16"}))
+        try:
+            async with asyncio.timeout(_READY_SECONDS):
+                while (await self._receive()).get("message") != "SERVER_READY":
+                    pass
+        except ConnectionClosed as error:
+            raise UnavailableError(f"{self._name} closed the connection before it was ready ({error}).") from error
+        except TimeoutError as error:
+            raise UnavailableError(f"{self._name} was not ready after {_READY_SECONDS} s.") from error
+
+    async def send(self, frame: bytes | str) -> None:
+        with suppress(ConnectionClosed):
+            await self._socket.send(frame)
+
+    async def end_audio(self) -> None:
+        with suppress(ConnectionClosed):
+            await self._socket.send(_END_OF_AUDIO)
+            self._ended = True
+
+    async def updates(self) -> AsyncIterator[list[LiveSegment]]:
+        """For each message of text, its newly completed segments and then its partial. Ends after the last words."""
+        try:
+            while True:
+                message = await self._receive()
+                self._language = message.get("language") or message.get("detected_language") or self._language
+                if "segments" in message:
+                    yield self._news(message["segments"])
+        except ConnectionClosed as error:
+            if not (self._ended and error.rcvd and error.rcvd.code == 1000):
+                raise UnavailableError(f"The connection to {self._name} was lost ({one_line(str(error))}).") from error
+
+    async def _receive(self) -> dict[str, Any]:
+        try:
+            message = json.loads(await self._socket.recv())
+            status, detail = message.get("status"), one_line(str(message.get("message")))
+        except (ValueError, AttributeError) as error:
+            raise UnusableServerError(f"{self._name} does not speak WhisperLive's protocol.") from error
+        reason = one_line(str(message.get("reason", "")))
+        if status == "WAIT":
+            raise UnavailableError(f"{self._name} has no room now, and answered WAIT. {reason}".strip())
+        if status == "ERROR":
+            kind = UnavailableError if message.get("code") == "engine_stopped" else ServerError  # It may be restarted.
+            raise kind(f"{self._name} reported an error: {detail}")
+        if status == "WARNING":
+            logger.warning("%s warns: %s", self._name, detail)
+        if detail == "DISCONNECT":
+            raise UnavailableError(f"{self._name} ended the stream. {reason}".strip())
+        return message
+
+    def _news(self, listed: list[dict[str, Any]]) -> list[LiveSegment]:
+        news = []
+        try:
+            for fields in listed:
+                if (key := (fields["start"], fields["end"], fields["text"])) not in self._completed:
+                    news.append(_read_segment(fields, self._language))
+                    if fields["completed"]:
+                        self._completed.append(key)
+                elif not fields["completed"]:  # Completed text in the partial's place is how a server withdraws one.
+                    end = float(fields["end"])
+                    news.append(LiveSegment(end, end, "", completed=False, language=self._language))
+        except (KeyError, TypeError, ValueError) as error:
+            raise UnusableServerError(f"{self._name} sends segments without usable times ({error!r}).") from error
+        return news
+
+
+def _read_segment(fields: dict[str, Any], language: str | None) -> LiveSegment:
+    words = fields.get("words") or ()
+    return LiveSegment(
+        float(fields["start"]),
+        float(fields["end"]),
+        fields["text"],
+        tuple(Word(float(w["start"]), float(w["end"]), w["word"], w["probability"]) for w in words) or None,
+        completed=fields["completed"],
+        language=language,
+    )

@@ -1,0 +1,1 @@
+"""Everything that imports Ray: the server as a Ray Serve application, and batches spread over a cluster."""

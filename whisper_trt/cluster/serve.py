@@ -1,0 +1,103 @@
+"""The server as a Ray Serve application: `serve run whisper_trt.server.ray_serve:build model=turbo`."""
+
+import argparse
+import logging
+from typing import Any
+
+from starlette.types import ASGIApp
+
+from whisper_trt.errors import EngineError, OptionError, StartupError
+from whisper_trt.flags import add_engine_arguments, engine_options
+from whisper_trt.options import EngineOptions, check_number
+from whisper_trt.server.flags import add_server_arguments, server_settings
+from whisper_trt.server.settings import ServerSettings
+from whisper_trt.startup.interpreter import share_interpreter
+from whisper_trt.transcriber import load_model
+
+try:
+    import ray
+    from ray import serve
+except ModuleNotFoundError as error:
+    raise StartupError("Ray Serve is not installed. Install whisper-trt with its `ray` extra.") from error
+
+from whisper_trt.cluster.placement import place
+
+logger = logging.getLogger(__name__)
+
+# Past its limit, 5 by default, Ray queues a request without a word. The app refuses at once and says why,
+# so this is above any limit that the app can be given.
+_MOST_OPEN_REQUESTS = 250_000
+_HEALTH_CHECK_SECONDS = 1  # A dead replica has the fewest open requests, so it draws new clients until it is noticed.
+_SET_ELSEWHERE = {
+    **dict.fromkeys(("host", "port", "ssl_certfile", "ssl_keyfile"), "Ray's proxy owns the port: use its http_options"),
+    "api_key": "Ray writes an application's arguments to its logs: use the variable WHISPER_TRT_API_KEY",
+}
+
+
+def build(arguments: dict[str, Any]) -> serve.Application:
+    """`arguments` are `replicas` and the flags of `whisper-trt serve`, such as `max_clients`."""
+    parsed = _parse(arguments)
+    engine, settings = EngineOptions(**engine_options(parsed)), server_settings(parsed)
+    if parsed.replicas is not None:
+        check_number("replicas", parsed.replicas, 1, 10_000)
+    if not ray.is_initialized():  # `serve run` builds first and connects afterwards, too late to count the GPUs.
+        ray.init(namespace="serve")
+    placement = place(engine, parsed.replicas)
+    deployment = serve.deployment(
+        serve.ingress()(_Replica),
+        name="whisper-trt",
+        num_replicas=placement.copies,
+        ray_actor_options=placement.resources,
+        max_ongoing_requests=_MOST_OPEN_REQUESTS,
+        health_check_period_s=_HEALTH_CHECK_SECONDS,
+        graceful_shutdown_timeout_s=settings.drain_timeout,
+    )
+    return deployment.bind(placement.engine, settings)
+
+
+class _Replica:
+    def __init__(self, engine: EngineOptions, settings: ServerSettings) -> None:
+        logging.basicConfig(format="%(message)s")
+        logging.getLogger("whisper_trt").setLevel(logging.INFO)
+        if not settings.api_key:
+            logger.warning("Warning: anyone who can reach Ray's proxy can use this server. Set WHISPER_TRT_API_KEY.")
+        model = load_model(engine)
+
+        from whisper_trt.server.app import create_app  # It imports torch, which must come after the start-up checks.
+
+        self._app = create_app(model, settings)
+        share_interpreter()
+
+    def __serve_build_asgi_app__(self) -> ASGIApp:
+        return self._app
+
+    async def check_health(self) -> None:
+        """Ray replaces a replica for which this raises."""
+        if fault := self._app.state.service.fault:
+            raise EngineError(fault)
+
+
+def _parse(arguments: dict[str, Any]) -> argparse.Namespace:
+    """Through the command's own parser: `serve run` gives every value as text, and a config file gives any type."""
+    parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
+    add_engine_arguments(parser)
+    add_server_arguments(parser)
+    parser.add_argument("--raw-pcm-input", type=str.lower, choices=("true", "false"))
+    parser.add_argument("--replicas", type=int)
+    parsed = parser.parse_args([])
+    for key, value in arguments.items():
+        name = key.replace("-", "_")
+        if name in _SET_ELSEWHERE:
+            raise OptionError(f"{name} cannot be set here. {_SET_ELSEWHERE[name]}.", name)
+        if name not in parsed:
+            known = ", ".join(sorted(vars(parsed).keys() - _SET_ELSEWHERE))
+            raise OptionError(f"There is no setting {key!r}. There are: {known}.", name)
+        if value is None:
+            raise OptionError(f"{name} has no value.", name)
+        text = ",".join(map(str, value)) if isinstance(value, list) else value
+        try:
+            parser.parse_args([f"--{name.replace('_', '-')}={text}"], parsed)
+        except argparse.ArgumentError as error:
+            raise OptionError(f"{name}: {error.message}.", name) from error
+    parsed.raw_pcm_input = parsed.raw_pcm_input == "true"
+    return parsed

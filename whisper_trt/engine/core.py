@@ -1,0 +1,105 @@
+"""The one thread that owns the device, and the queue through which every client reaches it."""
+
+import gc
+import logging
+import threading
+import time
+from concurrent.futures import Future
+from queue import SimpleQueue
+
+import torch
+
+from whisper_trt.engine.requests import Request, Result
+from whisper_trt.engine.runner import ModelRunner
+from whisper_trt.engine.scheduler import Scheduler, Statistics
+from whisper_trt.engine.sequence import Sequence
+from whisper_trt.engine.speed import Speed
+from whisper_trt.engine.threads import use_one_core
+from whisper_trt.errors import EngineError
+from whisper_trt.model.checkpoint import Checkpoint
+
+logger = logging.getLogger(__name__)
+
+
+class EngineCore:
+    def __init__(self, runner: ModelRunner, checkpoint: Checkpoint, speed: Speed, device: str = "cpu") -> None:
+        self.checkpoint, self.speed, self.limits = checkpoint, speed, runner.limits
+        self.device = device  # cpu or cuda:N
+        self.backends = {"encoder": runner.encoder.name, "decoder": runner.decoder.name}
+        self._scheduler = Scheduler(runner)
+        self._inbox: SimpleQueue[Sequence | None] = SimpleQueue()
+        self._failing = threading.Lock()  # No sequence may enter the inbox after it has been emptied for the last time.
+        self._turn_began: float | None = None
+        self.failure: EngineError | None = None  # Set once the thread has ended, for any reason.
+        self._thread = threading.Thread(target=self._run, name="whisper-trt-engine", daemon=True)
+        self._thread.start()
+
+    @property
+    def statistics(self) -> Statistics:
+        return self._scheduler.statistics
+
+    @property
+    def windows(self) -> int:
+        """Waiting or in the decoder."""
+        return self._scheduler.windows + self._inbox.qsize()
+
+    @property
+    def busy_seconds(self) -> float:
+        """How long the current encoder batch or decoder step has taken. A large value means a stuck device."""
+        began = self._turn_began
+        return 0.0 if began is None else time.monotonic() - began
+
+    @property
+    def gpu_memory_bytes(self) -> int:
+        """In use on the whole GPU, by any process. 0 on a CPU."""
+        if self.device == "cpu":
+            return 0
+        free, total = torch.cuda.mem_get_info(self.device)
+        return total - free
+
+    def submit(self, request: Request) -> Future[Result]:
+        """Safe from any thread. Cancelling the future takes the window out of the batch at the next step."""
+        sequence = Sequence(request, self.checkpoint)
+        with self._failing:
+            if self.failure:
+                raise EngineError(str(self.failure))
+            self._inbox.put(sequence)
+        return sequence.future
+
+    def close(self, timeout: float = 30.0) -> None:
+        self._inbox.put(None)
+        self._thread.join(timeout)
+        if self.device != "cpu":
+            gc.collect()
+            with torch.cuda.device(self.device):
+                torch.cuda.empty_cache()
+
+    def _run(self) -> None:
+        failure = EngineError("The engine has been closed.")
+        try:
+            if self.device != "cpu":
+                torch.cuda.set_device(self.device)  # Each new thread starts on GPU 0.
+                use_one_core()
+            with torch.no_grad():
+                while self._take_inbox():
+                    self._turn_began = time.monotonic()
+                    self._scheduler.turn()
+                    self._turn_began = None
+        except Exception as error:  # After a device error the CUDA context is lost, and every window with it.
+            logger.exception("The engine has stopped.")
+            failure = EngineError(f"The engine has stopped: {type(error).__name__}: {error}")
+        finally:
+            with self._failing:
+                self.failure, self._turn_began = failure, None
+            while not self._inbox.empty():
+                if sequence := self._inbox.get():
+                    self._scheduler.add(sequence)
+            self._scheduler.fail_all(failure)
+
+    def _take_inbox(self) -> bool:
+        """Waits only when there is nothing else to do. False once the engine is closed."""
+        while not self._inbox.empty() or not self._scheduler.windows:
+            if (sequence := self._inbox.get()) is None:
+                return False
+            self._scheduler.add(sequence)
+        return True

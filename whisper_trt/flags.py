@@ -1,0 +1,29 @@
+"""The flags for `EngineOptions`, which the commands and Ray Serve share. One that is left out keeps its default."""
+
+import argparse
+from dataclasses import fields
+from typing import Any
+
+from whisper_trt.options import BACKENDS, PRECISIONS, EngineOptions
+
+
+def add_engine_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("model and device").add_argument
+    add("--model", help="NAME[@REVISION] on the hub, a folder or a .pt file (default: turbo on a GPU, base on a CPU)")
+    add("--backend", choices=BACKENDS, help="auto times both on this GPU and keeps the faster (default: auto)")
+    add("--device", help="auto, cpu, cuda or cuda:N (default: auto)")
+    add("--precision", choices=PRECISIONS, help="on a GPU; fp8 needs compute capability 8.9 (default: float16)")
+    add("--max-batch-size", type=int, metavar="N", help="windows in the decoder at once (default: up to 64)")
+    add("--gpu-memory-gb", type=float, metavar="GB", help="use no more GPU memory than this")
+    add("--lora", metavar="DIR", help="a PEFT adapter to merge into the weights")
+    add("--engine-dir", metavar="DIR", help="run the engines that `whisper-trt build --output DIR` made")
+
+
+def engine_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keyword arguments for `EngineOptions` that the user gave."""
+    return given_fields(arguments, EngineOptions)
+
+
+def given_fields(arguments: argparse.Namespace, options: type) -> dict[str, Any]:
+    values = {field.name: getattr(arguments, field.name, None) for field in fields(options)}
+    return {name: value for name, value in values.items() if value is not None}

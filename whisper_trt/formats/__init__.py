@@ -1,0 +1,1 @@
+"""A transcript as text, subtitles, a table or JSON. Nothing here imports torch."""

@@ -1,0 +1,31 @@
+"""Writes a transcript's file so that it is whole or absent."""
+
+import os
+import tempfile
+import uuid
+from pathlib import Path
+
+from whisper_trt.errors import OptionError
+
+
+def prepare_folder(folder: Path) -> None:
+    """Finds out now, and not after the work, whether files can be written there."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise OptionError(f"Files cannot be written in {folder}: {error.strerror}.") from error
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Whatever happens, a file under this name is whole. `--skip-existing` relies on that."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with unfinished.open("xb") as file:
+            file.write(text.encode())
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""A recording, cut into windows that are transcribed in parallel."""

@@ -1,0 +1,116 @@
+"""Transcribes one recording: its windows decode in parallel, and its segments come out in order."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Generator
+from concurrent.futures import Executor, Future
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from whisper_trt.audio.samples import SAMPLE_RATE, Samples
+from whisper_trt.audio.vad import SileroVad
+from whisper_trt.engine.requests import Priority
+from whisper_trt.options import TranscriptionOptions
+from whisper_trt.results import Segment, Transcript
+from whisper_trt.transcription.files.cutter import WindowCutter
+from whisper_trt.transcription.speech.windows import Window
+from whisper_trt.transcription.text.seams import Stitcher
+from whisper_trt.transcription.window.language import LanguageVote
+from whisper_trt.transcription.window.transcriber import WindowText, WindowTranscriber
+
+_MOST_WINDOWS_AHEAD = 256  # Of the reader of `segments`.
+
+_Decoded = tuple[Window, "asyncio.Task[WindowText]"]
+
+
+@dataclass(frozen=True)
+class SharedByFiles:
+    vad: SileroVad
+    threads: Executor
+    reader_semaphore: asyncio.Semaphore  # A file holds one, and a child process, until it has been read to its end.
+    window_semaphore: asyncio.Semaphore  # A window holds one, and up to 2 MB of audio, until it has been decoded.
+
+
+class FileTranscription:
+    """Nothing happens until `segments` or `transcript` is awaited. Cancelling either cancels the file's work."""
+
+    def __init__(
+        self,
+        chunks: Generator[Samples, None, None],
+        options: TranscriptionOptions,
+        transcriber: WindowTranscriber,
+        shared: SharedByFiles,
+    ) -> None:
+        self._chunks, self._transcriber, self._shared = chunks, transcriber, shared
+        self._cutter = WindowCutter(shared.vad, options.vad_threshold)
+        self._stitcher = Stitcher(options.word_timestamps)
+        self._vote = LanguageVote(options.language)
+        self._decoding: set[asyncio.Task[WindowText]] = set()
+        self.position = 0.0  # The seconds of the recording whose text has been given out.
+
+    @property
+    def language(self) -> str | None:
+        return self._vote.leader
+
+    @property
+    def duration(self) -> float:
+        """Read so far, and so the whole length once the segments have ended."""
+        return self._cutter.samples / SAMPLE_RATE
+
+    async def transcript(self) -> Transcript:
+        async with aclosing(self.segments()) as segments:
+            return Transcript(tuple([segment async for segment in segments]), self.language, self.duration)
+
+    async def segments(self) -> AsyncGenerator[Segment, None]:
+        """To stop early, close the generator: `contextlib.aclosing` does."""
+        queue: asyncio.Queue[_Decoded | Exception | None] = asyncio.Queue(_MOST_WINDOWS_AHEAD)
+        submitting = asyncio.create_task(self._submit_all(queue))
+        try:
+            while (item := await queue.get()) is not None:
+                if isinstance(item, Exception):
+                    raise item
+                window, decoding = item
+                text = await decoding
+                self._decoding.discard(decoding)
+                for segment in self._stitcher.add(window, text.segments):
+                    yield segment
+                self.position = window.end / SAMPLE_RATE
+            self.position = self.duration
+        finally:
+            for task in (submitting, *self._decoding):
+                if not task.cancel() and not task.cancelled():
+                    task.exception()  # Only the first failure is reported.
+
+    async def _submit_all(self, queue: "asyncio.Queue[_Decoded | Exception | None]") -> None:
+        try:
+            async with self._shared.reader_semaphore, aclosing(self._windows()) as windows:
+                async for window, audio in windows:
+                    await queue.put((window, await self._submit(window, audio)))
+        except Exception as error:  # Raised by `segments`, after the text that came before it.
+            await queue.put(error)
+        else:
+            await queue.put(None)
+
+    async def _submit(self, window: Window, audio: Samples) -> "asyncio.Task[WindowText]":
+        await self._shared.window_semaphore.acquire()
+        decoding = asyncio.create_task(self._transcriber.final(window, audio, self._vote.settled, Priority.FILE))
+        decoding.add_done_callback(lambda _: self._shared.window_semaphore.release())
+        self._decoding.add(decoding)
+        if self._vote.settled is None and (text := await decoding).segments:
+            self._vote.count(text.language, text.language_probability, window.speech_seconds)
+        return decoding
+
+    async def _windows(self) -> AsyncGenerator[tuple[Window, Samples], None]:
+        def read_on() -> list[tuple[Window, Samples]] | None:
+            chunk = next(self._chunks, None)
+            return None if chunk is None else self._cutter.push(chunk)
+
+        reading: Future[list[tuple[Window, Samples]] | None] = self._shared.threads.submit(read_on)
+        try:
+            while (windows := await asyncio.wrap_future(reading)) is not None:
+                reading = self._shared.threads.submit(read_on)
+                for window in windows:
+                    yield window
+            for window in self._cutter.finish():
+                yield window
+        finally:
+            reading.add_done_callback(lambda _: self._chunks.close())  # A generator cannot be closed while it runs.

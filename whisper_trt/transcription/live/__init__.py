@@ -1,0 +1,1 @@
+"""A live stream: its policy, its tasks and its events."""

@@ -1,0 +1,194 @@
+"""Decides what a live stream decodes next and when its text is final. No I/O, no clock and no tensors."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
+from whisper_trt.options import TranscriptionOptions, check_number
+from whisper_trt.results import Segment
+from whisper_trt.transcription.live.events import (
+    Completed,
+    Event,
+    Failed,
+    LanguageDetected,
+    Partial,
+    Settled,
+    SpeechStarted,
+    SpeechStopped,
+)
+from whisper_trt.transcription.speech.spans import Span, SpeechTracker
+from whisper_trt.transcription.speech.windows import PADDING, SEAM, Window, plan_window
+from whisper_trt.transcription.text.seams import Stitcher
+from whisper_trt.transcription.text.timing import follow
+from whisper_trt.transcription.window.language import LanguageVote
+
+if TYPE_CHECKING:
+    from whisper_trt.transcription.window.transcriber import WindowText
+
+_PARTIAL_INTERVAL = to_samples(0.48)
+_FIRST_PARTIAL_AFTER = to_samples(0.3)
+# An utterance that runs this long is completed as far as two passes agree, well before it fills a window.
+_LONGEST_OPEN_UTTERANCE = to_samples(22)
+_SECONDS_TO_GUESS_LANGUAGE = 0.6
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiveSettings:
+    pause_seconds: float = 0.5  # Silence that closes an utterance.
+    partials: bool = True
+    separate_turns: bool = False  # Otherwise, utterances that are waiting share a window, which is faster.
+    buffer_seconds: float = 120.0  # Of audio not yet completed. Past it the sender is held.
+
+    def __post_init__(self) -> None:
+        # The buffer must hold the longest open utterance and its pause, or a held sender would never be let go.
+        check_number("pause_seconds", self.pause_seconds, 0, 10)
+        check_number("buffer_seconds", self.buffer_seconds, 40, 3600)
+
+
+@dataclass(frozen=True)
+class Work:
+    window: Window
+    language: str | None
+    draft: tuple[int, ...] = ()
+    backlogged: bool = False  # More than a window of audio is waiting.
+
+
+class LivePolicy:
+    """A final must come back through `complete` or `fail` before more work is asked for. Partials may be dropped."""
+
+    def __init__(self, options: TranscriptionOptions, settings: LiveSettings) -> None:
+        self.settings = settings
+        self._tracker = SpeechTracker(options.vad_threshold)
+        self._stitcher = Stitcher(options.word_timestamps)
+        self._vote = LanguageVote(options.language)
+        self._announced = options.language
+        self._heard = 0
+        self._floor = 0  # The audio before this is done with.
+        self._floor_in_speech = False
+        self._closings: deque[int] = deque()  # Where utterances were closed, for those whose text is still owed.
+        self._closed_until = 0
+        self._utterance_open = False
+        self._partial: Segment | None = None
+        self._partial_asked_at = 0
+
+    @property
+    def keep_from(self) -> int:
+        """No window will need a sample before this one."""
+        return self._floor
+
+    @property
+    def owes_text(self) -> bool:
+        return bool(self._closings) or self._utterance_open
+
+    def hear(self, samples: int, probabilities: Iterable[float]) -> list[Event]:
+        self._heard += samples
+        events: list[Event] = []
+        for probability in probabilities:
+            self._tracker.push([probability])
+            if not self._utterance_open:
+                events += self._notice_speech()
+            elif not self._tracker.speaking:
+                quiet = self._tracker.position - self._tracker.speech_end
+                if quiet >= to_samples(self.settings.pause_seconds):
+                    # The rest of the pause is the next utterance's lead-in.
+                    events += self._close(self._tracker.speech_end + min(PADDING, quiet // 2))
+        return events + self._settle()
+
+    def flush(self) -> list[Event]:
+        """Closes the utterance here, pause or no pause."""
+        self._tracker.close(self._heard)
+        return self._notice_speech() + self._close(self._heard) + self._settle()
+
+    def next_final(self) -> Work | None:
+        speech, until = self._tracker.spans, self._tracker.position
+        if self._closings:
+            until = self._closings[0 if self.settings.separate_turns else -1]
+            speech = [span for span in speech if span.start < until]
+        elif not speech or speech[-1].end - speech[0].start < _LONGEST_OPEN_UTTERANCE:
+            return None
+        window, full = plan_window(speech, Span(self._floor, until), self._floor_in_speech)
+        if not self._closings and not full and self._tracker.speaking:
+            window = window.cut_in_speech()
+        return Work(window, self._vote.settled, backlogged=full)
+
+    @property
+    def partial_due(self) -> bool:
+        if not self.settings.partials or self._closings or not (speech := self._tracker.spans):
+            return False
+        if self._partial_asked_at <= self._floor:
+            return self._heard - speech[0].start >= _FIRST_PARTIAL_AFTER
+        return speech[-1].end > self._partial_asked_at and self._heard - self._partial_asked_at >= _PARTIAL_INTERVAL
+
+    def next_partial(self) -> Work | None:
+        start = self._floor + (SEAM if self._floor_in_speech else 0)  # A partial has no word times to find a seam by.
+        speech = [span.after(start) for span in self._tracker.spans if span.end > start]
+        self._partial_asked_at = self._heard
+        if self._closings or not speech:
+            return None
+        window, _ = plan_window(speech, Span(start, self._heard))
+        return Work(window, self._vote.settled, self._partial.tokens if self._partial else ())
+
+    def revise(self, work: Work, text: "WindowText") -> list[Event]:
+        """Takes the result of a partial."""
+        if not text.segments or (self._announced is None and work.window.speech_seconds < _SECONDS_TO_GUESS_LANGUAGE):
+            return []
+        self._partial = follow(text.segments[0], self._stitcher.end)
+        return [*self._note_language(work, text, provisional=True), Partial(self._partial)]
+
+    def complete(self, work: Work, text: "WindowText") -> list[Event]:
+        """Takes the result of a final."""
+        window = work.window
+        segments = self._stitcher.add(window, text.segments, self._partial.text if self._partial else None)
+        events = self._note_language(work, text, provisional=False) if segments else []
+        events += map(Completed, segments)
+        if window.ends_in_speech:
+            return events + self._advance(to_samples(self._stitcher.seam) - SEAM, in_speech=True)
+        return events + self._advance(window.end, in_speech=False)
+
+    def fail(self, work: Work, reason: str) -> list[Event]:
+        failure = Failed(work.window.start / SAMPLE_RATE, work.window.end / SAMPLE_RATE, reason)
+        return [failure, *self._advance(work.window.end, in_speech=False)]
+
+    def _notice_speech(self) -> list[Event]:
+        if self._utterance_open or self._tracker.speech_end <= self._closed_until:
+            return []
+        self._utterance_open = True
+        return [SpeechStarted(self._tracker.spans[-1].start / SAMPLE_RATE)]
+
+    def _close(self, position: int) -> list[Event]:
+        events: list[Event] = []
+        if self._utterance_open:
+            events.append(SpeechStopped(self._tracker.speech_end / SAMPLE_RATE, position / SAMPLE_RATE))
+        self._tracker.exclude_before(position)
+        self._closings.append(position)
+        self._closed_until, self._utterance_open = position, False
+        return events
+
+    def _advance(self, floor: int, *, in_speech: bool) -> list[Event]:
+        self._floor, self._floor_in_speech = floor, in_speech
+        self._tracker.forget_before(floor)
+        self._partial, self._partial_asked_at = None, 0
+        return self._settle()
+
+    def _settle(self) -> list[Event]:
+        """Reports the closings that no speech now precedes, and lets go of silence."""
+        speech = self._tracker.spans
+        events: list[Event] = []
+        while self._closings and (not speech or speech[0].start >= self._closings[0]):
+            closing = self._closings.popleft()
+            self._floor, self._floor_in_speech = max(self._floor, closing), False
+            events.append(Settled(closing / SAMPLE_RATE))
+        if not speech:
+            self._floor = max(self._floor, self._tracker.next_start - PADDING)
+        return events
+
+    def _note_language(self, work: Work, text: "WindowText", *, provisional: bool) -> list[Event]:
+        if work.language is not None:
+            return []
+        self._vote.count(text.language, text.language_probability, work.window.speech_seconds, provisional=provisional)
+        if self._announced is None or self._vote.settled not in (None, self._announced):
+            self._announced = text.language
+            return [LanguageDetected(text.language, text.language_probability)]
+        return []

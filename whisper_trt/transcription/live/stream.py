@@ -1,0 +1,181 @@
+"""One live stream: audio goes in, events come out. Every streaming protocol is an adapter over this."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+
+from whisper_trt.audio.samples import SAMPLE_RATE, SampleBuffer, Samples, sanitize, to_samples
+from whisper_trt.audio.vad import Probabilities, VadState
+from whisper_trt.engine.requests import Priority
+from whisper_trt.errors import DecodingError
+from whisper_trt.transcription.live.events import Event
+from whisper_trt.transcription.live.policy import LivePolicy, Work
+from whisper_trt.transcription.window.transcriber import WindowTranscriber
+
+Detect = Callable[[VadState, Samples], Awaitable[Probabilities]]
+
+# A sender that stops for this long, beyond the length of its own chunks, gets its last words without asking.
+_IDLE_SECONDS = 1.5
+_LONGEST_EXPECTED_CHUNK_SECONDS = 3.0
+_LONGEST_DETECTION = to_samples(10)  # A fast sender must not hold up the VAD's batch.
+_MOST_UNREAD_EVENTS = 256
+
+
+class LiveStream:
+    """Use it with `async with`, which cancels its work on the way out. One task feeds it and one reads `events`."""
+
+    def __init__(
+        self, policy: LivePolicy, transcriber: WindowTranscriber, detect: Detect, partial_semaphore: asyncio.Semaphore
+    ) -> None:
+        self._policy, self._transcriber, self._detect, self._partial_semaphore = (
+            policy,
+            transcriber,
+            detect,
+            partial_semaphore,
+        )
+        self._buffer = SampleBuffer()
+        self._detected = 0
+        self._began = time.monotonic()  # When the first sample would have been spoken, had the audio come in real time.
+        self._flushes: deque[int] = deque()
+        self._finishing = False
+        self._idle_timer: asyncio.TimerHandle | None = None
+        self._events: deque[Event] = deque()
+        self._failure: BaseException | None = None
+        self._fed = asyncio.Event()
+        self._changed = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._partial: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> "LiveStream":
+        self._tasks = [self._spawn(self._listen()), self._spawn(self._complete())]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for pending in (*self._tasks, self._partial, self._idle_timer):
+            if pending:
+                pending.cancel()
+        # Each refers back to this stream, whose audio would then wait for a full garbage collection.
+        self._tasks, self._partial, self._idle_timer = [], None, None
+
+    @property
+    def seconds(self) -> float:
+        """Of audio fed so far."""
+        return self._buffer.end / SAMPLE_RATE
+
+    async def feed(self, samples: Samples) -> None:
+        """Takes all the samples, then waits while too much audio is undecoded or too many events are unread."""
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        # Time in which nothing was sent counts only up to the buffer's length, or it would excuse a whole file.
+        self._began = max(self._began, time.monotonic() - self.seconds - self._policy.settings.buffer_seconds)
+        self._buffer.append(sanitize(samples))
+        self._fed.set()
+        limit = to_samples(self._policy.settings.buffer_seconds)
+        await self._until(lambda: self._buffer.end - self._policy.keep_from <= limit and self._is_being_read())
+        chunk_seconds = min(len(samples) / SAMPLE_RATE, _LONGEST_EXPECTED_CHUNK_SECONDS)
+        self._idle_timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS + chunk_seconds, self.flush)
+
+    def flush(self) -> None:
+        """Completes everything fed so far. `Settled(seconds)` marks when that is done."""
+        if not self._flushes or self._flushes[-1] < self._buffer.end:
+            self._flushes.append(self._buffer.end)
+        self._fed.set()
+
+    def finish(self) -> None:
+        """Flushes, and ends `events` after the last words."""
+        self._finishing = True
+        self.flush()
+
+    async def events(self) -> AsyncIterator[Event]:
+        """Raises EngineError if the engine stops."""
+        while True:
+            await self._until(lambda: bool(self._events) or self._is_finished())
+            if not self._events:
+                return
+            if not self._is_being_read():
+                self._notify()
+            yield self._events.popleft()
+
+    async def _listen(self) -> None:
+        state = VadState()
+        while True:
+            if not self._flushes and self._detected == self._buffer.end:
+                self._fed.clear()
+                await self._fed.wait()
+                continue
+            end = min(self._flushes[0] if self._flushes else self._buffer.end, self._detected + _LONGEST_DETECTION)
+            if end > self._detected:
+                probabilities = await self._detect(state, self._buffer.read(self._detected, end))
+                heard, self._detected = end - self._detected, end
+                self._emit(self._policy.hear(heard, probabilities.tolist()))
+            else:
+                self._flushes.popleft()
+                self._emit(self._policy.flush())
+
+    async def _complete(self) -> None:
+        while True:
+            if work := self._policy.next_final():
+                if self._partial:
+                    self._partial.cancel()
+                self._partial = None
+                self._emit(await self._decode_final(work))
+                continue
+            if self._partial is None and self._policy.partial_due and self._is_being_read():
+                self._partial = self._spawn(self._revise())
+            await self._changed.wait()
+
+    async def _decode_final(self, work: Work) -> list[Event]:
+        # A backlog that is ahead of the clock is a file being sent fast. One that is behind it is a starved speaker's.
+        early = work.window.end / SAMPLE_RATE > time.monotonic() - self._began
+        audio, priority = work.window.read(self._buffer), Priority.FILE if work.backlogged and early else Priority.FINAL
+        try:
+            text = await self._transcriber.final(work.window, audio, work.language, priority)
+        except DecodingError as error:
+            return self._policy.fail(work, str(error))
+        return self._policy.complete(work, text)
+
+    async def _revise(self) -> None:
+        events: list[Event] = []
+        # Under load a stream waits here and not in the engine's queue, so that it decodes the newest audio.
+        async with self._partial_semaphore:
+            if work := self._policy.next_partial():
+                audio = work.window.read(self._buffer)
+                try:
+                    text = await self._transcriber.partial(work.window, audio, work.language, work.draft)
+                    events = self._policy.revise(work, text)
+                except DecodingError:
+                    pass  # The final decodes the same audio, and reports the failure if it happens again.
+        self._partial = None
+        self._emit(events)
+
+    def _is_being_read(self) -> bool:
+        return len(self._events) < _MOST_UNREAD_EVENTS
+
+    def _is_finished(self) -> bool:
+        return self._finishing and not self._flushes and not self._policy.owes_text
+
+    def _emit(self, events: Iterable[Event]) -> None:
+        self._events.extend(events)
+        self._buffer.forget_before(self._policy.keep_from)
+        self._notify()
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            if self._failure:
+                raise self._failure
+            await self._changed.wait()
+
+    def _spawn(self, work: Awaitable[None]) -> "asyncio.Task[None]":
+        def report(task: "asyncio.Task[None]") -> None:
+            if not task.cancelled() and task.exception():
+                self._failure = task.exception()
+                self._notify()
+
+        task = asyncio.ensure_future(work)
+        task.add_done_callback(report)
+        return task

@@ -1,0 +1,1 @@
+"""From a window's tokens to timed segments and words, joined across windows."""

@@ -1,0 +1,73 @@
+"""Joins the windows of one recording, so that each word appears once even where speech had to be cut."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from difflib import SequenceMatcher
+
+from whisper_trt.audio.samples import SAMPLE_RATE
+from whisper_trt.results import Segment, Word
+from whisper_trt.transcription.speech.windows import SEAM, Window
+from whisper_trt.transcription.text.segments import slice_words, words_of
+from whisper_trt.transcription.text.timing import follow
+from whisper_trt.transcription.text.words import comparable
+
+_WORDS_COMPARED = 3
+_SECONDS_A_MATCHING_WORD_IS_WORTH = 0.5
+_SENTENCE_ENDS = tuple(".?!。？！")
+_AGREEING_CHARACTERS = 8  # Shorter matches between two passes happen by chance.
+
+
+class Stitcher:
+    """Takes each window's segments in order, and gives those that are final."""
+
+    def __init__(self, keep_words: bool) -> None:
+        self._keep_words = keep_words
+        self._tail: list[Word] = []
+        self.end = 0.0  # Of the last segment given out.
+        self.seam = 0.0  # After a window that ends in speech: where its text stops.
+
+    def add(self, window: Window, segments: Sequence[Segment], earlier_pass: str | None = None) -> list[Segment]:
+        """With the text of an `earlier_pass`, a window that ends in speech stops where the two passes agree."""
+        if window.starts_in_speech or window.ends_in_speech:
+            words = words_of(segments)
+            first = self._count_repeated(words) if window.starts_in_speech else 0
+            end = len(words)
+            if window.ends_in_speech:
+                self.seam = (window.end - SEAM) / SAMPLE_RATE
+                end = sum(word.end <= self.seam for word in words)
+                if earlier_pass is not None and (agreed := _count_agreed(words[:end], earlier_pass, window)):
+                    end, self.seam = agreed, words[agreed - 1].end
+                self._tail = words[first:end][-_WORDS_COMPARED:]
+            segments = slice_words(segments, first, end)
+
+        final = []
+        for segment in segments:
+            final.append(follow(segment if self._keep_words else replace(segment, words=None), self.end))
+            self.end = final[-1].end
+        return final
+
+    def _count_repeated(self, words: Sequence[Word]) -> int:
+        """How many of a window's first words were already given out. Times alone are too coarse to tell."""
+        given_until = self._tail[-1].end if self._tail else self.seam
+
+        def cost(count: int) -> float:
+            pairs = zip(reversed(self._tail), reversed(words[:count]), strict=False)
+            matches = sum(comparable(old.word) == comparable(new.word) for old, new in pairs)
+            too_many = max(words[count - 1].end - given_until, 0) if count else 0
+            too_few = max(given_until - words[count].start, 0) if count < len(words) else 0
+            return too_many + too_few - _SECONDS_A_MATCHING_WORD_IS_WORTH * matches
+
+        return min(range(len(words) + 1), key=cost)
+
+
+def _count_agreed(words: Sequence[Word], earlier_pass: str, window: Window) -> int:
+    """The words up to the last that both passes heard, or better, up to a sentence's end. 0 if too few agree."""
+    spellings = [comparable(word.word) for word in words]
+    blocks = SequenceMatcher(None, "".join(spellings), comparable(earlier_pass), autojunk=False).get_matching_blocks()
+    middle = (window.start + window.end) / 2 / SAMPLE_RATE
+    counts, position = [], 0
+    for count, (word, spelling) in enumerate(zip(words, spellings, strict=True), start=1):
+        position += len(spelling)
+        if word.end > middle and any(a + _AGREEING_CHARACTERS <= position <= a + size for a, _, size in blocks):
+            counts.append(count)
+    return max(counts, key=lambda count: (words[count - 1].word.endswith(_SENTENCE_ENDS), count), default=0)
