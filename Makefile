@@ -62,9 +62,9 @@ test-newest: $(BIN)/uv
 	printf 'torch\ntriton\n' | $(BIN)/uv pip install --python .venv-newest --upgrade --excludes - --editable '.[test]'
 	.venv-newest/bin/python -m pytest -rfE $(ARGS)
 
-# The oldest release of each dependency that pyproject.toml allows.
+# The oldest release of each dependency that pyproject.toml allows. torch decides that of cuda-bindings.
 test-oldest: $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --resolution lowest-direct --no-deps pyproject.toml > $(VENV)/oldest.txt
+	$(BIN)/uv pip compile --quiet --resolution lowest-direct --no-deps pyproject.toml | grep -v cuda-bindings > $(VENV)/oldest.txt
 	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=$(VENV)/oldest.txt CUDA=13
 
 # Moves the tested versions forward. cuda-bindings has to match torch's build.

@@ -22,6 +22,8 @@ def clips():
 
 @pytest.fixture
 def silero():
+    if not hasattr(torch.jit, "load"):
+        pytest.skip("Silero's own model needs TorchScript, which this torch lacks")
     threads = torch.get_num_threads()
     from silero_vad import load_silero_vad  # Sets torch to one thread.
 

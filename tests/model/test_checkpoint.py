@@ -84,7 +84,7 @@ def test_pickled_weights_load_like_safetensors(folder):
     assert load_checkpoint(folder).weights_hash == expected
 
 
-def save_as_openai_whisper(file, **saving):
+def save_as_openai_whisper(file):
     """Real tiny weights, under the names of openai-whisper's modules."""
     renamings = [
         *[("model.", ""), ("layers", "blocks"), ("fc1", "mlp.0"), ("fc2", "mlp.2"), ("final_layer_norm", "mlp_ln")],
@@ -99,13 +99,13 @@ def save_as_openai_whisper(file, **saving):
     dims = {"n_mels": 80, "n_vocab": 51865, "n_audio_ctx": 1500, "n_text_ctx": 448}
     for part in ("audio", "text"):
         dims |= {f"n_{part}_state": 384, f"n_{part}_head": 6, f"n_{part}_layer": 4}
-    torch.save({"dims": dims, "model_state_dict": weights}, file, **saving)
+    torch.save({"dims": dims, "model_state_dict": weights}, file)
 
 
 @pytest.mark.parametrize("offline", [False, True])
 def test_a_file_of_openai_whisper_is_the_same_model(tmp_path, monkeypatch, offline):
     expected = tiny_engine().checkpoint
-    save_as_openai_whisper(tmp_path / "tuned.pt", _use_new_zipfile_serialization=not offline)
+    save_as_openai_whisper(tmp_path / "tuned.pt")
     if offline or "WHISPER_TRT_MODELS" in os.environ:
         for description in tiny_folder().glob("*.json"):
             shutil.copy(description, tmp_path)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any
 
 
@@ -31,3 +32,7 @@ async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
+    for task in tasks:
+        if task.cancelled():  # It keeps its error until asked. From Python 3.14 that error's frames refer back to it.
+            with suppress(asyncio.CancelledError):
+                task.result()

@@ -87,7 +87,9 @@ def _on_any_disk(path: Path) -> str:
 
 
 def _regular_file(name: str, copy: Path) -> Path:
-    with open(sys.stdin.fileno(), "rb", closefd=False) if name == STANDARD_INPUT else open(name, "rb") as file:
+    source = sys.stdin.fileno() if name == STANDARD_INPUT else name
+    # A buffered read goes on waiting for a pipe's next bytes after a signal has come.
+    with open(source, "rb", buffering=0, closefd=name != STANDARD_INPUT) as file:
         # The process that decodes a file does not share this one's descriptors.
         if name != STANDARD_INPUT and file.seekable() and not name.startswith(("/dev/stdin", "/dev/fd/")):
             return Path(name)
