@@ -9,7 +9,7 @@ import traceback
 from importlib.metadata import distributions
 from pathlib import Path
 
-from benchmarks import accuracy, files, long, report, startup, streams, windows
+from benchmarks import accuracy, conversation, files, long, report, startup, streams, windows
 from benchmarks.setting import VARIANTS, Figures, Setting, gpu_name
 
 _SECTIONS = {
@@ -17,6 +17,7 @@ _SECTIONS = {
     "files": files.measure,
     "streams": streams.measure,
     "accuracy": accuracy.measure,
+    "conversation": conversation.measure,
     "scaling": windows.measure_scaling,
     "overload": streams.measure_overload,
     "startup": startup.measure,

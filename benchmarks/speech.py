@@ -31,6 +31,11 @@ def word_error_rate(references: Sequence[str], hypotheses: Sequence[str]) -> flo
     return 100 * jiwer.wer([*map(normalizer(), references)], [*map(normalizer(), hypotheses)])
 
 
+def collection(speech: Path, name: str) -> list[Recording]:
+    entries = map(json.loads, (speech / name / "manifest.jsonl").read_text().splitlines())
+    return [Recording(entry["audio"], read_audio(speech / name / entry["audio"]), entry["text"]) for entry in entries]
+
+
 def utterances(speech: Path) -> list[Recording]:
     """One from each dev-clean chapter: the nearest to six seconds long."""
     chosen = (min(group, key=lambda entry: abs(entry["seconds"] - 6)) for group in _by_chapter(speech).values())

@@ -83,9 +83,17 @@ def median_seconds(work: Callable[[], object], repeats: int) -> float:
 def time_ours(model: Runtime, windows: int, repeats: int = 3) -> float:
     """From samples to tokens, through the scheduler."""
     audio = np.random.default_rng(0).normal(0, 0.05, (windows, WINDOW_SAMPLES)).astype(np.float32)
-    options = TranscriptionOptions(language="en", beam_size=BEAM_SIZE)
+    options = TranscriptionOptions(beam_size=BEAM_SIZE)
     requests = [
-        Request(audio=each, options=options, timestamps=False, min_tokens=TOKENS, max_tokens=TOKENS, cut_loops=False)
+        Request(
+            audio=each,
+            options=options,
+            language="en",
+            timestamps=False,
+            min_tokens=TOKENS,
+            max_tokens=TOKENS,
+            cut_loops=False,
+        )
         for each in audio
     ]
 

@@ -93,10 +93,10 @@ class ScriptedEngine:
     def windows(self):
         return len(self._sequences)
 
-    def submit(self, request) -> Future:
+    def submit(self, request, follow_up=None) -> Future:
         if self.failure:
             raise EngineError(str(self.failure))
-        sequence = Sequence(request, self.checkpoint)
+        sequence = Sequence(request, self.checkpoint, follow_up)
         self.requests.append(request)
         self._sequences.add(sequence)
         sequence.future.add_done_callback(lambda future: self._forget(sequence))
@@ -120,15 +120,21 @@ class ScriptedEngine:
         time.sleep(self.delay)
         while not self.running.wait(0.02) and not sequence.future.done():
             pass
-        request = sequence.request
         for counter in ("encoder_batches", "encoded_windows", "decoder_steps", "stepped_windows"):
             setattr(self.statistics, counter, getattr(self.statistics, counter) + 1)
-        sequence.settle(self.refuse(request) or answer(self.checkpoint.tokenizer, request, self.language))
+        if error := self.refuse(sequence.request):
+            sequence.settle(error)
+        while not error and sequence.follow(answer(self.checkpoint.tokenizer, sequence.request, self.language)):
+            self.requests.append(sequence.request)
 
 
 def answer(tokenizer, request, language="en"):
-    """A segment ends at each pause, and after 12 words."""
-    words, tokens, rows = hear(request.audio), [], []
+    """A segment ends at each pause, and after 12 words. `language` may be a function of the words that are heard."""
+    if request.language is None:
+        heard = [word for word, _, _ in hear(request.audio[slice(*request.focus or [None])])]
+        spoken = language(heard) if callable(language) else language
+        return Result(Hypothesis((), (), 0.0, fields.ENDED, 0.0), languages={spoken: 0.99, "cy": 0.0001})
+    words, tokens, rows = hear(request.audio)[len(tokenizer.decode(request.prefix).split()) :], [], []
     for index, (word, start, end) in enumerate(words):
         if request.timestamps and (not index or tokens[-1] >= tokenizer.first_timestamp):
             tokens.append(tokenizer.first_timestamp + start)
@@ -143,7 +149,19 @@ def answer(tokenizer, request, language="en"):
         for row, (start, end) in enumerate([*rows, (rows[-1][1], None)]):
             alignment[row, start:end] = 1.0
     hypothesis = Hypothesis(tuple(tokens), (-0.1,) * len(tokens), -0.1 * len(tokens), fields.ENDED, float(not words))
-    return Result(hypothesis, request.options.language or language, 0.99, alignment)
+    return Result(hypothesis, alignment)
+
+
+def decoding_with(respond, requests):
+    """A `Decode` for tests with no engine at all. It adds each request to `requests`."""
+
+    async def decode(request, follow_up):
+        while request:
+            requests.append(request)
+            request = follow_up(result := respond(request))
+        return result
+
+    return decode
 
 
 @cache

@@ -4,13 +4,16 @@ from pathlib import Path
 import pytest
 
 from whisper_trt.errors import OptionError
-from whisper_trt.languages import LANGUAGE_NAMES, language_code
+from whisper_trt.languages import LANGUAGE_NAMES, language_tags
 from whisper_trt.options import EngineOptions, TranscriptionOptions, cache_folder
 
 AS_TYPED = {
     "en": ["en", "EN", " en\n", "en-US", "en_GB", "en_US.UTF-8", "English", "English (United States)"],
     "pt": ["pt-BR", "Português", "Portugue\u0302s"],
-    "zh": ["zh-CN", "zh-Hant-TW", "Mandarin", "cmn-Hans-CN", "中文"],
+    "zh": ["zh", "Mandarin", "中文"],
+    "zh-CN": ["zh-CN", "cmn-Hans-CN", "Chinese (Simplified)"],
+    "zh-TW": ["zh_tw", "zh-Hant-TW", "zh-HK"],
+    "en,de": ["en,de", "English, German,", ["en-US", "en-GB", "de"]],
     "yue": ["Cantonese", "yue-HK"],
     "de": ["German", "Deutsch"],
     "ht": ["Haitian Creole"],
@@ -18,7 +21,7 @@ AS_TYPED = {
     "he": ["iw"],
     "jw": ["jv"],
     "tl": ["fil-PH"],
-    None: [None, "", " ", "auto", "Auto"],
+    None: [None, "", " ", "auto", "Auto", []],
 }
 
 
@@ -29,10 +32,10 @@ def test_a_language_is_understood_as_people_type_it(typed, code):
 
 def test_every_code_and_name_is_understood():
     for code, name in LANGUAGE_NAMES.items():
-        assert language_code(code) == language_code(name.title()) == code
+        assert language_tags(code) == language_tags(name.title()) == [code]
 
 
-@pytest.mark.parametrize("typed", ["xx", "Klingon", "-", "en,de", "<|en|>", pytest.param("x" * 10_000, id="long")])
+@pytest.mark.parametrize("typed", ["xx", "Klingon", "-", "<|en|>", pytest.param("x" * 10_000, id="long")])
 def test_an_unknown_language_is_refused_with_examples(typed):
     with pytest.raises(OptionError, match=r"Unknown language.*'pt-BR'") as refusal:
         TranscriptionOptions(language=typed)
@@ -43,7 +46,7 @@ def test_an_unknown_language_is_refused_with_examples(typed):
 
 BAD_VALUES = {
     TranscriptionOptions: {
-        "language": [5, ["en"]],
+        "language": [5, [5]],
         "task": ["summarise", None, ["translate"]],
         "beam_size": [0, 9, 2.5, "5", True, None],
         "patience": [0, math.inf],
@@ -52,6 +55,7 @@ BAD_VALUES = {
         "initial_prompt": [7, b"text"],
         "hotwords": [{"word": 1}],
         "word_timestamps": ["false", 1],
+        "track": [0, "1"],
         "vad_threshold": [2],
         "no_speech_threshold": [-1],
     },

@@ -24,13 +24,13 @@ PARAMETERS = {
     **{f"whisper_trt:{client}": "url api_key retry_seconds" for client in ("Client", "AsyncClient")},
     **{f"whisper_trt:{client}.transcribe": "self file options" for client in ("Client", "AsyncClient")},
     **{f"whisper_trt:{client}.stream": "self audio sample_rate options" for client in ("Client", "AsyncClient")},
-    "whisper_trt:Transcript": "segments language duration",
-    "whisper_trt:Segment": SEGMENT,
+    "whisper_trt:Transcript": "segments language duration warnings",
+    "whisper_trt:Segment": f"{SEGMENT} language",
     "whisper_trt:LiveSegment": f"{SEGMENT} completed language",
     "whisper_trt:Word": "start end word probability",
     "whisper_trt.options:EngineOptions": ENGINE,
     "whisper_trt.options:TranscriptionOptions": (
-        f"{DECODING} patience length_penalty temperature vad_threshold no_speech_threshold"
+        f"{DECODING} track patience length_penalty temperature vad_threshold no_speech_threshold"
     ),
     "whisper_trt.transcriber:load_model": "options",
     "whisper_trt.server.settings:ServerSettings": f"{SERVER} raw_pcm_input",
@@ -39,8 +39,8 @@ PARAMETERS = {
 }
 FLAGS = {
     "serve": f"host port ssl_certfile ssl_keyfile {ENGINE} {SERVER}",
-    "transcribe": f"format output_dir skip_existing ray url api_key {DECODING} {ENGINE}",
-    "stream": f"real_time url api_key {DECODING}",
+    "transcribe": f"format output_dir skip_existing ray track url api_key {DECODING} {ENGINE}",
+    "stream": f"real_time track url api_key {DECODING}",
     "mic": f"list_devices device output save_audio url api_key {DECODING}",
     "bench": f"streams seconds stagger handshake json url api_key {DECODING}",
     "build": "model lora output max_batch_size device compute_capability",

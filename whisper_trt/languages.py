@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 from whisper_trt.errors import OptionError
 
@@ -23,6 +24,8 @@ ca valencian, de deutsch, es castilian, es español, fa farsi, fr français, he 
 ko 한국어, my burmese, nl flemish, no nb, pa panjabi, pt português, ro moldovan, ru русский, si sinhalese, tl fil,
 tl filipino, zh cmn, zh mandarin, zh 中文
 """
+_CHINESE_SCRIPTS = dict.fromkeys(("cn", "sg", "hans", "simplified"), "zh-CN")
+_CHINESE_SCRIPTS |= dict.fromkeys(("tw", "hk", "mo", "hant", "traditional"), "zh-TW")
 
 
 def _pairs(table: str) -> list[list[str]]:
@@ -33,16 +36,23 @@ LANGUAGE_NAMES: dict[str, str] = dict(_pairs(_TABLE))
 _CODES = {code: code for code in LANGUAGE_NAMES} | {name: code for code, name in _pairs(f"{_TABLE},{_OTHER_SPELLINGS}")}
 
 
-def language_code(language: str | None) -> str | None:
-    """Whisper's code for `en`, `EN`, `en-US` or `English`. None, `` and `auto` ask for detection, and give None."""
-    typed = unicodedata.normalize("NFKC", language or "").strip().lower()
-    if typed in ("", "auto"):
-        return None
-    without_region = re.split(r"[-_(]", typed)[0].strip()
-    if without_region not in _CODES:
+def language_tags(languages: str | Sequence[str] | None) -> list[str]:
+    """Whisper's code for each of `en`, `EN`, `en-US` or `English`, given in a list or with commas between them.
+
+    Chinese keeps its script, as zh-CN or zh-TW, if the region or script names one. None, `` and `auto` give none.
+    """
+    joined = languages if isinstance(languages, str) else ",".join(languages or ())
+    names = (name.strip() for name in re.split(r",(?![^(]*\))", unicodedata.normalize("NFKC", joined)))
+    return list(dict.fromkeys(_tag(name) for name in names if name.lower() not in ("", "auto")))
+
+
+def _tag(name: str) -> str:
+    language, *qualifiers = (part.strip() for part in re.split(r"[-_(),]", name.lower()))
+    if language not in _CODES:
         raise OptionError(
-            f"Unknown language {str(language)[:40]!r}. Give a code or a name, such as 'en', 'pt-BR' or 'German', "
+            f"Unknown language {name[:40]!r}. Give a code or a name, such as 'en', 'pt-BR' or 'German', "
             "or leave it out to have it detected.",
             "language",
         )
-    return _CODES[without_region]
+    scripts = [_CHINESE_SCRIPTS[each] for each in qualifiers if each in _CHINESE_SCRIPTS]
+    return scripts[0] if scripts and _CODES[language] == "zh" else _CODES[language]

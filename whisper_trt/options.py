@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from whisper_trt.errors import OptionError
-from whisper_trt.languages import language_code
+from whisper_trt.languages import language_tags
 
 MAX_BEAM_SIZE = 8
 MAX_BATCH_SIZE = 256
@@ -44,7 +44,7 @@ def check_flag(name: str, value: object) -> None:
 class TranscriptionOptions:
     """How to transcribe one file or stream. Requests with different options share a batch."""
 
-    language: str | None = None  # None detects it.
+    language: str | None = None  # One forces it. Several, with commas or in a list, limit the choice. None detects it.
     task: str = "transcribe"
     beam_size: int = 5
     patience: float = 1.0  # A search ends once beam_size * patience hypotheses have finished.
@@ -55,9 +55,12 @@ class TranscriptionOptions:
     word_timestamps: bool = False
     vad_threshold: float = 0.5  # 0 takes every sound for speech.
     no_speech_threshold: float = 0.6
+    track: int | None = None  # Among a file's audio tracks, from 1. None is the one that a player would choose.
 
     def __post_init__(self) -> None:
-        for name in ("language", "initial_prompt", "hotwords"):
+        if not (isinstance(self.language, list | tuple) and all(isinstance(each, str) for each in self.language)):
+            check_text("language", self.language)
+        for name in ("initial_prompt", "hotwords"):
             check_text(name, getattr(self, name))
         for name in ("temperature", "vad_threshold", "no_speech_threshold"):
             check_number(name, getattr(self, name), 0, 1)
@@ -66,7 +69,18 @@ class TranscriptionOptions:
         check_number("patience", self.patience, 0.1, 4)
         check_number("length_penalty", self.length_penalty, 0, 4)
         check_flag("word_timestamps", self.word_timestamps)
-        object.__setattr__(self, "language", language_code(self.language))
+        if self.track is not None:
+            check_number("track", self.track, 1, 1000, whole=True)
+        object.__setattr__(self, "language", ",".join(language_tags(self.language)) or None)
+
+    @property
+    def languages(self) -> list[str]:
+        """The codes of those that may be spoken. With none, any may."""
+        return list(dict.fromkeys(tag.partition("-")[0] for tag in (self.language or "").split(",") if tag))
+
+    @property
+    def forced_language(self) -> str | None:
+        return self.languages[0] if len(self.languages) == 1 else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,9 @@
 """What transcription returns. Times are seconds from the start of the file or stream."""
 
+import logging
 from dataclasses import dataclass, field
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,14 +27,23 @@ class Segment:
     avg_logprob: float = field(default=0.0, repr=False)
     compression_ratio: float = field(default=0.0, repr=False)
     no_speech_prob: float = field(default=0.0, repr=False)
+    language: str | None = field(default=None, compare=False)  # The one that was spoken, even in a translation.
 
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
     segments: tuple[Segment, ...]
-    language: str | None  # None when none was given and there was no speech to detect one from.
+    language: str | None  # The one that was spoken longest. None if none was given and nobody spoke.
     duration: float
+    warnings: tuple[str, ...] = ()  # What the text may lack, and why.
 
     @property
     def text(self) -> str:
         return "".join(segment.text for segment in self.segments).strip()
+
+
+def log_warnings(transcript: Transcript) -> Transcript:
+    """So that a program which reads only the text does not lose words in silence."""
+    for warning in transcript.warnings:
+        logger.warning("%r", warning)
+    return transcript

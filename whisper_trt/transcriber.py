@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from whisper_trt.errors import EngineError, StartupError
 from whisper_trt.options import EngineOptions, TranscriptionOptions
-from whisper_trt.results import Transcript
+from whisper_trt.results import Transcript, log_warnings
 
 if TYPE_CHECKING:
     import numpy as np
@@ -54,7 +54,7 @@ class Transcriber:
         file = self._recognizer.open_file(audio, TranscriptionOptions(**options))
         future = asyncio.run_coroutine_threadsafe(file.transcript(), self._loop)
         try:
-            return future.result()
+            return log_warnings(future.result())
         finally:
             future.cancel()  # Ctrl-C takes the file's windows out of the batch.
 

@@ -16,3 +16,9 @@ def test_each_window_of_a_batch_matches_transformers(bins):
 
     expected = torch.cat([oracle_log_mel(clip, bins) for clip in clips]).mT
     torch.testing.assert_close(LogMel(bins, torch.device("cpu"))(batch), expected, atol=5e-4, rtol=0)
+
+
+def test_zeros_take_the_place_of_what_lies_past_a_length():
+    log_mel, audio = LogMel(80, torch.device("cpu")), torch.from_numpy(sample("story")[0][:WINDOW_SAMPLES])[None]
+    whole, cut = log_mel(audio)[0], log_mel(audio, torch.tensor([16_001]))[0]
+    assert torch.equal(cut[:101], whole[:101]) and not cut[101:].any()

@@ -11,12 +11,13 @@ import pytest
 from tests.audio.media import write_media
 from tests.support import sample, sample_path, silence
 from whisper_trt.audio import readers
+from whisper_trt.audio.decoding import ReadingReport
 from whisper_trt.audio.readers import Descriptor, ReaderPool
 from whisper_trt.errors import AudioError, ReaderStoppedError
 
 
 def read(pool, file):
-    return np.concatenate(list(pool.read_chunks(file, "The file", 3600)))
+    return np.concatenate(list(pool.read_chunks(file, "The file", 3600, None, ReadingReport())))
 
 
 def test_a_file_with_no_name_is_read():
@@ -40,7 +41,9 @@ def test_a_child_that_stops_fails_its_file_and_is_replaced(monkeypatch, tmp_path
     monkeypatch.chdir(tmp_path)  # For the core dump, if there is one.
     others = set(psutil.Process().children())
     with closing(ReaderPool(spare=1)) as pool:
-        chunks = pool.read_chunks(write_media(tmp_path / "long.wav", silence(120), "pcm_s16le"), "The file", 3600)
+        chunks = pool.read_chunks(
+            write_media(tmp_path / "long.wav", silence(120), "pcm_s16le"), "The file", 3600, None, ReadingReport()
+        )
         next(chunks)
         (child,) = set(psutil.Process().children()) - others
         child.send_signal(sent)

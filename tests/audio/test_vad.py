@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from tests.support import sample, silence
+from whisper_trt.audio import vad
 from whisper_trt.audio.samples import SAMPLE_RATE, SPEECH_FRAME_SAMPLES
 from whisper_trt.audio.vad import SileroVad, VadState
 
@@ -36,7 +37,8 @@ def detect_whole(detector, audio):
 
 
 @torch.no_grad()
-def test_probabilities_match_sileros_own_model(detector, clips, silero):
+def test_probabilities_match_sileros_own_model(detector, clips, silero, monkeypatch):
+    monkeypatch.setattr(vad, "_HUM", torch.zeros_like(vad._HUM))
     for clip in clips:
         silero.reset_states()
         frames = torch.from_numpy(clip).unfold(0, SPEECH_FRAME_SAMPLES, SPEECH_FRAME_SAMPLES)
@@ -65,3 +67,17 @@ def test_digital_silence_has_no_chance_of_being_speech(detector):
     probabilities = detect_whole(detector, np.concatenate([sample("word")[0], silence(1)]))
     assert probabilities.max() > 0.9
     assert not probabilities[-28:].any()
+
+
+@pytest.mark.parametrize("fault", ["offset", "50 Hz", "60 Hz", "click"])
+def test_quiet_speech_is_found_beside_something_louder_that_is_no_sound(detector, clips, fault):
+    quiet = clips[0] / 200
+    times = np.arange(len(quiet)) / SAMPLE_RATE
+    added = {
+        "offset": np.full(len(quiet), 0.05),
+        "50 Hz": 0.05 * np.sin(2 * np.pi * 50 * times),
+        "60 Hz": 0.05 * np.sin(2 * np.pi * 60 * times + 1),
+        "click": np.arange(len(quiet)) == 1000,
+    }[fault]
+    clean, faulty = (detect_whole(detector, audio.astype(np.float32)) > 0.5 for audio in (quiet, quiet + added))
+    assert clean.sum() > 50 and (clean != faulty).mean() < 0.05

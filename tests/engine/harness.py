@@ -23,7 +23,10 @@ ANY_SPEED = Speed(0.02, 0.005)
 def request(audio, **settings):
     """Greedy and in English unless told otherwise. Takes the fields of a request and those of its options."""
     own = {field.name: settings.pop(field.name) for field in fields(Request) if field.name in settings}
-    return Request(audio=audio, options=TranscriptionOptions(**{"language": "en", "beam_size": 1} | settings), **own)
+    own = {"language": "en"} | own
+    return Request(
+        audio=audio, options=TranscriptionOptions(language=own["language"], **{"beam_size": 1} | settings), **own
+    )
 
 
 @cache

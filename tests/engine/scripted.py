@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -23,6 +23,7 @@ class Script:
     beam_size: int = 1
     context_tokens: int = 0
     detects_language: bool = False
+    retry_beam_size: int = 0  # Of a second search for the text, if there is one.
     fails: bool = False
 
 
@@ -63,7 +64,7 @@ class ScriptedDevice:
         for slot, rows in rows_by_slot:
             running = self._searches[slot]
             assert rows == running.rows
-            running.rows, running.steps_left = running.search.width, running.steps_left - 1
+            running.rows, running.steps_left = running.search.later_rows, running.steps_left - 1
             if running.steps_left == 0:
                 self._reports[slot] = self._report_delay
 
@@ -76,8 +77,11 @@ class ScriptedDevice:
     def result(self, slot):
         running, index = self._searches[slot], self._windows[slot]
         assert running.steps_left <= 0
-        token = tiny_engine().tokenizer.languages["de"] if running.search.rules == fields.LANGUAGE else index
-        return Hypothesis((token,), (-1.0,), math.nan if self._scripts[index].fails else -1.0, fields.ENDED, 0.0)
+        return Hypothesis((index,), (-1.0,), math.nan if self._scripts[index].fails else -1.0, fields.ENDED, 0.0)
+
+    def first_tokens(self, slot):
+        assert self._searches[slot].search.rules == fields.LANGUAGE
+        return {tiny_engine().tokenizer.languages["de"]: 0.0}
 
 
 class Simulation:
@@ -86,7 +90,7 @@ class Simulation:
         dimensions = self._checkpoint.dimensions
         batches = min(encoder_batch, slots), min(live_encoder_batch, encoder_batch, slots)
         self.limits = Limits(capacity_for(slots, dimensions), dimensions.text_positions, *batches)
-        self.scripts, self.futures, self.settled = [], [], Counter()
+        self.scripts, self.futures, self.results, self.settled = [], [], [], Counter()
         self.device = ScriptedDevice(self.limits, self.scripts, report_delay)
         self.scheduler = Scheduler(self.device)
 
@@ -100,7 +104,18 @@ class Simulation:
             context=(1,) * script.context_tokens,
             language=None if script.detects_language else "en",
         )
-        sequence = Sequence(window, self._checkpoint)
+        rest = [replace(window, language="de")] if script.detects_language else []
+        if script.retry_beam_size:
+            rest.append(
+                replace(window, language="de", options=replace(window.options, beam_size=script.retry_beam_size))
+            )
+        self.results.append([])
+
+        def follow_up(result):
+            self.results[index].append(result)
+            return rest.pop(0) if rest else None
+
+        sequence = Sequence(window, self._checkpoint, follow_up)
         sequence.future.add_done_callback(lambda _: self.settled.update([index]))
         self.scripts.append(script)
         self.futures.append(sequence.future)

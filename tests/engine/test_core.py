@@ -49,7 +49,7 @@ def run_together(engine, requests, before_step=lambda count, futures, core: None
 
 
 def assert_same(found, expected):
-    assert (found.language, found.hypothesis.tokens) == (expected.language, expected.hypothesis.tokens)
+    assert (list(found.languages), found.hypothesis.tokens) == (list(expected.languages), expected.hypothesis.tokens)
     assert found.hypothesis.score == pytest.approx(expected.hypothesis.score, abs=1e-3)
     assert found.hypothesis.no_speech_prob == pytest.approx(expected.hypothesis.no_speech_prob, abs=1e-4)
     if expected.alignment is not None:
@@ -65,8 +65,8 @@ def requests():
         request(sample("garden")[0], beam_size=2, timestamps=False, length_penalty=0.5),
         request(sample("train")[0], beam_size=4, context=tuple(encode(" we were late, and the platform was empty"))),
         request(sample("german")[0], beam_size=5, language="de", task="translate", max_tokens=20),
-        request(sample("chinese")[0], language=None, temperature=0.6, seed=3, max_tokens=20),
-        request(story[: to_samples(2.2)], beam_size=8, language=None, patience=1.5),
+        request(sample("chinese")[0], language="zh", temperature=0.6, seed=3, max_tokens=20),
+        request(story[: to_samples(9)], beam_size=8, language=None, focus=(to_samples(3), to_samples(6))),
         request(story[to_samples(5) : to_samples(10)], draft=(50364, *encode(" The water was very cold"))),
     ]
 

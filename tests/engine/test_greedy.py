@@ -79,15 +79,26 @@ def test_a_context_steers_the_text_as_in_transformers_and_only_its_end_is_kept(e
 
 
 @pytest.mark.parametrize(("name", "language"), [("weather", "en"), ("german", "de"), ("chinese", "zh")])
-def test_the_detected_language_matches_transformers_and_is_then_used(engine, name, language):
+def test_the_detected_language_matches_transformers(engine, name, language):
     audio, config = sample(name)[0], tiny_oracle().model.generation_config
     logits = tiny_oracle().logits(audio, [config.decoder_start_token_id])[0]
     probabilities = dict(zip(config.lang_to_id, logits[list(config.lang_to_id.values())].softmax(0), strict=True))
 
     result = engine.decode(audio, language=None)
-    assert f"<|{result.language}|>" == f"<|{language}|>" == max(probabilities, key=probabilities.get)
-    assert result.language_probability == pytest.approx(float(max(probabilities.values())), abs=1e-3)
-    assert result.hypothesis.tokens == greedy(name, language).tokens
+    likeliest = sorted(probabilities, key=probabilities.get, reverse=True)[:8]
+    assert [f"<|{code}|>" for code in result.languages] == likeliest and likeliest[0] == f"<|{language}|>"
+    assert list(result.languages.values()) == pytest.approx(
+        [float(probabilities[each]) for each in likeliest], abs=1e-3
+    )
+
+
+def test_each_language_of_one_window_is_heard_on_its_own(engine):
+    english, german = sample("garden")[0], sample("german")[0]
+    audio = np.concatenate([english, german])
+    heard = [
+        engine.decode(audio, language=None, focus=part) for part in [(0, len(english)), (len(english), len(audio))]
+    ]
+    assert [next(iter(result.languages)) for result in heard] == ["en", "de"]
 
 
 @pytest.mark.parametrize("context", ["", " Good morning."])

@@ -1,6 +1,7 @@
 """Properties of the scheduler. The scripted device checks the limits on slots, rows, cells and encoder batches."""
 
 import time
+from collections import Counter
 from dataclasses import replace
 from unittest import mock
 
@@ -31,6 +32,7 @@ def scripts(priorities=tuple(Priority), fails=False):
         beam_size=st.sampled_from([1, 5, 8]),
         context_tokens=st.sampled_from([0, 20, 500]),
         detects_language=st.booleans(),
+        retry_beam_size=st.sampled_from([0, 1, 8]) if fails else st.just(0),
         fails=st.booleans() if fails else st.just(False),
     )
 
@@ -65,7 +67,9 @@ def test_every_sequence_settles_once_with_its_own_outcome(simulation, events):
     simulation.drain()
 
     assert simulation.settled == dict.fromkeys(range(len(events)), 1)
-    assert len(set(simulation.admitted)) == len(simulation.admitted) == simulation.scheduler.statistics.encoded_windows
+    assert len(simulation.admitted) == simulation.scheduler.statistics.encoded_windows
+    for index, encodings in Counter(simulation.admitted).items():  # Only a wider retry may have to wait for room.
+        assert encodings <= 1 + (simulation.scripts[index].retry_beam_size > simulation.scripts[index].beam_size)
     for index, (script, future) in enumerate(zip(simulation.scripts, simulation.futures, strict=True)):
         if future.cancelled():
             continue
@@ -73,7 +77,8 @@ def test_every_sequence_settles_once_with_its_own_outcome(simulation, events):
             assert isinstance(future.exception(), DecodingError)
         else:
             assert future.result().hypothesis.tokens == (index,)
-            assert future.result().language == ("de" if script.detects_language else "en")
+            languages = [result.languages for result in simulation.results[index]]
+            assert languages == [{"de": 1.0}] * script.detects_language + [{}] * (2 if script.retry_beam_size else 1)
 
 
 @seeded
@@ -181,3 +186,10 @@ def test_a_large_request_is_not_overtaken_for_ever_by_small_ones():
         simulation.add(script)
     simulation.drain()
     assert simulation.admitted == list(range(23))
+
+
+def test_a_wider_retry_keeps_its_encoding_while_there_is_room():
+    simulation = Simulation(slots=4)
+    simulation.add(Script(Priority.FILE, detects_language=True, retry_beam_size=8))
+    simulation.drain()
+    assert (simulation.admitted, len(simulation.results[0])) == ([0], 3)

@@ -60,16 +60,23 @@ def test_each_format(format, expected):
 
 
 def test_json_has_words_only_where_they_were_timed():
-    assert json.loads(render(PLAIN, "json"))["segments"][0] == {"start": 0, "end": 1.5, "text": " Hello."}
+    assert json.loads(render(PLAIN, "json"))["segments"][0] == {
+        "start": 0,
+        "end": 1.5,
+        "text": " Hello.",
+        "language": None,
+    }
     assert json.loads(render(saying(" Hi", 1, (Word(0.1 + 0.2, 1, " Hi", 0.5),)), "json")) == {
         "text": "Hi",
         "language": "en",
         "duration": 11,
+        "warnings": [],
         "segments": [
             {
                 "start": 0,
                 "end": 1,
                 "text": " Hi",
+                "language": None,
                 "words": [{"start": 0.3, "end": 1, "word": " Hi", "probability": 0.5}],
             }
         ],
@@ -78,7 +85,13 @@ def test_json_has_words_only_where_they_were_timed():
 
 def test_silence_gives_valid_empty_documents():
     written = {format: render(Transcript((), None, 3), format) for format in FORMATS}
-    assert json.loads(written.pop("json")) == {"text": "", "language": None, "duration": 3, "segments": []}
+    assert json.loads(written.pop("json")) == {
+        "text": "",
+        "language": None,
+        "duration": 3,
+        "warnings": [],
+        "segments": [],
+    }
     assert written == {"txt": "", "srt": "", "vtt": "WEBVTT\n\n", "tsv": "start\tend\ttext\n"}
 
 

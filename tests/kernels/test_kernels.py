@@ -61,7 +61,7 @@ def test_mixed_searches_in_one_batch():
         [
             Search(prompt=(1, 2, 3), max_tokens=6, rules=fields.TIMESTAMPED_TEXT, width=3, patience=2.0),
             Search(prompt=(5,), max_tokens=3, width=8, length_penalty=0.5),
-            Search(prompt=(5, 6), max_tokens=1, rules=fields.LANGUAGE),
+            Search(prompt=(5, 6), max_tokens=1, rules=fields.LANGUAGE, width=8, focus=(10, 30, 80)),
             Search(prompt=(4,), max_tokens=5, rules=fields.TIMESTAMPED_TEXT, temperature=0.8, seed=3),
         ]
     )
@@ -84,12 +84,13 @@ def test_a_long_prompt_spans_groups_and_blocks():
 
 
 @pytest.mark.parametrize("cross_dtype", [torch.float16, FP8])
-def test_keys_split_over_a_whole_window(cross_dtype):
+@pytest.mark.parametrize("focus", [(0, 0, 0), (700, 810, 1400), (0, 40, 1500)], ids=str)
+def test_keys_split_over_a_whole_window(cross_dtype, focus):
     if cross_dtype == FP8 and DEVICE.type == "cuda" and torch.cuda.get_device_capability() < (8, 9):
         pytest.skip("this GPU has no FP8")
     dimensions = replace(DIMENSIONS, audio_positions=1500)
     (result,) = compare(
-        [Search(prompt=(1,), max_tokens=2, min_tokens=2, width=2)], torch.float16, cross_dtype, dimensions
+        [Search(prompt=(1,), max_tokens=2, min_tokens=2, width=2, focus=focus)], torch.float16, cross_dtype, dimensions
     )
     assert len(result.tokens) == 2
 

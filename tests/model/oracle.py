@@ -44,7 +44,10 @@ class Oracle:
         """Each clip is encoded once: it is the slow part."""
         key = audio.tobytes()
         if key not in self._encoded:
-            self._encoded[key] = self.model.get_encoder()(oracle_log_mel(audio, self.model.config.num_mel_bins))
+            mel = oracle_log_mel(audio, self.model.config.num_mel_bins)
+            if self.model.config.d_model <= 512:  # As openai-whisper pads it.
+                mel[..., -(-len(audio) // 160) :] = 0
+            self._encoded[key] = self.model.get_encoder()(mel)
         return self._encoded[key]
 
     @torch.no_grad()

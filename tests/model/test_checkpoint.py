@@ -52,11 +52,10 @@ def test_a_folder_gives_the_logits_that_transformers_gets(tmp_path, audio, kind)
 def test_an_english_only_model_is_told_no_language_or_task(tmp_path, audio):
     oracle = Oracle(save_random_checkpoint(tmp_path, english_only=True))
     engine = Engine(load_checkpoint(tmp_path))
-    result = engine.decode(audio, language=None, timestamps=False, min_tokens=8, max_tokens=8)
+    result = engine.decode(audio, timestamps=False, min_tokens=8, max_tokens=8)
 
     tokens = result.hypothesis.tokens
     logits = oracle.logits(audio, [engine.tokenizer.start, engine.tokenizer.no_timestamps, *tokens])[1:-1, :TEXT_TOKENS]
-    assert result.language == "en"
     assert list(tokens) == logits.argmax(dim=1).tolist()
     assert result.hypothesis.logprobs == pytest.approx(logits.log_softmax(dim=1).amax(dim=1).tolist(), abs=1e-3)
 
@@ -136,7 +135,8 @@ def test_a_distilled_model_is_english_only_and_keeps_its_language_token(tmp_path
     save_random_checkpoint(tmp_path / "distil-large-v3")
     shutil.copytree(tmp_path / "distil-large-v3", tmp_path / "teacher")
     distilled, teacher = (Engine(load_checkpoint(tmp_path / name)) for name in ("distil-large-v3", "teacher"))
-    assert distilled.decode(audio, language=None, max_tokens=4) == teacher.decode(audio, language="en", max_tokens=4)
+    assert distilled.checkpoint.english_only and not teacher.checkpoint.english_only
+    assert distilled.decode(audio, max_tokens=4) == teacher.decode(audio, max_tokens=4)
     with pytest.raises(OptionError, match="does not know the language 'de'"):
         distilled.decode(audio, language="de")
 

@@ -98,7 +98,7 @@ def test_bad_uploads(server):
             (WAV, {"known_speaker_names[]": "Ann"}, "no diarization"),
             (WAV, {"timestamp_granularities[]": "word"}, "verbose_json"),
             (WAV, {"stream": "true", "response_format": "srt"}, "stream needs"),
-            (WAV, {"language": "en", "languages[]": "de"}, "Give one language"),
+            (WAV, {"language": "en", "languages[]": "de"}, "language or languages"),
             (WAV, {"prompt": "a" * 10_001}, "prompt has 10001 characters"),
             (WAV, {"keywords[]": ["a"] * 300}, "Too many fields"),
         ]:

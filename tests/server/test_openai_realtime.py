@@ -197,7 +197,7 @@ def test_bad_events_are_named_and_change_nothing(server):
     with healthy_stream(server), realtime(server) as session:
         for changes, name in (
             ({"transcription": {"language": "xx"}}, "transcription.language"),
-            ({"transcription": {"languages": ["en", "de"]}}, "transcription.languages"),
+            ({"transcription": {"languages": ["en"], "language": "de"}}, "transcription.languages"),
             ({"transcription": {"keywords": [1]}}, "transcription.keywords"),
             ({"transcription": {"prompt": "a" * 10_001}}, "transcription.prompt"),
             ({"format": {"type": "audio/opus"}}, "format.type"),

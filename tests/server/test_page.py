@@ -12,7 +12,8 @@ import soundfile
 from playwright.sync_api import expect, sync_playwright
 from websockets.sync.client import connect
 
-from tests.scripted import say, scripted_model
+from tests.audio.media import write_media
+from tests.scripted import say, scripted_model, speech
 from tests.server.running import running, wait_until
 from tests.support import sample, sample_path, silence, wer
 from whisper_trt.languages import LANGUAGE_NAMES
@@ -269,6 +270,14 @@ def test_an_engine_that_dies_is_named(browser, model):
         expect(page.get_by_role("status")).to_have_text("Listening")
         model.engine.die("The engine has stopped: out of memory.")
         expect_problem(page, "out of memory")
+
+
+def test_a_files_warning_is_shown_beside_its_text(browser, model, tmp_path):
+    content = write_media(tmp_path / "cut.mkv", speech(40)[0], "flac").read_bytes()
+    with running(model) as server, visit(browser, server.url) as page:
+        drop(page, {"cut.mkv": content[: len(content) // 2]})
+        expect_problem(page, "cut.mkv is cut short")
+        assert page.get_by_role("article").count() == 1
 
 
 def test_cancelling_a_file_cancels_its_work(browser, model, tmp_path):

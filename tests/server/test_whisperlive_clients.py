@@ -11,7 +11,7 @@ from tests.server.clients import encoded, raw, sentences, streaming
 from tests.server.running import wait_until
 from tests.support import silence
 from whisper_trt.results import Segment
-from whisper_trt.server.whisperlive.messages import Captions
+from whisper_trt.server.whisperlive.messages import MessageWriter
 from whisper_trt.transcription.live.events import Completed, Partial, Settled
 
 
@@ -88,7 +88,7 @@ def test_a_withdrawn_partial_stays_out_of_the_srt(whisper_live, server, model, t
 def test_a_repeat_with_no_leading_space_is_kept(whisper_live, server, tmp_path):
     client = whisper_live.Client("127.0.0.1", server.port, log_transcription=False)
     wait_until(lambda: client.recording)
-    captions = Captions(client.uid, 10)
+    captions = MessageWriter(client.uid, 10)
     for event in [*(Completed(Segment(n, n + 1, "好")) for n in range(3)), Partial(Segment(3, 4, "嗯")), Settled(4)]:
         for message in captions.messages(event):
             client.on_message(None, message)

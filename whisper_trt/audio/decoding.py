@@ -6,13 +6,20 @@ import math
 import os
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 import av
+import av.logging
 import numpy as np
+from av.audio.stream import AudioStream
 from av.container import InputContainer
 
-from whisper_trt.audio.samples import SAMPLE_RATE, Samples
+from whisper_trt.audio import ogg
+from whisper_trt.audio.damage import check_size, describe_damage
+from whisper_trt.audio.mislabelled import FloatCheck
+from whisper_trt.audio.samples import SAMPLE_RATE, Samples, mix_to_mono, to_samples
+from whisper_trt.audio.timeline import Timeline
 from whisper_trt.errors import AudioError, TooLongError
 
 logger = logging.getLogger(__name__)
@@ -20,110 +27,129 @@ logger = logging.getLogger(__name__)
 AudioFile = str | os.PathLike[str] | BinaryIO
 
 CHUNK_SAMPLES = 30 * SAMPLE_RATE
-# These state their length exactly. Others estimate it, or are written with a placeholder while they are recorded.
-_FORMATS_WITH_EXACT_LENGTH = {"flac", "mp4"}
-# A recorder that cannot go back to its header states a WAV file's size as zero, or as about 2 or 4 GB.
-_SMALLEST_PLACEHOLDER_BYTES = 2 * 10**9
-_WHOLE_ENOUGH = 0.95
 _CODEC_PADDING_SECONDS = 0.2
 # Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise. From 19 it takes them.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
+@dataclass
+class ReadingReport:
+    warnings: list[str] = field(default_factory=list)
+    if_no_speech: list[str] = field(default_factory=list)  # Further warnings, for a track that gives no text.
+
+
 def read_chunks(
-    file: AudioFile, name: str | None = None, max_seconds: float = math.inf
+    file: AudioFile,
+    name: str | None = None,
+    max_seconds: float = math.inf,
+    track: int | None = None,
+    report: ReadingReport | None = None,
 ) -> Generator[Samples, None, None]:
-    """The first audio track of a path or a seekable binary file. `name` stands for it in error messages."""
+    """An audio track of a path or a seekable binary file. `name` stands for it in messages.
+
+    `track` counts from 1, and None is the default track. Warnings are logged, unless there is a `report` to take them.
+    """
     name = name or str(file if isinstance(file, str | os.PathLike) else getattr(file, "name", "The audio"))
+    reading = _Reading(name, max_seconds, track, report or ReadingReport())
     try:
         with ExitStack() as stack:
             opened = stack.enter_context(open(file, "rb")) if isinstance(file, str | os.PathLike) else file
-            _check_size(opened, name)
-            too_long = TooLongError(f"{name} is longer than the limit of {max_seconds:g} s.")
-            if max_seconds < math.inf and _plainly_longer(opened, max_seconds):
-                raise too_long
-            count = 0
-            for chunk in _read_track(stack.enter_context(open_container(opened)), name):
-                count += len(chunk)
-                if count > max_seconds * SAMPLE_RATE:
-                    raise too_long
-                yield chunk
+            yield from reading.chunks(opened)
     except av.FFmpegError as error:
         raise AudioError(f"{name} is not an audio or video file, or it is cut short ({error.strerror}).") from error
     except OSError as error:
         raise AudioError(f"{name} cannot be read: {error.strerror or error}.") from error
+    for warning in () if report else reading.report.warnings:
+        logger.warning("%r", warning)
 
 
 def read_audio(file: AudioFile) -> Samples:
     return np.concatenate([np.empty(0, np.float32), *read_chunks(file)])
 
 
-def open_container(file: BinaryIO) -> InputContainer:
+def open_container(file: BinaryIO | ogg.Link) -> InputContainer:
     """FFmpeg reads only the file object that it is handed, so a playlist cannot make it open another file or a URL."""
     return av.open(file, "r", container_options={"protocol_whitelist": "none"}, **_ANY_TAGS)
 
 
-def _plainly_longer(file: BinaryIO, seconds: float) -> bool:
-    """Without decoding. A stated length may be a guess from the first frames, so the packets have the last word."""
-    longer = False
-    with open_container(file) as container:
-        if container.streams.audio and (container.duration or 0) / av.time_base > seconds:
-            track = container.streams.audio[0]
-            ticks = itertools.accumulate(packet.duration or 0 for packet in container.demux(track))
-            longer = any(total * float(track.time_base or 0) > seconds + _CODEC_PADDING_SECONDS for total in ticks)
-    file.seek(0)
-    return longer
+class _Reading:
+    def __init__(self, name: str, max_seconds: float, track: int | None, report: ReadingReport) -> None:
+        self._name, self._max_seconds, self._track, self.report = name, max_seconds, track, report
+        self._floats = FloatCheck(name)
+        self._samples = 0
 
+    def chunks(self, file: BinaryIO) -> Iterator[Samples]:
+        lacks_bytes = check_size(file, self._name)
+        too_long = TooLongError(f"{self._name} is longer than the limit of {self._max_seconds:g} s.")
+        links = ogg.links(file)
+        if self._max_seconds < math.inf and len(links) < 2 and self._is_plainly_too_long(file):
+            raise too_long
+        parts: list[BinaryIO | ogg.Link] = [*links] or [file]
+        for part in parts:
+            for chunk in self._part(part, cut=not part.is_whole() if isinstance(part, ogg.Link) else lacks_bytes):
+                self._samples += len(chunk)
+                if self._samples > self._max_seconds * SAMPLE_RATE:
+                    raise too_long
+                yield chunk
 
-def _check_size(file: BinaryIO, name: str) -> None:
-    """FFmpeg takes a WAV file's length from its real size, and so would hide that its end is missing."""
-    if not (size := file.seek(0, os.SEEK_END)):
-        raise AudioError(f"{name} is empty.")
-    file.seek(0)
-    header = file.read(12)
-    file.seek(0)
-    stated = int.from_bytes(header[4:8], "little") if header[:4] + header[8:] == b"RIFFWAVE" else 0
-    if stated < _SMALLEST_PLACEHOLDER_BYTES and size < _WHOLE_ENOUGH * stated:
-        raise AudioError(f"{name} is cut short: it holds {size} bytes of the {stated + 8} that it states.")
+    def _part(self, file: BinaryIO | ogg.Link, *, cut: bool) -> Iterator[Samples]:
+        offset = self._samples / SAMPLE_RATE
+        with av.logging.Capture() as opening_log:
+            container = open_container(file)
+        with container:
+            track = self._choose_track(container)
+            timeline = Timeline(container, track, self._name)
+            # Joined files change rate or channels part-way, and a resampler takes only one kind of frame.
+            for kind, group in itertools.groupby(timeline.play(), _kind):
+                run: Any = group
+                yield from self._resampled(run, kind[0]) if kind else _silence(sum(run))
+            remarks = " ".join(message for _, _, message in opening_log)
+            self.report.warnings += describe_damage(self._name, container, track, timeline, remarks, offset, cut=cut)
 
-
-def _read_track(container: InputContainer, name: str) -> Iterator[Samples]:
-    if not container.streams.audio:
-        raise AudioError(f"{name} has no audio track.")
-    count = 0
-    # Joined files change rate or channels part-way, and a resampler takes only one kind of frame.
-    for _, frames in itertools.groupby(_decode(container, name), lambda f: (f.rate, f.layout.name, f.format.name)):
-        resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE, frame_size=CHUNK_SAMPLES)
+    def _resampled(self, frames: Iterator[av.AudioFrame], channels: int) -> Iterator[Samples]:
+        resampler = av.AudioResampler("fltp", "stereo" if channels > 1 else "mono", SAMPLE_RATE, CHUNK_SAMPLES)
         for frame in itertools.chain(frames, [None]):
             for chunk in resampler.resample(frame):
-                count += chunk.samples
-                yield chunk.to_ndarray()[0].astype(np.float32, copy=False)
-    stated, found = _stated_seconds(container), count / SAMPLE_RATE
-    if found < _WHOLE_ENOUGH * stated - 0.5:
-        raise AudioError(f"{name} is cut short: it holds {found:.1f} s of the {stated:.1f} s that it states.")
+                planes = chunk.to_ndarray().astype(np.float32, copy=False)
+                self._floats.check(planes)
+                yield mix_to_mono(planes) * np.float32(math.sqrt(len(planes)))  # At the level of FFmpeg's own mix.
+
+    def _choose_track(self, container: InputContainer) -> AudioStream:
+        tracks = list(container.streams.audio)
+        if not tracks:
+            raise AudioError(f"{self._name} has no audio track.")
+        default = next((track for track in tracks if track.disposition & av.stream.Disposition.default), tracks[0])
+        number = self._track or tracks.index(default) + 1
+        if number > len(tracks):
+            raise AudioError(f"{self._name} has no audio track {number}: it has {len(tracks)}.")
+        if tracks[number - 1].codec_context is None:
+            raise AudioError(f"{self._name} cannot be read: the codec of its audio is unknown.")
+        if len(tracks) > 1:
+            advice = "Choose another with --track, or the option track."
+            self.report.if_no_speech = [
+                f"{self._name} has no speech on audio track {number} of {len(tracks)}. {advice}"
+            ]
+        return tracks[number - 1]
+
+    def _is_plainly_too_long(self, file: BinaryIO) -> bool:
+        """Without decoding. A stated length may be a guess from the first frames, so the packets have the last word."""
+        longer, limit = False, self._max_seconds + _CODEC_PADDING_SECONDS
+        with open_container(file) as container:
+            if (container.duration or 0) / av.time_base > self._max_seconds:
+                track = self._choose_track(container)
+                ticks = itertools.accumulate(packet.duration or 0 for packet in container.demux(track))
+                longer = any(total * float(track.time_base or 0) > limit for total in ticks)
+        file.seek(0)
+        return longer
 
 
-def _stated_seconds(container: InputContainer) -> float:
-    """Zero unless the file states its length exactly."""
-    track, formats = container.streams.audio[0], set(container.format.name.split(","))
-    # An MP3 file has a start time only if it has the encoder's header, which also counts its frames.
-    exact = formats & _FORMATS_WITH_EXACT_LENGTH or ("mp3" in formats and track.start_time)
-    return float(track.duration * track.time_base) if exact and track.duration and track.time_base else 0.0
+def _kind(frame: av.AudioFrame | float) -> tuple[int, str, int, str] | None:
+    """None for silence."""
+    if isinstance(frame, float):
+        return None
+    return frame.layout.nb_channels, frame.layout.name, frame.rate, frame.format.name
 
 
-def _decode(container: InputContainer, name: str) -> Iterator[av.AudioFrame]:
-    decoded = damaged = 0
-    for packet in container.demux(container.streams.audio[0]):
-        try:
-            frames = packet.decode()
-        except av.InvalidDataError:  # Tags between joined MP3 files arrive as packets, and players skip them too.
-            damaged += 1
-            continue
-        decoded += len(frames)
-        for frame in frames:
-            frame.pts = None  # Times come from counting samples.
-            yield frame
-    if damaged > decoded:
-        raise AudioError(f"{name} is damaged: {damaged} of its {damaged + decoded} packets cannot be decoded.")
-    if damaged:
-        logger.warning("%r has %d packets that cannot be decoded; they were skipped.", name, damaged)
+def _silence(seconds: float) -> Iterator[Samples]:
+    count = to_samples(seconds)
+    return (np.zeros(min(CHUNK_SAMPLES, count - start), np.float32) for start in range(0, count, CHUNK_SAMPLES))

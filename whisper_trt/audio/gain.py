@@ -12,18 +12,22 @@ _FADE = 10 ** (-SPEECH_FRAME_SAMPLES / SAMPLE_RATE / 20)
 
 
 class QuietGain:
+    """Only a level that lasts three frames is remembered, so a click does not hide the quiet speech after it."""
+
     def __init__(self) -> None:
-        self._peak = 0.0
+        self._held = self._last = self._before_last = 0.0
 
     def follow(self, peaks: Iterable[float]) -> list[float]:
         """The gain for each next frame, given its peak."""
-        gains, held = [], self._peak
-        for peak in peaks:  # It runs for every frame with the interpreter's lock held, hence no calls to max.
+        gains, held, last, before_last = [], self._held, self._last, self._before_last
+        for peak in peaks:  # It runs for every frame with the interpreter's lock held, hence few calls to min or max.
             held *= _FADE
-            if peak > held:
-                held = peak
+            if peak > held and last > held and before_last > held:
+                held = min(peak, last, before_last)
             if held < _LOWEST_FOLLOWED_PEAK:
                 held = _LOWEST_FOLLOWED_PEAK
-            gains.append(_LEAST_PEAK / held if held < _LEAST_PEAK else 1.0)
-        self._peak = held
+            loudest = peak if peak > held else held
+            gains.append(_LEAST_PEAK / loudest if loudest < _LEAST_PEAK else 1.0)
+            before_last, last = last, peak
+        self._held, self._last, self._before_last = held, last, before_last
         return gains

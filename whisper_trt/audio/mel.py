@@ -34,10 +34,14 @@ class LogMel:
         self._fourier = (hann * torch.cat([angles.cos(), angles.sin()], dim=1)).float().to(device)  # [400, 402]
         self._filters = mel_filters(bins).repeat(2, 1).to(device)  # Twice over, which adds the two squares.
 
-    def __call__(self, audio: Tensor) -> Tensor:
-        """[windows, 480000] to [windows, 3000, bins]."""
+    def __call__(self, audio: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """[windows, 480000] to [windows, 3000, bins]. Past each of the `lengths`, in samples, it is zero."""
         padded = torch.nn.functional.pad(audio, (FFT_SIZE // 2, FFT_SIZE // 2), mode="reflect")
         frames = padded.unfold(1, FFT_SIZE, HOP_SAMPLES)[:, :-1].contiguous()
         log_mel = ((frames @ self._fourier).square_() @ self._filters).clamp_(min=1e-10).log10_()
         floor = log_mel.amax(dim=(1, 2), keepdim=True) - 8
-        return torch.maximum(log_mel, floor).add_(4).div_(4)
+        log_mel = torch.maximum(log_mel, floor).add_(4).div_(4)
+        if lengths is not None:
+            starts = torch.arange(0, audio.shape[1], HOP_SAMPLES, device=audio.device)
+            log_mel.masked_fill_((starts >= lengths[:, None])[..., None], 0)
+        return log_mel

@@ -9,7 +9,8 @@ import av
 import av.filter
 import numpy as np
 
-from whisper_trt.audio.samples import SAMPLE_RATE, SPEECH_FRAME_SAMPLES, Samples, sanitize
+from whisper_trt.audio.mislabelled import FloatCheck
+from whisper_trt.audio.samples import SAMPLE_RATE, SPEECH_FRAME_SAMPLES, Samples, mix_to_mono, sanitize
 from whisper_trt.options import check_choice, check_number
 
 _SAMPLE_BYTES = {"float32": 4, "int16": 2, "uint8": 1, "mulaw": 1, "alaw": 1}
@@ -40,10 +41,11 @@ class PcmDecoder:
         self._shortest = self._stride * round(_SHORTEST_PIECE_SECONDS * pcm.sample_rate)
         self._longest = self._stride * _LONGEST_PIECE_SECONDS * pcm.sample_rate
         self._held = b""
+        self._floats = FloatCheck("The audio", pcm.sample_rate * pcm.channels)
         self._resampler: _Resampler | None = None
 
     def decode(self, data: bytes) -> Iterator[Samples]:
-        """Keeps a split sample, or less than 32 ms of audio, for the next call."""
+        """Keeps a split sample, or less than 32 ms of audio, for the next call. May raise AudioError."""
         self._held += data
         if len(self._held) >= self._shortest:
             yield from self._decode_held()
@@ -67,13 +69,14 @@ class PcmDecoder:
         samples: Samples
         if pcm.encoding == "float32":
             samples = np.frombuffer(data, "<f4")
+            self._floats.check(samples)
             if pcm.channels > 1 or pcm.sample_rate != SAMPLE_RATE:
                 samples = sanitize(samples)  # Mixing and filtering would spread a NaN to its neighbours.
         elif pcm.encoding == "int16":
             samples = np.frombuffer(data, "<i2") * np.float32(1 / 32768)
         else:
             samples = _byte_values(pcm.encoding)[np.frombuffer(data, np.uint8)]
-        return samples if pcm.channels == 1 else samples.reshape(-1, pcm.channels).mean(axis=1)
+        return samples if pcm.channels == 1 else mix_to_mono(samples.reshape(-1, pcm.channels).T)
 
     def _resample(self, samples: Samples) -> Iterator[Samples]:
         self._resampler = self._resampler or _Resampler(self._pcm.sample_rate)

@@ -4,7 +4,6 @@ PyAV holds the interpreter's lock for every packet, which caps all threads toget
 takes time from the engine's thread. A crash in a codec also stays out of the server this way.
 """
 
-import logging
 import os
 import signal
 import socket
@@ -19,7 +18,7 @@ from queue import Empty, SimpleQueue
 
 import numpy as np
 
-from whisper_trt.audio.decoding import read_chunks
+from whisper_trt.audio.decoding import ReadingReport, read_chunks
 from whisper_trt.audio.samples import Samples
 from whisper_trt.errors import AudioError, ReaderStoppedError
 
@@ -51,8 +50,8 @@ class _Reader:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, file: str | os.PathLike[str] | Descriptor, name: str, max_seconds: float) -> None:
-        self.messages.send((None if isinstance(file, Descriptor) else os.path.abspath(file), name, max_seconds))
+    def ask(self, file: str | os.PathLike[str] | Descriptor, *arguments: object) -> None:
+        self.messages.send((None if isinstance(file, Descriptor) else os.path.abspath(file), *arguments))
         if isinstance(file, Descriptor):
             sendfds(self._socket, [file])
 
@@ -85,16 +84,22 @@ class ReaderPool:
         self._idle: SimpleQueue[_Reader] = SimpleQueue()
 
     def read_chunks(
-        self, file: str | os.PathLike[str] | Descriptor, name: str, max_seconds: float
+        self,
+        file: str | os.PathLike[str] | Descriptor,
+        name: str,
+        max_seconds: float,
+        track: int | None,
+        report: ReadingReport,
     ) -> Generator[Samples, None, None]:
         reader, reusable = self._take(), False
         try:
-            reader.ask(file, name, max_seconds)
+            reader.ask(file, name, max_seconds, track)
             while isinstance(message := reader.messages.recv(), int):
                 yield reader.receive_samples(message)
             reusable = True
-            if message is not None:
+            if isinstance(message, AudioError):
                 raise message
+            report.warnings, report.if_no_speech = message.warnings, message.if_no_speech
         except (EOFError, ConnectionError) as error:
             raise reader.explain_exit(name) from error
         except BlockingIOError as error:
@@ -120,24 +125,23 @@ class ReaderPool:
 
 
 def _serve(descriptor: int) -> None:
-    """For each file: a count before each chunk's samples, then None, or an AudioError."""
+    """For each file: a count before each chunk's samples, then a ReadingReport or an AudioError."""
     # A service manager signals every process, and the parent then finishes its files. This ends when the parent does.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    logging.basicConfig(format="%(message)s")
     messages = Connection(os.dup(descriptor))
     with socket.socket(fileno=descriptor) as parent, suppress(EOFError, ConnectionError):
         while True:
-            path, name, max_seconds = messages.recv()
+            (path, name, max_seconds, track), report = messages.recv(), ReadingReport()
             try:
                 with ExitStack() as stack:
                     file = path or stack.enter_context(open(recvfds(parent, 1)[0], "rb"))
-                    for chunk in read_chunks(file, name, max_seconds):
+                    for chunk in read_chunks(file, name, max_seconds, track, report):
                         messages.send(len(chunk))
                         parent.sendall(chunk.tobytes())
             except AudioError as error:
                 messages.send(error)
             else:
-                messages.send(None)
+                messages.send(report)
 
 
 if __name__ == "__main__":

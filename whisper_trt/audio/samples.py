@@ -10,6 +10,10 @@ Samples = NDArray[np.float32]
 SAMPLE_RATE = 16_000
 WINDOW_SAMPLES = 30 * SAMPLE_RATE
 SPEECH_FRAME_SAMPLES = 512  # The VAD gives one probability for this many samples.
+LOUDEST_SAMPLE = 8.0  # Full scale is 1, but a float recording may run over it.
+
+_MIXED_AT_ONCE = 2 * SAMPLE_RATE
+_CANCELLED = 0.2
 
 
 def to_samples(seconds: float) -> int:
@@ -18,9 +22,24 @@ def to_samples(seconds: float) -> int:
 
 def sanitize(samples: Samples) -> Samples:
     """With NaN and infinity silenced, and with nothing loud enough to overflow the spectrogram."""
-    if samples.min(initial=0) >= -8.0 and samples.max(initial=0) <= 8.0:
+    if samples.min(initial=0) >= -LOUDEST_SAMPLE and samples.max(initial=0) <= LOUDEST_SAMPLE:
         return np.ascontiguousarray(samples, np.float32)
-    return np.nan_to_num(samples, nan=0.0, posinf=0.0, neginf=0.0).clip(-8.0, 8.0).astype(np.float32, copy=False)
+    finite = np.nan_to_num(samples, nan=0.0, posinf=0.0, neginf=0.0)
+    return finite.clip(-LOUDEST_SAMPLE, LOUDEST_SAMPLE).astype(np.float32, copy=False)
+
+
+def mix_to_mono(channels: Samples) -> Samples:
+    """[channels, samples] to their mean. Where a miswired channel cancels another, the loudest stands for them all."""
+    if len(channels) == 1:
+        return channels[0]
+    mono = channels.mean(axis=0)
+    for start in range(0, len(mono), _MIXED_AT_ONCE):
+        block, mixed = channels[:, start : start + _MIXED_AT_ONCE], mono[start : start + _MIXED_AT_ONCE]
+        energies = np.einsum("cs,cs->c", block, block)
+        # For unrelated channels, the energy of their sum is the sum of their energies.
+        if np.einsum("s,s->", mixed, mixed) * len(channels) ** 2 < _CANCELLED * energies.sum():
+            mixed[:] = block[(energies >= 0.9 * energies.max()).argmax()]  # Of equals, always the same one.
+    return mono
 
 
 class SampleBuffer:

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from whisper_trt.audio.gain import QuietGain
-from whisper_trt.audio.samples import SPEECH_FRAME_SAMPLES, Samples
+from whisper_trt.audio.samples import SAMPLE_RATE, SPEECH_FRAME_SAMPLES, Samples
 from whisper_trt.errors import StartupError
 
 Probabilities = NDArray[np.float32]
@@ -24,6 +24,16 @@ _FRAME_WITH_CONTEXT = _CONTEXT_SAMPLES + SPEECH_FRAME_SAMPLES
 _SAMPLE_BYTES = 4
 _STATE_SIZE = 128
 _CONVOLUTION_STRIDES = (1, 2, 2, 1)
+
+
+def _hum_basis() -> Tensor:
+    """Orthonormal rows that span a constant offset and mains hum of 50 or 60 Hz, over one frame: [5, 576]."""
+    phases = 2 * np.pi * np.outer([50, 60], np.arange(_FRAME_WITH_CONTEXT)) / SAMPLE_RATE
+    waves = np.vstack([np.ones(_FRAME_WITH_CONTEXT), np.sin(phases), np.cos(phases)])
+    return torch.from_numpy(np.linalg.qr(waves.T)[0].T.astype(np.float32))
+
+
+_HUM = _hum_basis()
 
 
 @dataclass
@@ -89,6 +99,10 @@ class SileroVad:
         frames, rows = take_frames(chunks)
         if not len(frames):
             return [np.empty(0, np.float32) for _ in chunks]
+        sounding = frames.any(axis=1)
+        # An offset or a hum would hide quiet speech from the gain and the model. numpy would start threads.
+        in_torch = torch.from_numpy(frames)
+        in_torch.addmm_(in_torch @ _HUM.T, _HUM, alpha=-1)
         peaks = np.abs(frames).max(axis=1).tolist()
         gains: list[float] = []
         by_length = defaultdict(list)
@@ -97,7 +111,7 @@ class SileroVad:
             if own:
                 by_length[len(own)].append((state, own))
         frames *= np.array(gains, np.float32)[:, None]
-        features = self._features(torch.from_numpy(frames)).numpy()
+        features = self._features(in_torch).numpy()
 
         probabilities = np.zeros(len(frames), np.float32)
         for length, group in by_length.items():
@@ -108,7 +122,7 @@ class SileroVad:
             probabilities[at] = (outputs.relu() @ weight + bias).sigmoid().numpy()
             for (state, _), memory in zip(group, torch.cat(after).numpy().swapaxes(0, 1), strict=True):
                 state.memory = memory
-        probabilities *= np.array(peaks) > 0  # Digital silence is silence at any threshold.
+        probabilities *= sounding  # Digital silence is silence at any threshold.
         return [probabilities[own.start : own.stop] for own in rows]
 
     def _features(self, frames: Tensor) -> Tensor:

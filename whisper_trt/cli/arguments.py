@@ -17,12 +17,16 @@ def add_connection_arguments(parser: argparse.ArgumentParser, default_url: str |
 
 def add_transcription_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("transcription").add_argument
-    add("--language", help="such as en, en-US or English (default: detect it)")
+    add("--language", help="such as en, zh-TW or English, or a choice such as en,de (default: detect it)")
     add("--task", choices=TASKS, help="translate gives English text (default: transcribe)")
     add("--beam-size", type=int, metavar="N", help=f"1 to {MAX_BEAM_SIZE} (default: 5, or the server's)")
     add("--initial-prompt", metavar="TEXT", help="text to treat as coming before the audio; it sets style and spelling")
     add("--hotwords", metavar="TEXT", help="names and terms to expect")
     add("--word-timestamps", action="store_true", default=None, help="give each word's time and probability")
+
+
+def add_track_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--track", type=int, metavar="N", help="the audio track, from 1 (default: the file's default)")
 
 
 def transcription_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """A model in this process, as the source of a batch's transcripts. It imports torch, which the clients may not."""
 
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,13 +19,7 @@ class _ModelSource:
     concurrency: int
 
     async def transcribe(self, path: Path, on_progress: OnProgress) -> Transcript:
-        file = self.recognizer.open_file(path, self.options)
-        done = []
-        async with aclosing(file.segments()) as segments:
-            async for segment in segments:
-                done.append(segment)
-                on_progress(segment.end)
-        return Transcript(tuple(done), file.language, file.duration)
+        return await self.recognizer.open_file(path, self.options).transcript(on_progress)
 
 
 @asynccontextmanager

@@ -10,7 +10,12 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from whisper_trt.cli.arguments import add_connection_arguments, add_transcription_arguments, transcription_options
+from whisper_trt.cli.arguments import (
+    add_connection_arguments,
+    add_track_argument,
+    add_transcription_arguments,
+    transcription_options,
+)
 from whisper_trt.clients.endpoint import Endpoint, remote_options
 from whisper_trt.errors import OptionError
 from whisper_trt.flags import add_engine_arguments, engine_options
@@ -31,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--skip-existing", action="store_true", help="leave out inputs whose output is already in --output-dir")
     add("--ray", metavar="ADDRESS", help="spread the files over this Ray cluster, such as auto or ray://host:10001")
     add_connection_arguments(parser, default_url=None)
+    add_track_argument(parser)
     add_transcription_arguments(parser)
     add_engine_arguments(parser)
 

@@ -15,7 +15,7 @@ from whisper_trt.clients.live_audio import LiveAudio, live_chunks
 from whisper_trt.clients.uploads import Uploader
 from whisper_trt.errors import AudioError
 from whisper_trt.options import check_number
-from whisper_trt.results import Transcript
+from whisper_trt.results import Transcript, log_warnings
 
 
 class AsyncClient:
@@ -23,7 +23,7 @@ class AsyncClient:
 
     `api_key` defaults to $WHISPER_TRT_API_KEY. `retry_seconds` is how long an upload waits for a busy server, and
     how long a stream tries to reconnect. The keywords of each call are `language`, `task`, `beam_size`,
-    `initial_prompt`, `hotwords` and `word_timestamps`.
+    `initial_prompt`, `hotwords`, `word_timestamps` and, for a file, `track`.
     """
 
     def __init__(self, url: str = DEFAULT_URL, *, api_key: str | None = None, retry_seconds: float = 60) -> None:
@@ -35,7 +35,7 @@ class AsyncClient:
         if not (isinstance(file, str | os.PathLike) or hasattr(file, "read")):
             raise AudioError(f"Give a path or a binary file, not {type(file).__name__}. `stream` takes arrays.")
         async with aclosing(Uploader(self._endpoint, self._retry_seconds)) as uploader:
-            return await uploader.transcribe(file, remote_options(options))
+            return log_warnings(await uploader.transcribe(file, remote_options(options)))
 
     def stream(
         self, audio: LiveAudio, *, sample_rate: int = SAMPLE_RATE, **options: Any
@@ -45,9 +45,9 @@ class AsyncClient:
         `audio` is a path, an array, or any iterable of arrays. To stop early, close the generator.
         """
         check_number("sample_rate", sample_rate, 4000, 768_000, whole=True)
-        return live.stream(
-            self._endpoint, live_chunks(audio, sample_rate), remote_options(options), self._retry_seconds
-        )
+        checked = remote_options(options)
+        chunks = live_chunks(audio, sample_rate, checked.pop("track", None))
+        return live.stream(self._endpoint, chunks, checked, self._retry_seconds)
 
 
 class Client:

@@ -7,7 +7,7 @@ import uuid
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from whisper_trt.audio.samples import Samples
 from whisper_trt.clients.endpoint import Endpoint
 from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableServerError
 from whisper_trt.formats.subtitles import one_line
+from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment, Word
 
 logger = logging.getLogger(__name__)
@@ -34,7 +35,6 @@ class LiveSegment(Segment):
     """Each replaces the partial before it, and a partial with no text withdraws it. A completed one never changes."""
 
     completed: bool
-    language: str | None = field(default=None, compare=False)
 
 
 def to_pcm(samples: Samples) -> bytes:
@@ -77,7 +77,7 @@ class LiveConnection:
         self._ended = False
 
     async def begin(self, options: Mapping[str, Any]) -> None:
-        self._language = options.get("language")
+        self._language = TranscriptionOptions(language=options.get("language")).forced_language
         await self.send(json.dumps({"uid": str(uuid.uuid4()), **_HANDSHAKE, **options, "audio_format": "int16"}))
         try:
             async with asyncio.timeout(_READY_SECONDS):
@@ -151,5 +151,5 @@ def _read_segment(fields: dict[str, Any], language: str | None) -> LiveSegment:
         fields["text"],
         tuple(Word(float(w["start"]), float(w["end"]), w["word"], w["probability"]) for w in words) or None,
         completed=fields["completed"],
-        language=language,
+        language=fields.get("language", language),
     )

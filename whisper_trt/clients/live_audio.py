@@ -9,7 +9,8 @@ import av
 import numpy as np
 
 from whisper_trt.audio.decoding import read_chunks
-from whisper_trt.audio.samples import SAMPLE_RATE, Samples, sanitize, to_samples
+from whisper_trt.audio.mislabelled import FloatCheck
+from whisper_trt.audio.samples import SAMPLE_RATE, Samples, mix_to_mono, sanitize, to_samples
 from whisper_trt.errors import AudioError
 
 LiveAudio = str | os.PathLike[str] | np.ndarray | Iterable[np.ndarray] | AsyncIterable[np.ndarray]
@@ -18,17 +19,19 @@ _MOST_CHANNELS = 8
 _PACED_FRAME = to_samples(0.1)
 
 
-async def live_chunks(audio: LiveAudio, sample_rate: int = SAMPLE_RATE) -> AsyncIterator[Samples]:
-    """`sample_rate` is that of arrays. A file states its own."""
+async def live_chunks(
+    audio: LiveAudio, sample_rate: int = SAMPLE_RATE, track: int | None = None
+) -> AsyncIterator[Samples]:
+    """`sample_rate` is that of arrays. A file states its own, and `track` is for a file."""
     if isinstance(audio, str | os.PathLike):
-        audio, sample_rate = read_chunks(audio), SAMPLE_RATE
+        audio, sample_rate = read_chunks(audio, track=track), SAMPLE_RATE
     elif isinstance(audio, np.ndarray):
         audio = [audio]
-    resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE)
+    resampler, floats = av.AudioResampler("flt", "mono", SAMPLE_RATE), FloatCheck("The audio", sample_rate)
     async for chunk in audio if isinstance(audio, AsyncIterable) else _without_blocking(audio):
         _check(chunk)
         for start in range(0, len(chunk), sample_rate):
-            frame = av.AudioFrame.from_ndarray(_mono(chunk[start : start + sample_rate])[None], "flt", "mono")
+            frame = av.AudioFrame.from_ndarray(_mono(chunk[start : start + sample_rate], floats)[None], "flt", "mono")
             frame.sample_rate = sample_rate
             for resampled in resampler.resample(frame):
                 yield _samples(resampled)
@@ -61,9 +64,10 @@ def _check(chunk: object) -> None:
         raise AudioError(f"{expected}. This one has the shape {chunk.shape} and the type {chunk.dtype}.")
 
 
-def _mono(chunk: np.ndarray) -> Samples:
+def _mono(chunk: np.ndarray, floats: FloatCheck) -> Samples:
     scaled = chunk.astype(np.float32) / np.float32(32768 if chunk.dtype == np.int16 else 1)
-    return sanitize(scaled.reshape(len(chunk), -1).mean(axis=1))
+    floats.check(scaled)
+    return mix_to_mono(sanitize(scaled).reshape(len(chunk), -1).T)
 
 
 def _samples(frame: av.AudioFrame) -> Samples:

@@ -101,10 +101,11 @@ def _form(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _read_transcript(answer: dict[str, Any]) -> Transcript:
     segments = tuple(_read_segment(fields) for fields in answer["segments"])
-    return Transcript(segments, answer["language_code"], answer["duration"])
+    return Transcript(segments, answer["language_code"], answer["duration"], tuple(answer.get("warnings", ())))
 
 
 def _read_segment(fields: dict[str, Any]) -> Segment:
     words = tuple(Word(w["start"], w["end"], w["word"], w["probability"]) for w in fields.get("words") or ())
     figures = {name: fields[name] for name in _DECODING_FIGURES}
+    figures["language"] = fields.get("language")
     return Segment(fields["start"], fields["end"], fields["text"], words or None, tuple(fields["tokens"]), **figures)

@@ -22,7 +22,8 @@ from whisper_trt.model.layers import decoder_layers, encoder_layers
 
 logger = logging.getLogger(__name__)
 
-_MOST_ERROR = 0.1  # Relative to a row's length. Zeros or another model's weights give about 1.
+# Relative to a row's length. In float16, turbo's 32 layers drift apart by 0.13. Zeros or other weights give about 1.
+_MOST_ERROR = 0.35
 _DECODER_ROWS = 16
 
 

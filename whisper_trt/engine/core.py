@@ -9,7 +9,7 @@ from queue import SimpleQueue
 
 import torch
 
-from whisper_trt.engine.requests import Request, Result
+from whisper_trt.engine.requests import FollowUp, Request, Result
 from whisper_trt.engine.runner import ModelRunner
 from whisper_trt.engine.scheduler import Scheduler, Statistics
 from whisper_trt.engine.sequence import Sequence
@@ -57,9 +57,9 @@ class EngineCore:
         free, total = torch.cuda.mem_get_info(self.device)
         return total - free
 
-    def submit(self, request: Request) -> Future[Result]:
+    def submit(self, request: Request, follow_up: FollowUp | None = None) -> Future[Result]:
         """Safe from any thread. Cancelling the future takes the window out of the batch at the next step."""
-        sequence = Sequence(request, self.checkpoint)
+        sequence = Sequence(request, self.checkpoint, follow_up)
         with self._failing:
             if self.failure:
                 raise EngineError(str(self.failure))

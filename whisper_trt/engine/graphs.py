@@ -63,6 +63,10 @@ class GraphRunner(ModelRunner):
         with torch.cuda.stream(self._reading_stream):
             return super().result(slot)
 
+    def first_tokens(self, slot: int) -> dict[int, float]:
+        with torch.cuda.stream(self._reading_stream):
+            return super().first_tokens(slot)
+
     def alignment(self, slot: int, positions: list[int], frames: int) -> NDArray[np.float32]:
         with torch.cuda.stream(self._reading_stream):
             return super().alignment(slot, positions, frames)

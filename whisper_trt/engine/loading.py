@@ -52,10 +52,9 @@ def _start(checkpoint: Checkpoint, options: EngineOptions) -> EngineCore:
         engine = EngineCore(runner, checkpoint, measure_speed(runner), options.device)
     # Language detection, a beam search and an alignment, so that no client is the first to run any of them.
     noise = np.random.default_rng(0).normal(0, 0.05, 2 * SAMPLE_RATE).astype(np.float32)
+    text = Request(audio=noise, options=TranscriptionOptions(), language="en", align=True, min_tokens=4, max_tokens=4)
     try:
-        engine.submit(
-            Request(audio=noise, options=TranscriptionOptions(), align=True, min_tokens=4, max_tokens=4)
-        ).result()
+        engine.submit(replace(text, language=None), lambda result: text if result.languages else None).result()
     except WhisperTRTError as error:
         engine.close()
         raise StartupError(f"The warm-up decode failed. {error} Run `whisper-trt doctor` to find why.") from error

@@ -1,6 +1,7 @@
 """What the engine takes and gives."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
@@ -26,12 +27,15 @@ class Priority(IntEnum):
 @dataclass(frozen=True, kw_only=True)
 class Request:
     audio: Samples  # At most 30 s.
-    options: TranscriptionOptions  # The engine reads its language, task, beam settings and temperature.
+    options: TranscriptionOptions  # The engine reads its task, beam settings and temperature.
+    language: str | None  # None asks which language is spoken, and for no text.
+    focus: tuple[int, int] | None = None  # The samples whose language is asked for, if not all.
     priority: Priority = Priority.FILE
     context: tuple[int, ...] = ()  # Text said to come before the audio. Only its end is kept if it is too long.
+    prefix: tuple[int, ...] = ()  # The text of the audio's beginning. The result holds only what follows it.
     timestamps: bool = True
     draft: tuple[int, ...] = ()  # Speeds up greedy decoding without changing its result.
-    align: bool = False
+    align: bool | Callable[[Hypothesis], bool] = False  # A function decides once the text is known.
     seed: int = 0
     min_tokens: int = 0
     max_tokens: int = USUAL_MAX_TOKENS
@@ -41,10 +45,14 @@ class Request:
 @dataclass(frozen=True)
 class Result:
     hypothesis: Hypothesis
-    language: str
-    language_probability: float
     # [text tokens + 1, 20 ms frames]: the attention paid while writing each text token, then what follows the last.
     alignment: NDArray[np.float32] | None = None
+    languages: dict[str, float] = field(default_factory=dict)  # If they were asked for: the likeliest few, in order.
+
+
+# Takes a result, and may give another request for the same audio, which is then not encoded again. It runs on the
+# engine's thread, so it must be quick.
+FollowUp = Callable[[Result], Request | None]
 
 
 def check_options(checkpoint: Checkpoint, options: TranscriptionOptions) -> None:
@@ -55,8 +63,6 @@ def check_options(checkpoint: Checkpoint, options: TranscriptionOptions) -> None
             "medium, small, base or tiny.",
             "task",
         )
-    known = ["en"] if checkpoint.english_only else checkpoint.tokenizer.languages
-    if options.language is not None and options.language not in known:
-        raise OptionError(
-            f"This model does not know the language {options.language!r}. Use large-v3 or turbo.", "language"
-        )
+    for language in options.languages:
+        if language not in checkpoint.languages:
+            raise OptionError(f"This model does not know the language {language!r}. Use large-v3 or turbo.", "language")

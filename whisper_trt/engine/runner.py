@@ -27,6 +27,7 @@ class ModelRunner:
         self._log_mel = LogMel(state.dimensions.mel_bins, state.device)
         self._audio = torch.zeros(encoder_batch, WINDOW_SAMPLES, device=state.device)
         self._audio_slots = torch.zeros(encoder_batch, dtype=torch.int32, device=state.device)
+        self._audio_lengths = torch.full_like(self._audio_slots, WINDOW_SAMPLES)
         self._layout: list[tuple[int, int]] = []
         self._tickets = itertools.count()
         self._awaited_tickets = np.full(state.capacity.slots, -1, np.int32)
@@ -40,6 +41,7 @@ class ModelRunner:
             count = 1 << (len(windows) - done).bit_length() - 1
             self._upload_audio(windows[done : done + count])
             upload(self._audio_slots[:count], np.array(slots[done : done + count]))
+            upload(self._audio_lengths[:count], np.array([len(window) for window in windows[done : done + count]]))
             self._run_encoder(count)
             done += count
 
@@ -62,6 +64,9 @@ class ModelRunner:
     def result(self, slot: int) -> Hypothesis:
         return self.state.result(slot)
 
+    def first_tokens(self, slot: int) -> dict[int, float]:
+        return self.state.first_tokens(slot)
+
     def alignment(self, slot: int, positions: list[int], frames: int) -> NDArray[np.float32]:
         return alignment_weights(self.state, slot, positions, frames).cpu().numpy()
 
@@ -81,7 +86,8 @@ class ModelRunner:
         self._audio[: len(windows), longest:].zero_()
 
     def _run_encoder(self, windows: int) -> None:
-        encoded = self.encoder.encode(self._log_mel(self._audio[:windows]).to(self.state.hidden.dtype))
+        lengths = self._audio_lengths[:windows] if self.state.dimensions.pads_with_zeros else None
+        encoded = self.encoder.encode(self._log_mel(self._audio[:windows], lengths).to(self.state.hidden.dtype))
         for layer in range(self.state.dimensions.decoder_layers):
             keys_values = self.encoder.project_cross(layer, encoded)
             self.plugins.store_cross(self.state, layer, self._audio_slots[:windows], keys_values)

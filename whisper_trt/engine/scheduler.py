@@ -34,7 +34,7 @@ class Limits:
 
 
 class Device(Protocol):
-    """What the scheduler needs of the runner. Only `result` and `alignment` wait for the device."""
+    """What the scheduler needs of the runner. Only the last three methods wait for the device."""
 
     @property
     def limits(self) -> Limits: ...
@@ -43,6 +43,7 @@ class Device(Protocol):
     def step(self, rows_by_slot: list[tuple[int, int]]) -> None: ...
     def take_stopped(self) -> list[int]: ...
     def result(self, slot: int) -> Hypothesis: ...
+    def first_tokens(self, slot: int) -> dict[int, float]: ...
     def alignment(self, slot: int, positions: list[int], frames: int) -> NDArray[np.float32]: ...
 
 
@@ -173,7 +174,7 @@ class Scheduler:
         )
 
     def _step(self) -> None:
-        layout = [(slot, sequence.search.width) for slot, sequence in self._held.items() if sequence.started]
+        layout = [(slot, sequence.search.later_rows) for slot, sequence in self._held.items() if sequence.started]
         if len(layout) < len(self._held):
             free_rows = self._capacity.rows - sum(rows for _, rows in layout)
             for sequence in sorted(
@@ -194,16 +195,24 @@ class Scheduler:
     def _collect(self, sequence: Sequence) -> None:
         hypothesis = self._runner.result(sequence.slot)
         if not math.isfinite(hypothesis.score):
-            sequence.settle(
-                DecodingError("The model's output for this audio is not a number; float16 may have overflowed.")
-            )
-        elif sequence.language is None:
-            sequence.set_language(hypothesis)
-            sequence.started = sequence.stopped = False
+            problem = "The model's output for this audio is not a number; float16 may have overflowed."
+            sequence.settle(DecodingError(problem))
+        elif sequence.follow(self._read_result(sequence, hypothesis)):
+            self._make_room(sequence)
             return
-        else:
-            alignment = None
-            if sequence.request.align and (shape := sequence.alignment_shape(hypothesis))[0]:
-                alignment = self._runner.alignment(sequence.slot, *shape)
-            sequence.settle(Result(hypothesis, sequence.language, sequence.language_probability, alignment))
         self._release(sequence)
+
+    def _read_result(self, sequence: Sequence, hypothesis: Hypothesis) -> Result:
+        if sequence.request.language is None:
+            return Result(hypothesis, languages=sequence.languages(self._runner.first_tokens(sequence.slot)))
+        shape = sequence.alignment_shape(hypothesis)
+        return Result(hypothesis, self._runner.alignment(sequence.slot, *shape) if shape else None)
+
+    def _make_room(self, sequence: Sequence) -> None:
+        """For a further search of the same window. It keeps its slot, and so its encoding, unless it has to wait."""
+        search = sequence.search
+        if search.cells > sequence.cells or search.later_rows > sequence.width:
+            self._release(sequence)  # Its slot is the next to be given out.
+            sequence.cells, sequence.width = max(search.cells, sequence.cells), max(search.later_rows, sequence.width)
+            if not self._hold(sequence):
+                self._waiting[sequence.priority].appendleft(sequence)

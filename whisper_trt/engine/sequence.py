@@ -3,9 +3,10 @@
 import math
 import time
 from concurrent.futures import Future
+from dataclasses import replace
 
 from whisper_trt.audio.samples import SAMPLE_RATE, WINDOW_SAMPLES
-from whisper_trt.engine.requests import MAX_CONTEXT_TOKENS, Priority, Request, Result, check_options
+from whisper_trt.engine.requests import MAX_CONTEXT_TOKENS, FollowUp, Priority, Request, Result, check_options
 from whisper_trt.errors import OptionError
 from whisper_trt.kernels import fields
 from whisper_trt.kernels.reference.beam_update import is_looping
@@ -13,29 +14,26 @@ from whisper_trt.kernels.state import Hypothesis, Search
 from whisper_trt.model.checkpoint import Checkpoint
 from whisper_trt.model.tokenizer import SECONDS_PER_TIMESTAMP, Tokenizer
 
+_FRAME_SAMPLES = round(SAMPLE_RATE * SECONDS_PER_TIMESTAMP)
+
 
 class Sequence:
-    """One request's searches, for its language if that is needed and then for its text, and what it holds meanwhile."""
+    """One window's searches, one after another, and what it holds meanwhile. Its future gets the last result."""
 
-    def __init__(self, request: Request, checkpoint: Checkpoint) -> None:
+    def __init__(self, request: Request, checkpoint: Checkpoint, follow_up: FollowUp | None = None) -> None:
         check_options(checkpoint, request.options)
         if len(request.audio) > WINDOW_SAMPLES:
             raise OptionError(f"A window holds at most 30 s, not {len(request.audio) / SAMPLE_RATE:.2f} s.", "audio")
-        self.request = request
+        self._tokenizer, self._positions = checkpoint.tokenizer, checkpoint.dimensions.text_positions
+        self._follow_up = follow_up
+        self._frames = max(math.ceil(len(request.audio) / _FRAME_SAMPLES), 1)
         self.future: Future[Result] = Future()
         self.submitted = time.monotonic()
         self.slot = self.first_cell = -1
-        self.started = False
-        self.stopped = False  # Its result is ready to be read.
-        self._tokenizer = checkpoint.tokenizer
-        self._positions = checkpoint.dimensions.text_positions
-        self.language = "en" if checkpoint.english_only else request.options.language
-        self.language_probability = 1.0
-        # The text's search has the same size in every language.
-        self.search = self._text_search(self.language or "en")
-        self.cells, self.width = self.search.cells, self.search.width
-        if self.language is None:
-            self.search = Search(prompt=(self._tokenizer.start,), max_tokens=1, rules=fields.LANGUAGE)
+        self._begin(request)
+        # Text usually follows a language, and its search has the same size in every one.
+        text = self.search if request.language else self._text_search("en")
+        self.cells, self.width = max(text.cells, self.search.cells), text.width  # To be reserved.
 
     @property
     def priority(self) -> Priority:
@@ -49,18 +47,45 @@ class Sequence:
         else:
             self.future.set_result(outcome)
 
-    def set_language(self, detected: Hypothesis) -> None:
-        self.language = next(code for code, token in self._tokenizer.languages.items() if token == detected.tokens[0])
-        self.language_probability = math.exp(detected.score)
-        self.search = self._text_search(self.language)
+    def follow(self, result: Result) -> bool:
+        """Begins the next search, if there is one. Otherwise it settles."""
+        try:
+            request = self._follow_up(result) if self._follow_up else None
+        except Exception as error:  # The caller's fault must not stop the engine.
+            self.settle(error)
+            return False
+        if request is None:
+            self.settle(result)
+        else:
+            self._begin(request)
+        return request is not None
 
-    def alignment_shape(self, hypothesis: Hypothesis) -> tuple[list[int], int]:
-        """The positions whose queries make up the alignment, and the frames that hold audio."""
+    def languages(self, logprobs: dict[int, float]) -> dict[str, float]:
+        codes = {token: code for code, token in self._tokenizer.languages.items()}
+        return {codes[token]: math.exp(logprob) for token, logprob in logprobs.items()}
+
+    def alignment_shape(self, hypothesis: Hypothesis) -> tuple[list[int], int] | None:
+        """If an alignment is wanted: the positions whose queries make it up, and the frames that hold audio."""
         written = [index for index, token in enumerate(hypothesis.tokens) if token < self._tokenizer.end]
-        if written:  # A search that was cut off never ran its last token.
-            written.append(min(written[-1] + 1, len(hypothesis.tokens) - (hypothesis.ending != fields.ENDED)))
-        frames = math.ceil(len(self.request.audio) / round(SAMPLE_RATE * SECONDS_PER_TIMESTAMP))
-        return [len(self.search.prompt) - 1 + index for index in written], max(frames, 1)
+        align = self.request.align
+        if not (written and (align(hypothesis) if callable(align) else align)):
+            return None
+        # A search that was cut off never ran its last token.
+        written.append(min(written[-1] + 1, len(hypothesis.tokens) - (hypothesis.ending != fields.ENDED)))
+        return [len(self.search.prompt) - 1 + index for index in written], self._frames
+
+    def _begin(self, request: Request) -> None:
+        self.request = request
+        self.search = self._text_search(request.language) if request.language else self._language_search()
+        self.started = False
+        self.stopped = False  # Its result is ready to be read.
+
+    def _language_search(self) -> Search:
+        search = Search(prompt=(self._tokenizer.start,), max_tokens=1, rules=fields.LANGUAGE, width=fields.BEAMS)
+        if self.request.focus is None:
+            return search
+        start, end = self.request.focus
+        return replace(search, focus=(start // _FRAME_SAMPLES, math.ceil(end / _FRAME_SAMPLES), self._frames))
 
     def _text_search(self, language: str) -> Search:
         request, options, tokenizer = self.request, self.request.options, self._tokenizer
@@ -70,6 +95,7 @@ class Sequence:
             prompt += (tokenizer.languages[language], tokenizer.tasks[options.task])
         if not request.timestamps:
             prompt += (tokenizer.no_timestamps,)
+        prompt += request.prefix
         max_tokens = max(min(request.max_tokens, self._positions - len(prompt)), 1)
         width = 1 if options.temperature else options.beam_size
         return Search(

@@ -51,6 +51,7 @@ def _json(transcript: Transcript) -> str:
         "language": transcript.language,
         "duration": round(transcript.duration, 3),
         "segments": [_segment_fields(segment) for segment in transcript.segments],
+        "warnings": transcript.warnings,
     }
     # The encoder escapes only the first block of control characters, and terminals obey the second too.
     return re.sub("[\x7f-\x9f]", lambda c: f"\\u{ord(c[0]):04x}", json.dumps(document, ensure_ascii=False)) + "\n"
@@ -58,6 +59,7 @@ def _json(transcript: Transcript) -> str:
 
 def _segment_fields(segment: Segment) -> dict[str, Any]:
     fields: dict[str, Any] = {"start": round(segment.start, 3), "end": round(segment.end, 3), "text": segment.text}
+    fields["language"] = segment.language
     if segment.words is not None:
         fields["words"] = [
             {"start": round(w.start, 3), "end": round(w.end, 3), "word": w.word, "probability": round(w.probability, 4)}

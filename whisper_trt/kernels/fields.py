@@ -22,13 +22,17 @@ FINISHED = 13
 STOPPED = 14
 RESULT_LENGTH = 15
 RESULT_ENDING = 16  # Zero until there is a result.
+# Cross-attention skips the frames before the first of these, and those from the second to the third.
+HEARD_FROM = 17
+HEARD_UNTIL = 18
+PADDING_FROM = 19
 # The same record, as floats.
-TEMPERATURE = 17
-LENGTH_PENALTY = 18
-NO_SPEECH = 19
-RESULT_SCORE = 20
-RESULT_RANK = 21
-SCORES = 24  # One for each beam: the sum of its log-probabilities.
+TEMPERATURE = 20
+LENGTH_PENALTY = 21
+NO_SPEECH = 22
+RESULT_SCORE = 23
+RESULT_RANK = 24
+SCORES = 28  # One for each beam: the sum of its log-probabilities.
 RECORD_SIZE = SCORES + BEAMS
 
 # RULES

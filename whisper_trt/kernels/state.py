@@ -45,10 +45,17 @@ class Search:
     seed: int = 0
     min_tokens: int = 0
     cut_loops: bool = True
+    # To hear one part of the audio: the frames where that part starts, where it ends, and where the padding starts.
+    focus: tuple[int, int, int] = (0, 0, 0)
 
     @property
     def first_rows(self) -> int:
         return len(self.prompt) + len(self.draft)
+
+    @property
+    def later_rows(self) -> int:
+        """A search for one token has stopped by then, but keeps a row until the host hears of it."""
+        return self.width if self.max_tokens > 1 else 1
 
     @property
     def cells(self) -> int:
@@ -172,6 +179,7 @@ class DecoderState:
             fields.LENGTH: search.first_rows,
         }.items():
             record[column] = value
+        record[[fields.HEARD_FROM, fields.HEARD_UNTIL, fields.PADDING_FROM]] = search.focus
         record.view(np.float32)[[fields.TEMPERATURE, fields.LENGTH_PENALTY]] = search.temperature, search.length_penalty
         upload(self.records[slot], record)
         upload(self.history[slot, 0, fields.TOKENS, : search.first_rows], np.array(search.prompt + search.draft))
@@ -206,6 +214,12 @@ class DecoderState:
             ending=int(record[fields.RESULT_ENDING]),
             no_speech_prob=float(record.view(np.float32)[fields.NO_SPEECH]),
         )
+
+    def first_tokens(self, slot: int) -> dict[int, float]:
+        """After the widest search for one token, from a prompt of one: the likeliest, with their log-probabilities."""
+        beams = self.history[slot, : fields.BEAMS, :, 1].cpu().numpy()
+        pairs = zip(beams[:, fields.TOKENS].tolist(), beams.view(np.float32)[:, fields.LOGPROBS].tolist(), strict=True)
+        return {token: logprob for token, logprob in pairs if logprob > -np.inf}
 
     def running_rows(self, rows: int) -> list[tuple[int, slice]]:
         """For the references, which may wait for the device: each running slot, with its rows in this step."""

@@ -29,7 +29,7 @@ _WRITTEN = {
 _STARTUP_SEARCHES = (
     Search(prompt=(1, 2, 3), max_tokens=3, rules=fields.TIMESTAMPED_TEXT, width=5),
     Search(prompt=tuple(range(17)), max_tokens=4, start_position=2, draft=(7,)),
-    Search(prompt=(4,), max_tokens=2, temperature=0.5, seed=1),
+    Search(prompt=(4,), max_tokens=2, temperature=0.5, seed=1, focus=(20, 70, 90)),
 )
 # With nothing beside it, its keys are split as finely as they ever are on this GPU.
 _LONE_SEARCH = Search(prompt=tuple(range(17)), max_tokens=2, min_tokens=2)
@@ -103,7 +103,7 @@ class Comparison:
                 adjust_logits(logits)
             self._compare("score_rows", logits)
             self._compare("update_beams", rows)
-            layout = [(slot, search.width) for slot, search in slots]
+            layout = [(slot, search.later_rows) for slot, search in slots]
 
     def run_norms(self, fp8: bool) -> None:
         width = self.state.dimensions.width

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import pickle
-import zipfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -39,6 +38,11 @@ class Dimensions:
     text_positions: int
     vocabulary: int
 
+    @property
+    def pads_with_zeros(self) -> bool:
+        """Tiny and base hear short audio better if its spectrogram ends in zeros, and not in silence as in training."""
+        return self.width <= 512
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -53,6 +57,10 @@ class Checkpoint:
     def translates(self) -> bool:
         # Turbo and the distilled models had their decoders cut down, then trained again on transcription alone.
         return not self.english_only and self.dimensions.decoder_layers >= self.dimensions.encoder_layers
+
+    @property
+    def languages(self) -> list[str]:
+        return ["en"] if self.english_only else list(self.tokenizer.languages)
 
     @cached_property
     def weights_hash(self) -> str:
@@ -179,7 +187,7 @@ def _load_file(file: Path) -> Any:
     try:
         if file.suffix == ".safetensors":
             return load_file(file)
-        return torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))  # Only a zip can be mapped.
+        return torch.load(file, "cpu", weights_only=True, mmap=True)
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError) as error:
         raise ValueError(f"its {file.name} is damaged, cut short, or holds something other than weights") from error
 

@@ -13,6 +13,7 @@ from starlette.routing import Mount, Route, WebSocketRoute
 from starlette.staticfiles import StaticFiles
 
 from whisper_trt.server.access import AccessGuard
+from whisper_trt.server.openai.bodies import WARNINGS_HEADER
 from whisper_trt.server.openai.files import FileEndpoint
 from whisper_trt.server.openai.models import list_models, retrieve_model
 from whisper_trt.server.openai.realtime import serve_realtime
@@ -45,7 +46,7 @@ def create_app(model: Runtime, settings: ServerSettings) -> Starlette:
         allow_origins=settings.allowed_origins,
         allow_methods=["GET", "POST"],
         allow_headers=["*"],
-        expose_headers=["Retry-After"],
+        expose_headers=["Retry-After", WARNINGS_HEADER],
     )
     app = Starlette(
         routes=routes,

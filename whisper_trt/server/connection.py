@@ -56,6 +56,11 @@ class Connection:
             self._cut_short = self._ending
         return message
 
+    @property
+    def interrupted(self) -> bool:
+        """The server has stopped reading at a moment of its own choosing, and the client may resend elsewhere."""
+        return self._cut_short is not None and self._cut_short.cause is Cause.SHUTTING_DOWN
+
     def refuse_afterwards(self, refusal: Refusal) -> None:
         """For bad input in mid-stream: the text of the audio before it is still owed."""
         self._cut_short = refusal

@@ -39,13 +39,13 @@ class Session:
     def seconds(self) -> float:
         return self._stream.seconds
 
-    async def run(self, listen: Callable[[], Awaitable[None]], tell: Callable[[Event], Awaitable[None]]) -> None:
-        """`listen` feeds the audio. Once it returns, the last words are told, and this returns too."""
+    async def run(self, listen: Callable[[], Awaitable[bool]], tell: Callable[[Event], Awaitable[None]]) -> None:
+        """`listen` feeds the audio, and returns whether the client was interrupted. Then the last words are told."""
 
         async def listen_and_finish() -> None:
-            await listen()
+            interrupted = await listen()
             await self.feed_remainder()
-            self._stream.finish()
+            self._stream.finish(interrupted=interrupted)
 
         async def tell_all() -> None:
             async for event in self._stream.events():
@@ -62,8 +62,8 @@ class Session:
         """Brings `seconds` up to the last sample received."""
         await self._feed(self._decoder.flush())
 
-    def flush(self) -> None:
-        self._stream.flush()
+    def commit(self, *, discards: bool) -> None:
+        self._stream.commit(discards=discards)
 
     async def _feed(self, pieces: Iterable[Samples]) -> None:
         for index, samples in enumerate(pieces):

@@ -7,10 +7,11 @@ from collections.abc import Generator
 
 import numpy as np
 
-from whisper_trt.audio.decoding import CHUNK_SAMPLES, AudioFile, read_chunks
+from whisper_trt.audio.decoding import CHUNK_SAMPLES, AudioFile, ReadingReport, read_chunks
+from whisper_trt.audio.mislabelled import FloatCheck
 from whisper_trt.audio.readers import Descriptor
 from whisper_trt.audio.samples import Samples
-from whisper_trt.engine.requests import Request, Result, check_options
+from whisper_trt.engine.requests import FollowUp, Request, Result, check_options
 from whisper_trt.errors import AudioError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.transcription.files.recording import FileTranscription, SharedByFiles
@@ -26,8 +27,8 @@ class Recognizer:
         self.runtime = runtime
         self._vad = BatchedVad(runtime.vad, runtime.live_thread)
         limits, on_cpu = runtime.engine.limits, runtime.engine.device == "cpu"
-        # Enough windows, and enough partials, to have the next batch waiting.
-        windows = asyncio.Semaphore(limits.capacity.slots + 2 * limits.encoder_batch)
+        # Enough of each to have the next batch waiting, even while some windows wait for an earlier one's language.
+        windows = asyncio.Semaphore(2 * limits.capacity.slots + 2 * limits.encoder_batch)
         self._partial_semaphore = asyncio.Semaphore(1 if on_cpu else 4 * limits.live_encoder_batch)
         self._files = SharedByFiles(runtime.vad, runtime.file_threads, asyncio.Semaphore(MOST_READERS), windows)
 
@@ -48,23 +49,23 @@ class Recognizer:
         max_seconds: float = math.inf,
     ) -> FileTranscription:
         """A path or a descriptor is read in a child process, a file object in this one."""
-        transcriber = self._transcriber(options)
+        transcriber, report = self._transcriber(options), ReadingReport()
         if isinstance(audio, np.ndarray):
             chunks = _array_chunks(audio)
         elif isinstance(audio, str | os.PathLike | Descriptor):
-            chunks = self.runtime.readers.read_chunks(audio, name or str(audio), max_seconds)
+            chunks = self.runtime.readers.read_chunks(audio, name or str(audio), max_seconds, options.track, report)
         elif hasattr(audio, "read"):
-            chunks = read_chunks(audio, name, max_seconds)
+            chunks = read_chunks(audio, name, max_seconds, options.track, report)
         else:
             raise AudioError(f"Audio must be a path, a binary file or a numpy array, not {type(audio).__name__}.")
-        return FileTranscription(chunks, options, transcriber, self._files)
+        return FileTranscription(chunks, report, options, transcriber, self._files)
 
     def _transcriber(self, options: TranscriptionOptions) -> WindowTranscriber:
         self.check(options)
-        return WindowTranscriber(self._decode, self.runtime.engine.checkpoint.tokenizer, options)
+        return WindowTranscriber(self._decode, self.runtime.engine.checkpoint, options)
 
-    async def _decode(self, request: Request) -> Result:
-        return await asyncio.wrap_future(self.runtime.engine.submit(request))
+    async def _decode(self, request: Request, follow_up: FollowUp) -> Result:
+        return await asyncio.wrap_future(self.runtime.engine.submit(request, follow_up))
 
 
 def _array_chunks(audio: np.ndarray) -> Generator[Samples, None, None]:
@@ -74,5 +75,7 @@ def _array_chunks(audio: np.ndarray) -> Generator[Samples, None, None]:
             f"This one has the shape {audio.shape} and the type {audio.dtype}."
         )
     scale = np.float32(1 / 32768 if audio.dtype == np.int16 else 1)
+    floats = FloatCheck("The array")
     for start in range(0, len(audio), CHUNK_SAMPLES):
-        yield audio[start : start + CHUNK_SAMPLES].astype(np.float32) * scale
+        floats.check(chunk := audio[start : start + CHUNK_SAMPLES].astype(np.float32) * scale)
+        yield chunk

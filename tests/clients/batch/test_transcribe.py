@@ -105,8 +105,8 @@ def test_short_files_share_a_batch(local, model):
     model.engine.running.clear()
     submit = model.engine.submit
 
-    def run_once_all_wait(request):
-        future = submit(request)
+    def run_once_all_wait(*arguments):
+        future = submit(*arguments)
         if model.engine.windows == 6:
             model.engine.running.set()
         return future

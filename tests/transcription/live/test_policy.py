@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 
-from tests.scripted import WORD_SECONDS, ScriptedVad, answer, speech, tiny_checkpoint
+from tests.scripted import WORD_SECONDS, ScriptedVad, answer, decoding_with, say, speech, tiny_checkpoint
 from tests.support import silence
 from tests.transcription.streaming import completed, text_of
 from whisper_trt.audio.samples import SAMPLE_RATE, SampleBuffer, to_samples
@@ -35,11 +35,8 @@ class Driver:
         self.policy, self.buffer = LivePolicy(options, settings or LiveSettings()), SampleBuffer()
         self.events, self.requests, self._state, self._final = [], [], VadState(), None
 
-        async def engine(request):
-            self.requests.append(request)
-            return answer(tokenizer, request)
-
-        self._decoder = WindowTranscriber(engine, tokenizer, options)
+        decode = decoding_with(lambda request: answer(tokenizer, request), self.requests)
+        self._transcriber = WindowTranscriber(decode, tiny_checkpoint(), options)
 
     def hear(self, audio):
         self.buffer.append(audio)
@@ -53,19 +50,19 @@ class Driver:
             self._final = None
         elif work := self.policy.next_final():
             audio = work.window.read(self.buffer)
-            self._final = work, await self._decoder.final(work.window, audio, work.language, Priority.FINAL)
+            self._final = work, await self._transcriber.live_final(work.window, audio, Priority.FINAL)
         elif self.policy.partial_due and (work := self.policy.next_partial()):
-            text = await self._decoder.partial(work.window, work.window.read(self.buffer), work.language, work.draft)
+            text = await self._transcriber.partial(work.window, work.window.read(self.buffer), work.draft)
             self.events += self.policy.revise(work, text)
 
-    def play(self, audio, chunk=lambda: 0.1, keeps_up=lambda: True):
+    def play(self, audio, chunk=lambda: 0.1, keeps_up=lambda: True, interrupted=False):
         async def run():
             position = 0
             while position < len(audio):
                 self.hear(audio[position : (position := position + to_samples(chunk()))])
                 if keeps_up():
                     await self.work()
-            self.events += self.policy.flush()
+            self.events += self.policy.interrupt() if interrupted else self.policy.flush()
             for _ in range(200):
                 await self.work()
 
@@ -141,7 +138,7 @@ def test_unbroken_speech_is_completed_before_a_window_fills():
     audio, text = speech(300)
     driver = Driver(language="en").play(audio)
     assert text_of(completed(driver.events)) == text
-    assert max(len(request.audio) for request in driver.requests) < 24 * SAMPLE_RATE
+    assert max(len(request.audio) for request in driver.requests if not request.prefix) < 24 * SAMPLE_RATE
 
 
 def test_silence_is_neither_decoded_nor_kept():
@@ -159,3 +156,32 @@ def test_a_failed_final_is_reported_and_the_stream_goes_on():
         asyncio.run(driver.work())
     assert [event.reason for event in driver.of(Failed)] == ["It overflowed."]
     assert text_of(completed(driver.events)) == text
+
+
+def test_a_final_follows_the_utterances_before_it_and_repeats_none_of_them():
+    spoken = [speech(10, seed) for seed in range(9)]
+    driver = Driver(language="en").play(np.concatenate([part for audio, _ in spoken for part in (audio, silence(1))]))
+    assert [segment.text.strip() for segment in completed(driver.events)] == [text for _, text in spoken]
+    finals = [request for request in driver.requests if request.priority == Priority.FINAL]
+    lead_ins = [tiny_checkpoint().tokenizer.decode(request.prefix).strip() for request in finals]
+    assert lead_ins[:3] == ["", spoken[0][1], f"{spoken[0][1]} {spoken[1][1]}"]
+    assert lead_ins[-1] == " ".join(text for _, text in spoken[4:8])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_client_that_resends_after_an_interruption_gets_each_word_once(seed):
+    generator = random.Random(seed)
+    audio, words, _ = conversation(generator)
+    first = Driver(language="en").play(audio[: generator.randrange(len(audio))], interrupted=True)
+    done = completed(first.events)
+    second = Driver(language="en").play(audio[to_samples(done[-1].end) if done else 0 :])
+    assert text_of([*done, *completed(second.events)]).split() == words
+
+
+@pytest.mark.parametrize(("discards", "expected"), [(False, "apple bread"), (True, "")])
+def test_a_committed_turn_is_transcribed_although_the_vad_heard_nothing(discards, expected):
+    driver, audio = Driver(LiveSettings(takes_commits=True), language="en"), say("apple bread")
+    driver.buffer.append(audio)
+    driver.events += driver.policy.hear(len(audio), [0.1] * (len(audio) // 512))
+    driver.events += driver.policy.commit(discards=discards)
+    assert text_of(completed(driver.play(silence(0)).events)) == expected

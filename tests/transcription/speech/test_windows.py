@@ -15,27 +15,36 @@ def spans(*runs, threshold=0.5):
     tracker = SpeechTracker(threshold)
     tracker.push(np.repeat(*zip(*runs, strict=True)).tolist())
     tracker.close(tracker.position)
-    return [(s.start // SPEECH_FRAME_SAMPLES, s.end // SPEECH_FRAME_SAMPLES, s.doubtful) for s in tracker.spans]
+    return [(s.start // SPEECH_FRAME_SAMPLES, s.end // SPEECH_FRAME_SAMPLES, round(s.doubt, 2)) for s in tracker.spans]
 
 
 @pytest.mark.parametrize(
     ("runs", "expected"),
     [
-        ([(0, 10), (1, 20), (0, 3), (1, 20), (0, 10)], [(9, 53, False)]),
-        ([(0, 10), (1, 20), (0.4, 30), (0, 10)], [(9, 60, False)]),
-        ([(0, 10), (0.9, 20), (0, 10)], []),
-        ([(0, 10), (0.7, 70), (0, 10)], [(9, 80, False)]),
-        ([(0, 10), (0.9, 5), (0.99, 3), (0, 10)], [(9, 18, True)]),
-        ([(1, 20), (0, 6), (0.7, 6), (0, 6), (0.7, 6)], [(0, 20, False), (25, 32, False)]),
+        ([(0, 10), (1, 20), (0, 3), (1, 20), (0, 10)], [(9, 53, 0)]),
+        ([(0, 10), (1, 20), (0.4, 30), (0, 10)], [(9, 60, 0)]),
+        ([(0, 10), (0.9, 20), (0, 10)], [(9, 30, 0.1)]),
+        ([(0, 10), (0.9, 2), (0, 10)], []),
+        ([(0, 10), (0.7, 70), (0, 10)], [(9, 80, 0)]),
+        ([(0, 10), (0.6, 4), (1, 4), (0, 10)], [(9, 18, 0.2)]),
+        ([(1, 20), (0, 6), (0.7, 6), (0, 6), (0.7, 6)], [(0, 20, 0), (25, 32, 0), (37, 44, 0.3)]),
     ],
-    ids=["a dip", "a fading word", "a burst", "lasting speech in noise", "a short word", "a weak word after speech"],
+    ids=[
+        "a dip",
+        "a fading word",
+        "a burst",
+        "a click",
+        "lasting speech in noise",
+        "a short word",
+        "a weak word after speech",
+    ],
 )
 def test_what_counts_as_speech(runs, expected):
     assert spans(*runs) == expected
 
 
 def test_a_threshold_of_zero_takes_every_sound():
-    assert spans((0.001, 30), (0, 10), threshold=0) == [(0, 30, False)]
+    assert spans((0.001, 30), (0, 10), threshold=0) == [(0, 30, 0)]
 
 
 @settings(derandomize=True, deadline=None)

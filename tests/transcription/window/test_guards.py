@@ -1,10 +1,13 @@
 """What one window comes to, when the engine gives the answers that Whisper gives on its bad days."""
 
 import asyncio
+import math
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from tests.scripted import tiny_checkpoint
+from tests.scripted import decoding_with, tiny_checkpoint
 from tests.support import silence
 from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
 from whisper_trt.engine.requests import Priority, Result
@@ -22,20 +25,28 @@ def said(*parts, ending=fields.ENDED, logprob=-0.2, no_speech=0.0):
     spelled = (tokenizer.encode(p) if isinstance(p, str) else [tokenizer.first_timestamp + p * 50] for p in parts)
     tokens = tuple(token for part in spelled for token in part)
     score = logprob * (len(tokens) + 1)
-    return Result(Hypothesis(tokens, (logprob,) * len(tokens), score, ending, no_speech), "en", 1.0)
+    return Result(Hypothesis(tokens, (logprob,) * len(tokens), score, ending, no_speech))
 
 
-def decode(*answers, seconds=20, doubtful=False, **options):
+def aligned(result, *starts):
+    """Each text token, and then the end, is heard from its time in `starts`."""
+    frames = [round(50 * start) for start in starts]
+    alignment = np.full((len(frames), frames[-1] + 1), -1.0, np.float32)
+    for row, (start, end) in enumerate(zip(frames, [*frames[1:], None], strict=True)):
+        alignment[row, start:end] = 1
+    return replace(result, alignment=alignment)
+
+
+def decode(*answers, seconds=20, doubt=0.0, pauses=(), starts_in_speech=False, **options):
     """The segments and the requests. Every answer must be asked for."""
-    requests = []
-
-    async def engine(request):
-        requests.append(request)
-        return answers[len(requests) - 1]
-
-    window = Window((Span(0, to_samples(seconds)),), (Span(0, to_samples(seconds), doubtful),))
-    decoder = WindowTranscriber(engine, tiny_checkpoint().tokenizer, TranscriptionOptions(**options))
-    text = asyncio.run(decoder.final(window, silence(seconds), "en", Priority.FILE))
+    requests, edges = [], [0, *(time for pause in pauses for time in (pause - 0.1, pause + 0.1)), seconds]
+    speech = (
+        Span(to_samples(start), to_samples(end), doubt) for start, end in zip(edges[::2], edges[1::2], strict=True)
+    )
+    window = Window((Span(0, to_samples(seconds)),), tuple(speech), starts_in_speech)
+    engine = decoding_with(lambda _: answers[len(requests) - 1], requests)
+    transcriber = WindowTranscriber(engine, tiny_checkpoint(), TranscriptionOptions(language="en", **options))
+    text = asyncio.run(transcriber.final(window, silence(seconds), Priority.FILE))
     assert len(requests) == len(answers)
     return [(segment.start, segment.end, segment.text) for segment in text.segments], requests
 
@@ -59,6 +70,29 @@ def test_speech_after_the_last_timestamp_is_decoded_again(first):
     assert len(requests[1].audio) == 11 * SAMPLE_RATE
 
 
+def test_speech_before_the_first_timestamp_and_between_two_is_decoded_again():
+    segments, _ = decode(said(5, " Two.", 9, 15, " Four.", 20), said(" One."), said(" Three."))
+    assert segments == [(0, 5, " One."), (5, 9, " Two."), (9, 15, " Three."), (15, 20, " Four.")]
+
+
+@pytest.mark.parametrize("second", [" It was late and so", " It was late and"])
+def test_speech_under_a_stretched_word_is_decoded_again(second):
+    skipping = aligned(said(0, " so they went home", 20), 0, 18.5, 19, 19.5, 20)
+    segments, requests = decode(skipping, said(0, second, 18))
+    assert "".join(text for *_, text in segments) == " It was late and so they went home"
+    assert requests[0].align(skipping.hypothesis)
+
+
+def test_every_pass_over_a_window_with_a_seam_has_the_word_times_by_which_it_is_joined():
+    _, requests = decode(said(0, " One.", 9), said(0, " Two.", 11), starts_in_speech=True)
+    assert [request.align for request in requests] == [True, True]
+
+
+def test_a_window_has_a_budget_of_retries():
+    segments, requests = decode(*(said(0, f" Word {number}.", 1) for number in range(13)), seconds=30)
+    assert len(segments) == len(requests) == 13
+
+
 def test_an_early_timestamp_does_not_double_the_last_words():
     segments, _ = decode(said(0, " We all went home.", 18), said(0, " home.", 2))
     assert [text for *_, text in segments] == [" We all went home."]
@@ -79,9 +113,9 @@ def test_a_suspect_result_is_tried_again_without_its_prompt(bad):
 
 
 def test_a_loop_that_every_temperature_falls_into_keeps_one_turn():
-    segments, requests = decode(*[said(*LOOP, ending=fields.LOOPING)] * 4)
+    segments, requests = decode(*[said(*LOOP, ending=fields.LOOPING)] * 5)
     assert segments == [(0, 20, " We went on and")]
-    assert [request.options.temperature for request in requests] == [0, 0.2, 0.5, 0.8]
+    assert [request.options.temperature for request in requests] == [0, 0, 0.2, 0.5, 0.8] and not requests[1].cut_loops
 
 
 def test_repetition_that_two_searches_agree_on_is_real():
@@ -89,11 +123,38 @@ def test_repetition_that_two_searches_agree_on_is_real():
     assert decode(said(0, chant, 20), said(0, chant, 20))[0] == [(0, 20, chant)]
 
 
+def test_repetition_is_real_if_each_repeat_has_audio_of_its_own():
+    chant = " Go team go!" * 8
+    ((*_, text),), _ = decode(aligned(said(0, chant, 20), *np.linspace(0, 20, 33)))
+    assert text == chant
+
+
+def test_a_window_with_repetition_is_halved_at_a_pause():
+    half = " Go team go!" * 4
+    segments, _ = decode(said(*LOOP, ending=fields.LOOPING), said(half), said(half), pauses=[9])
+    assert [text for *_, text in segments] == [half, half]
+
+
 @pytest.mark.parametrize("answer", [said(0, " Thank you.", 20, logprob=-1.2, no_speech=0.9), said(0, " ...", 20)])
 def test_no_speech_gives_no_text(answer):
     assert decode(answer)[0] == []
 
 
-@pytest.mark.parametrize(("text", "kept"), [(" Stop.", True), (" Thanks for watching!", False), (" Music", False)])
-def test_a_doubtful_sound_can_only_be_one_word(text, kept):
-    assert bool(decode(said(text), seconds=0.4, doubtful=True)[0]) == kept
+@pytest.mark.parametrize(
+    ("text", "seconds", "doubt", "confidence", "kept"),
+    [
+        (" Two.", 0.4, 0.1, 0.1, True),
+        (" Two.", 0.4, 0.4, 0.1, False),
+        (" Two.", 0.4, 0.4, 0.4, True),
+        (" Yahoo!", 1.5, 0.4, 0.4, False),
+        (" On your marks.", 1.5, 0.4, 0.4, True),
+        (" Thank you.", 0.4, 0.1, 0.5, False),
+        (" Thank you.", 0.4, 0.1, 0.9, True),
+        (" Thank you.", 0.4, 0, 0.5, True),
+    ],
+)
+def test_text_for_a_doubtful_sound_must_outweigh_the_doubt(text, seconds, doubt, confidence, kept):
+    answer = said(text)
+    logprobs = (math.log(confidence), *answer.hypothesis.logprobs[1:])
+    answer = Result(replace(answer.hypothesis, logprobs=logprobs))
+    assert bool(decode(answer, seconds=seconds, doubt=doubt)[0]) == kept

@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from pathlib import Path
 
 from whisper_trt.clients.batch.jobs import Job, find_jobs, name_outputs
@@ -29,7 +30,7 @@ class Batch:
     def __init__(
         self, inputs: Sequence[str], scratch: Path, format: str, folder: Path | None, *, skip_existing: bool = False
     ) -> None:
-        self.failed = self._written = 0
+        self.failed = self._written = self._warned = 0
         self._format = format
         self.jobs = find_jobs(inputs, scratch, self._report)
         self._outputs: dict[Job, Path] = {}
@@ -56,7 +57,8 @@ class Batch:
                         worker.cancel()
                     await asyncio.gather(*workers, return_exceptions=True)
                     self._printer.close()
-        logger.info("Files: %d transcribed, %d failed. %s.", self._written, self.failed, self._progress.summary())
+        done = f"{self._written} transcribed" + (f" ({self._warned} with warnings)" if self._warned else "")
+        logger.info("Files: %s, %d failed. %s.", done, self.failed, self._progress.summary())
 
     def _plan_outputs(self, folder: Path, skip_existing: bool) -> None:
         prepare_folder(folder)
@@ -80,15 +82,17 @@ class Batch:
 
     async def _transcribe(self, source: TranscriptSource, job: Job) -> Transcript | None:
         try:
-            return await source.transcribe(job.path, await self._progress.follow(job))
+            transcript = await source.transcribe(job.path, await self._progress.follow(job))
         except (UnavailableError, UnusableServerError):
             raise
         except (AudioError, DecodingError, ServerError) as error:
-            problem = str(error).replace(str(job.path), job.name)
-            if problem.startswith(f"{job.path.name} "):  # All that a server knows of the name.
-                problem = job.name + problem.removeprefix(job.path.name)
-            self._report(problem if problem.startswith(job.name) else f"{job.name}: {problem}")
+            self._report(_about(job, str(error)))
             return None
+        warnings = tuple(_about(job, warning) for warning in transcript.warnings)
+        for warning in warnings:
+            logger.warning("whisper-trt: warning: %s", printable(warning))
+        self._warned += bool(warnings)
+        return replace(transcript, warnings=warnings)
 
     async def _save(self, transcript: Transcript, path: Path) -> None:
         try:
@@ -100,3 +104,11 @@ class Batch:
     def _report(self, problem: str) -> None:
         self.failed += 1
         logger.error("whisper-trt: %s", printable(problem))
+
+
+def _about(job: Job, message: str) -> str:
+    """Starting with the name that the user knows the file by."""
+    message = message.replace(str(job.path), job.name)
+    if message.startswith(f"{job.path.name} "):  # All that a server knows of the name.
+        message = job.name + message.removeprefix(job.path.name)
+    return message if message.startswith(job.name) else f"{job.name}: {message}"

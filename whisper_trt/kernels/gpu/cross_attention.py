@@ -52,6 +52,7 @@ def _cross_attention(
     cache: tl.tensor,
     attended: tl.tensor,
     rows: tl.tensor,
+    records: tl.tensor,
     group_first_rows: tl.tensor,
     group_sizes: tl.tensor,
     groups: int,
@@ -77,6 +78,9 @@ def _cross_attention(
     slot = tl.load(rows + first_row * fields.ROW_SIZE + fields.ROW_SLOT)
     if (size == 0) | (slot < 0):
         return
+    record = records + slot * fields.RECORD_SIZE
+    heard_from, heard_until = tl.load(record + fields.HEARD_FROM), tl.load(record + fields.HEARD_UNTIL)
+    padding_from = tl.load(record + fields.PADDING_FROM)
     members, columns = tl.arange(0, _GROUP_ROWS), tl.arange(0, HEAD_SIZE)
     present = (members < size)[:, None]
     in_rows = ((first_row + members[:, None]) * HEADS + head) * HEAD_SIZE + columns[None, :]
@@ -94,7 +98,8 @@ def _cross_attention(
         keys = tl.load(keys_at + tile, inside, 0.0).to(query.dtype)
         values = tl.load(values_at + tile, inside, 0.0).to(query.dtype)
         scores = tl.dot(query, tl.trans(keys), input_precision="ieee") * (HEAD_SIZE**-0.5 * 1.4426950408889634)
-        scores = tl.where((frames < FRAMES)[None, :], scores, float("-inf"))  # In base 2.
+        heard = (frames >= heard_from) & ((frames < heard_until) | (frames >= padding_from)) & (frames < FRAMES)
+        scores = tl.where(heard[None, :], scores, -1e30)  # In base 2. Finite, since a whole block may be skipped.
         new_peak = tl.maximum(peak, tl.max(scores, 1))
         weights, fade = tl.exp2(scores - new_peak[:, None]), tl.exp2(peak - new_peak)
         total = total * fade + tl.sum(weights, 1)
@@ -133,8 +138,9 @@ def _merge_splits(
     for split in tl.static_range(_MAX_KEY_SPLITS):
         at = (first + split) * _GROUP_ROWS + members
         # Other programs wrote these, so the reads go past this processor's own cache.
-        log_sum = tl.load(log_sums + at, split < splits, float("-inf"), cache_modifier=".cg")
-        wanted = (split < splits) & (members < size)
+        written = at < (first + splits) * _GROUP_ROWS
+        log_sum = tl.load(log_sums + at, written, float("-inf"), cache_modifier=".cg")
+        wanted = written & (members < size)
         part = tl.load(results + at * SIZE + tl.arange(0, SIZE)[None, :], wanted, 0.0, cache_modifier=".cg")
         new_peak = tl.maximum(peak, log_sum)
         weight, fade = tl.exp2(log_sum - new_peak), tl.exp2(peak - new_peak)
@@ -171,6 +177,7 @@ def cross_attention(state: DecoderState, layer: int, queries: Tensor) -> Tensor:
         state.cross_cache[layer],
         state.attended,
         state.rows,
+        state.records,
         state.group_first_rows,
         state.group_sizes,
         groups,

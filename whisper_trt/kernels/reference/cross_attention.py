@@ -23,6 +23,9 @@ def cross_attention(state: DecoderState, layer: int, queries: Tensor) -> Tensor:
     aligning = [(index, head) for index, (its_layer, head) in enumerate(state.alignment_heads) if its_layer == layer]
     for slot, rows in state.running_rows(len(queries)):
         keys, values = state.cross_cache[layer, slot, :, None].to(queries.dtype)  # [1, heads, 1500, head size]
+        first, end, padding = state.records[slot, fields.HEARD_FROM : fields.PADDING_FROM + 1].tolist()
+        if padding:
+            keys, values = (torch.cat([each[:, :, first:end], each[:, :, padding:]], dim=2) for each in (keys, values))
         attended = scaled_dot_product_attention(by_head[None, rows].transpose(1, 2), keys, values)
         state.attended[rows] = attended[0].transpose(0, 1).flatten(1)
         if aligning:

@@ -1,6 +1,7 @@
 """A transcript in each of OpenAI's response formats."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from starlette.responses import Response
@@ -10,6 +11,7 @@ from whisper_trt.languages import LANGUAGE_NAMES
 from whisper_trt.results import Segment, Transcript, Word
 from whisper_trt.server.openai.form import FileRequest
 
+WARNINGS_HEADER = "X-Transcription-Warnings"
 _TEXT_TYPES = {"srt": "text/plain", "vtt": "text/vtt"}
 _MEL_FRAMES_A_SECOND = 100
 
@@ -17,15 +19,18 @@ _MEL_FRAMES_A_SECOND = 100
 def transcript_response(transcript: Transcript, request: FileRequest) -> Response:
     form = request.response_format
     headers = {"X-Content-Type-Options": "nosniff"}
+    if transcript.warnings and form in ("text", *_TEXT_TYPES):  # Their bodies have no room for anything but the text.
+        headers[WARNINGS_HEADER] = json.dumps(transcript.warnings)
     if form == "text":
         return Response(transcript.text + "\n", headers=headers, media_type="text/plain")
     if form in _TEXT_TYPES:
         return Response(render(transcript, form), headers=headers, media_type=_TEXT_TYPES[form])
     body: dict[str, Any] = {"text": transcript.text, "usage": usage(transcript.duration)}
+    body |= warnings(transcript.warnings)
     if form == "verbose_json":
         body |= _details(transcript, request)
     elif request.options.task == "transcribe":
-        body["languages"] = languages(transcript.language)
+        body["languages"] = languages(transcript.language, *(segment.language for segment in transcript.segments))
     return Response(json.dumps(body, ensure_ascii=False), media_type="application/json")
 
 
@@ -33,8 +38,12 @@ def usage(seconds: float) -> dict[str, Any]:
     return {"type": "duration", "seconds": round(seconds, 3)}
 
 
-def languages(code: str | None) -> list[dict[str, str]]:
-    return [{"code": code}] if code else []
+def languages(*codes: str | None) -> list[dict[str, str]]:
+    return [{"code": code} for code in dict.fromkeys(codes) if code]
+
+
+def warnings(messages: Sequence[str]) -> dict[str, Any]:
+    return {"warnings": list(messages)} if messages else {}
 
 
 def _details(transcript: Transcript, request: FileRequest) -> dict[str, Any]:
@@ -53,11 +62,12 @@ def _details(transcript: Transcript, request: FileRequest) -> dict[str, Any]:
 
 
 def _segment(index: int, segment: Segment) -> dict[str, Any]:
-    fields = {
+    fields: dict[str, Any] = {
         "id": index,
         "seek": round(segment.start * _MEL_FRAMES_A_SECOND),
         **_times(segment),
         "text": segment.text,
+        "language": segment.language,
         "tokens": segment.tokens,
         "temperature": segment.temperature,
         "avg_logprob": segment.avg_logprob,

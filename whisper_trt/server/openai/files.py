@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from whisper_trt.errors import WhisperTRTError
-from whisper_trt.server.openai.bodies import languages, transcript_response
+from whisper_trt.server.openai.bodies import languages, transcript_response, warnings
 from whisper_trt.server.openai.form import FileRequest, read_form
 from whisper_trt.server.openai.upload import Upload, check_headers, receive_upload
 from whisper_trt.server.refusals import Refusal, error_response
@@ -80,8 +80,8 @@ class _Exchange:
             async for segment in segments:
                 deltas.append(segment.text if deltas else segment.text.lstrip())
                 await self._send_event({"type": "transcript.text.delta", "delta": deltas[-1]})
-        done = {"type": "transcript.text.done", "text": "".join(deltas), "languages": languages(file.language)}
-        await self._send_event(done)
+        done = {"type": "transcript.text.done", "text": "".join(deltas), "languages": languages(*file.languages)}
+        await self._send_event(done | warnings(file.warnings))
 
     async def _refuse(self, refusal: Refusal) -> None:
         if self._streaming:

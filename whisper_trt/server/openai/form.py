@@ -45,10 +45,10 @@ def read_form(form: FormData, task: str, settings: ServerSettings) -> FileReques
     return FileRequest(_options(form, task, "word" in granularities, settings), response_format, stream == "true")
 
 
-def one_language(language: Any, candidates: Sequence[str]) -> Any:
-    if candidates and (language or len(candidates) > 1):
-        raise OptionError("Give one language, or none to have it detected among all.", "languages")
-    return candidates[0] if candidates else language
+def language_choice(language: Any, candidates: Sequence[str]) -> Any:
+    if candidates and language:
+        raise OptionError("Give language or languages, not both.", "languages")
+    return candidates or language
 
 
 def _options(form: FormData, task: str, words: bool, settings: ServerSettings) -> TranscriptionOptions:
@@ -58,10 +58,11 @@ def _options(form: FormData, task: str, words: bool, settings: ServerSettings) -
     numbers = {
         "temperature": _number(form, "temperature", float),
         "beam_size": _number(form, "beam_size", int),
+        "track": _number(form, "track", int),
         "vad_threshold": _number(form, "chunking_strategy[threshold]", float),
     }
     values: dict[str, Any] = {"beam_size": settings.beam_size} | given("numbers", numbers)
-    language = one_language(_text(form, "language"), _texts(form, "languages"))
+    language = language_choice(_text(form, "language"), _texts(form, "languages"))
     with named(_WIRE_NAMES):
         return TranscriptionOptions(
             language=language, task=task, initial_prompt=prompt, hotwords=hotwords, word_timestamps=words, **values

@@ -7,7 +7,7 @@ from typing import Any
 
 from starlette.websockets import WebSocket
 
-from whisper_trt.errors import OptionError
+from whisper_trt.errors import AudioError, OptionError
 from whisper_trt.options import check_choice
 from whisper_trt.server.connection import Connection
 from whisper_trt.server.fields import parse_object
@@ -46,7 +46,7 @@ class _Adapter:
             while not self._ended:  # A stream's options are fixed, so each configuration has a stream of its own.
                 request = self._config.stream_request(service.settings)
                 session = Session(service, request)
-                self._turns.begin_stream(self._config.turn_detection, request.options.language)
+                self._turns.begin_stream(self._config.turn_detection, request.options.forced_language)
                 await self._send_config(announcement)
                 await session.run(partial(self._listen, session), self._tell)
                 self._turns.end_stream(session.seconds)
@@ -56,20 +56,21 @@ class _Adapter:
     async def explain(self, refusal: Refusal) -> None:
         await self._send([error_event(refusal)])
 
-    async def _listen(self, session: Session) -> None:
+    async def _listen(self, session: Session) -> bool:
         config = self._config
         while self._config is config:
             if (message := await self._connection.receive()) is None:
                 self._ended = True
-                return
+                break
             event_id = None
             try:
                 event = parse_object(message, "An event")
                 if isinstance(event.get("event_id"), str):
                     event_id = event["event_id"][:_LONGEST_EVENT_ID]
                 await self._handle(session, event, event_id)
-            except OptionError as error:  # The protocol keeps the session open after a bad event.
+            except (OptionError, AudioError) as error:  # The protocol keeps the session open after a bad event.
                 await self._send([error_event(self._service.report(error), event_id)])
+        return self._connection.interrupted
 
     async def _handle(self, session: Session, event: dict[str, Any], event_id: str | None) -> None:
         kind = event.get("type")
@@ -82,7 +83,7 @@ class _Adapter:
             await session.feed_remainder()
             self._cut_done.clear()
             await self._send(self._turns.cut(session.seconds, clears=kind == _CLEAR, client_event_id=event_id))
-            session.flush()
+            session.commit(discards=kind == _CLEAR)
             await self._cut_done.wait()
 
     async def _update(self, changes: object) -> None:

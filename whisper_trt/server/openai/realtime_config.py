@@ -7,7 +7,7 @@ from whisper_trt.audio.pcm import PcmFormat
 from whisper_trt.errors import OptionError
 from whisper_trt.options import TranscriptionOptions, check_choice, check_number, check_text
 from whisper_trt.server.fields import given, named
-from whisper_trt.server.openai.form import one_language
+from whisper_trt.server.openai.form import language_choice
 from whisper_trt.server.session import StreamRequest
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.transcription.live.policy import LiveSettings
@@ -79,7 +79,7 @@ class RealtimeConfig:
         with named(_WIRE_NAMES):
             settings.check_prompt("initial_prompt", wanted.get("prompt"))
             options = TranscriptionOptions(
-                language=one_language(wanted.get("language"), _texts(wanted, "languages")),
+                language=language_choice(wanted.get("language"), _texts(wanted, "languages")),
                 beam_size=settings.beam_size,
                 initial_prompt=wanted.get("prompt"),
                 hotwords=hotwords,
@@ -87,7 +87,8 @@ class RealtimeConfig:
             )
             pcm = PcmFormat(_G711.get(self.format["type"], "int16"), self.format.get("rate", 8000))
         # No event takes a delta back, so there is no use for partials.
-        live = LiveSettings(pause_seconds=vad["silence_duration_ms"] / 1000, partials=False, separate_turns=True)
+        pause = vad["silence_duration_ms"] / 1000
+        live = LiveSettings(pause_seconds=pause, partials=False, separate_turns=True, takes_commits=True)
         return StreamRequest(options, pcm, live)
 
 

@@ -38,6 +38,7 @@ class _Item:
     end: int = 0
     id: str = field(default_factory=lambda: new_id("item"))
     deltas: list[str] = field(default_factory=list)
+    languages: list[str | None] = field(default_factory=list)  # Of each delta.
     failure: str | None = None
     cleared: bool = False
 
@@ -93,7 +94,7 @@ class Turns:
             case SpeechStopped(_, closed_at) if self._vad:
                 return self._stop_speech(self._position(closed_at))
             case Completed(segment):
-                return self._add_text(segment.text)
+                return self._add_text(segment.text, segment.language)
             case Settled(time):
                 return self._settle(self._position(time))
             case Failed(_, _, reason):
@@ -147,8 +148,9 @@ class Turns:
             {"type": "conversation.item.added", "previous_item_id": previous, "item": added | {"content": content}},
         ]
 
-    def _add_text(self, text: str) -> list[ServerEvent]:
+    def _add_text(self, text: str, language: str | None) -> list[ServerEvent]:
         item = self._owed_item()
+        item.languages.append(language)
         item.deltas.append(text if item.deltas else text.lstrip())
         return [] if item.cleared else [_about(item, "delta", delta=item.deltas[-1])]
 
@@ -172,7 +174,9 @@ class Turns:
             return _about(item, "failed", error=Refusal(Cause.DECODING_FAILED, item.failure).as_openai_error())
         spent = usage((item.end - item.start) / SAMPLE_RATE)
         text = "".join(item.deltas)
-        return _about(item, "completed", transcript=text, usage=spent, languages=languages(self._language))
+        return _about(
+            item, "completed", transcript=text, usage=spent, languages=languages(*item.languages or [self._language])
+        )
 
 
 def _about(item: _Item, kind: str, **fields: object) -> ServerEvent:

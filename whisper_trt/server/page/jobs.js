@@ -50,13 +50,14 @@ export async function transcribeUpload(file, language, { signal }) {
   showState("uploading", `Uploading ${file.name}…`);
   await checkReadable(file);
   await checkAccess(signal);
-  const { segments, language: heard } = await transcribeFile(file, language, {
+  const { segments, language: heard, warnings } = await transcribeFile(file, language, {
     signal,
     onProgress(share) {
       if (share < 1) find("progress").value = share;
       else showState("waiting", `Transcribing ${file.name}…`);
     },
   });
+  if (warnings) showProblem(new Problem("Words may be missing", warnings.join(" ")));
   if (!segments.length) return `${NO_SPEECH} in ${file.name}`;
   const transcript = new Transcript(file.name, file.name.replace(/(?<=.)\.[^.]*$/, ""));
   transcript.setLanguage(heard);

@@ -6,6 +6,7 @@ from typing import Any
 
 from starlette.websockets import WebSocket
 
+from whisper_trt.errors import AudioError
 from whisper_trt.server.connection import Connection
 from whisper_trt.server.fields import parse_object
 from whisper_trt.server.refusals import RETRY_SECONDS, Cause, Refusal
@@ -72,16 +73,18 @@ class _Adapter:
             raise Refusal(Cause.TIMEOUT, f"No handshake arrived within {seconds:g} s.") from None
         return None if message is None else parse_object(message, "The handshake")
 
-    async def _listen(self, session: Session) -> None:
-        while (message := await self._connection.receive()) is not None:
-            if isinstance(message, str):
-                if message != "END_OF_AUDIO":
-                    problem = "After the handshake, send audio in binary frames, and then END_OF_AUDIO."
-                    self._connection.refuse_afterwards(Refusal(Cause.INVALID_REQUEST, problem))
-                return
-            if message == b"END_OF_AUDIO":
-                return
-            await session.feed(message)
+    async def _listen(self, session: Session) -> bool:
+        while (message := await self._connection.receive()) not in (None, "END_OF_AUDIO", b"END_OF_AUDIO"):
+            if not isinstance(message, bytes):
+                problem = "After the handshake, send audio in binary frames, and then END_OF_AUDIO."
+                self._connection.refuse_afterwards(Refusal(Cause.INVALID_REQUEST, problem))
+                break
+            try:
+                await session.feed(message)
+            except AudioError as error:
+                self._connection.refuse_afterwards(Refusal.of(error))
+                break
+        return self._connection.interrupted
 
     async def _tell(self, writer: MessageWriter, event: Event) -> None:
         for message in writer.messages(event):

@@ -81,6 +81,8 @@ class MessageWriter:
         repeats = self._completed is not None and segment.text == self._completed["text"].strip()
         text = " " + segment.text if repeats else segment.text
         fields: _Fields = {"start": f"{start / 1000:.3f}", "end": f"{end / 1000:.3f}", "text": text}
+        if segment.language:
+            fields["language"] = segment.language
         if segment.words is not None:
             fields["words"] = [
                 {

@@ -3,7 +3,7 @@
 from whisper_trt.audio.samples import SampleBuffer, Samples, sanitize, to_samples
 from whisper_trt.audio.vad import SileroVad, VadState
 from whisper_trt.transcription.speech.spans import Span, SpeechTracker
-from whisper_trt.transcription.speech.windows import PADDING, SEAM, Window, plan_window
+from whisper_trt.transcription.speech.windows import PADDING_BEFORE, SEAM, Window, plan_window
 
 # A window that is still not full goes anyway after this much silence, which would otherwise have to be kept.
 _LONGEST_WAIT = to_samples(60)
@@ -26,7 +26,7 @@ class WindowCutter:
         self._buffer.append(chunk)
         self._tracker.push(self._vad.detect([(self._state, chunk)])[0].tolist())
         windows = self._cut(everything=False)
-        self._buffer.forget_before(self._tracker.next_start - PADDING)
+        self._buffer.forget_before(self._tracker.next_start - PADDING_BEFORE)
         return windows
 
     def finish(self) -> list[tuple[Window, Samples]]:

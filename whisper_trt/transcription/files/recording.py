@@ -1,11 +1,13 @@
 """Transcribes one recording: its windows decode in parallel, and its segments come out in order."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Generator
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Executor, Future
 from contextlib import aclosing
 from dataclasses import dataclass
 
+from whisper_trt.audio.decoding import ReadingReport
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples
 from whisper_trt.audio.vad import SileroVad
 from whisper_trt.engine.requests import Priority
@@ -14,7 +16,6 @@ from whisper_trt.results import Segment, Transcript
 from whisper_trt.transcription.files.cutter import WindowCutter
 from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.seams import Stitcher
-from whisper_trt.transcription.window.language import LanguageVote
 from whisper_trt.transcription.window.transcriber import WindowText, WindowTranscriber
 
 _MOST_WINDOWS_AHEAD = 256  # Of the reader of `segments`.
@@ -36,29 +37,43 @@ class FileTranscription:
     def __init__(
         self,
         chunks: Generator[Samples, None, None],
+        report: ReadingReport,
         options: TranscriptionOptions,
         transcriber: WindowTranscriber,
         shared: SharedByFiles,
     ) -> None:
         self._chunks, self._transcriber, self._shared = chunks, transcriber, shared
+        self._report = report
         self._cutter = WindowCutter(shared.vad, options.vad_threshold)
         self._stitcher = Stitcher(options.word_timestamps)
-        self._vote = LanguageVote(options.language)
+        self._forced_language = options.forced_language
+        self._seconds_by_language: defaultdict[str | None, float] = defaultdict(float)
         self._decoding: set[asyncio.Task[WindowText]] = set()
         self.position = 0.0  # The seconds of the recording whose text has been given out.
 
     @property
-    def language(self) -> str | None:
-        return self._vote.leader
+    def languages(self) -> list[str | None]:
+        """The one that has been spoken longest comes first."""
+        seconds = self._seconds_by_language
+        return sorted(seconds, key=seconds.__getitem__, reverse=True) or [self._forced_language]
+
+    @property
+    def warnings(self) -> list[str]:
+        """Complete once the segments have ended."""
+        return self._report.warnings + ([] if self._seconds_by_language else self._report.if_no_speech)
 
     @property
     def duration(self) -> float:
         """Read so far, and so the whole length once the segments have ended."""
         return self._cutter.samples / SAMPLE_RATE
 
-    async def transcript(self) -> Transcript:
+    async def transcript(self, on_progress: Callable[[float], None] = lambda seconds: None) -> Transcript:
+        done = []
         async with aclosing(self.segments()) as segments:
-            return Transcript(tuple([segment async for segment in segments]), self.language, self.duration)
+            async for segment in segments:
+                done.append(segment)
+                on_progress(segment.end)
+        return Transcript(tuple(done), self.languages[0], self.duration, tuple(self.warnings))
 
     async def segments(self) -> AsyncGenerator[Segment, None]:
         """To stop early, close the generator: `contextlib.aclosing` does."""
@@ -72,6 +87,7 @@ class FileTranscription:
                 text = await decoding
                 self._decoding.discard(decoding)
                 for segment in self._stitcher.add(window, text.segments):
+                    self._seconds_by_language[segment.language] += segment.end - segment.start
                     yield segment
                 self.position = window.end / SAMPLE_RATE
             self.position = self.duration
@@ -92,11 +108,9 @@ class FileTranscription:
 
     async def _submit(self, window: Window, audio: Samples) -> "asyncio.Task[WindowText]":
         await self._shared.window_semaphore.acquire()
-        decoding = asyncio.create_task(self._transcriber.final(window, audio, self._vote.settled, Priority.FILE))
+        decoding = asyncio.create_task(self._transcriber.final(window, audio, Priority.FILE))
         decoding.add_done_callback(lambda _: self._shared.window_semaphore.release())
         self._decoding.add(decoding)
-        if self._vote.settled is None and (text := await decoding).segments:
-            self._vote.count(text.language, text.language_probability, window.speech_seconds)
         return decoding
 
     async def _windows(self) -> AsyncGenerator[tuple[Window, Samples], None]:

@@ -7,7 +7,7 @@ from whisper_trt.results import Segment
 
 @dataclass(frozen=True)
 class LanguageDetected:
-    """Comes before any text when no language was given, and again only if more speech changes the verdict."""
+    """Unless one language was forced, this comes before any text, and again before text in another language."""
 
     language: str
     probability: float

@@ -19,10 +19,9 @@ from whisper_trt.transcription.live.events import (
     SpeechStopped,
 )
 from whisper_trt.transcription.speech.spans import Span, SpeechTracker
-from whisper_trt.transcription.speech.windows import PADDING, SEAM, Window, plan_window
+from whisper_trt.transcription.speech.windows import PADDING_AFTER, PADDING_BEFORE, SEAM, Window, plan_window
 from whisper_trt.transcription.text.seams import Stitcher
 from whisper_trt.transcription.text.timing import follow
-from whisper_trt.transcription.window.language import LanguageVote
 
 if TYPE_CHECKING:
     from whisper_trt.transcription.window.transcriber import WindowText
@@ -32,6 +31,7 @@ _FIRST_PARTIAL_AFTER = to_samples(0.3)
 # An utterance that runs this long is completed as far as two passes agree, well before it fills a window.
 _LONGEST_OPEN_UTTERANCE = to_samples(22)
 _SECONDS_TO_GUESS_LANGUAGE = 0.6
+_LONGEST_UNHEARD_TURN = to_samples(29)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +39,7 @@ class LiveSettings:
     pause_seconds: float = 0.5  # Silence that closes an utterance.
     partials: bool = True
     separate_turns: bool = False  # Otherwise, utterances that are waiting share a window, which is faster.
+    takes_commits: bool = False  # Keeps audio with no speech in it, in case the client commits it.
     buffer_seconds: float = 120.0  # Of audio not yet completed. Past it the sender is held.
 
     def __post_init__(self) -> None:
@@ -50,7 +51,6 @@ class LiveSettings:
 @dataclass(frozen=True)
 class Work:
     window: Window
-    language: str | None
     draft: tuple[int, ...] = ()
     backlogged: bool = False  # More than a window of audio is waiting.
 
@@ -62,8 +62,7 @@ class LivePolicy:
         self.settings = settings
         self._tracker = SpeechTracker(options.vad_threshold)
         self._stitcher = Stitcher(options.word_timestamps)
-        self._vote = LanguageVote(options.language)
-        self._announced = options.language
+        self._announced = options.forced_language
         self._heard = 0
         self._floor = 0  # The audio before this is done with.
         self._floor_in_speech = False
@@ -72,6 +71,9 @@ class LivePolicy:
         self._utterance_open = False
         self._partial: Segment | None = None
         self._partial_asked_at = 0
+        self._turn_start = 0  # The latest commit.
+        self._turn_peak = 0.0  # The highest probability of speech since then.
+        self.interrupted = False
 
     @property
     def keep_from(self) -> int:
@@ -87,13 +89,15 @@ class LivePolicy:
         events: list[Event] = []
         for probability in probabilities:
             self._tracker.push([probability])
+            if probability > self._turn_peak:
+                self._turn_peak = probability
             if not self._utterance_open:
                 events += self._notice_speech()
             elif not self._tracker.speaking:
                 quiet = self._tracker.position - self._tracker.speech_end
                 if quiet >= to_samples(self.settings.pause_seconds):
-                    # The rest of the pause is the next utterance's lead-in.
-                    events += self._close(self._tracker.speech_end + min(PADDING, quiet // 2))
+                    # The rest of the pause goes to the next utterance.
+                    events += self._close(self._tracker.speech_end + min(PADDING_AFTER, quiet // 2))
         return events + self._settle()
 
     def flush(self) -> list[Event]:
@@ -101,21 +105,48 @@ class LivePolicy:
         self._tracker.close(self._heard)
         return self._notice_speech() + self._close(self._heard) + self._settle()
 
+    def commit(self, *, discards: bool) -> list[Event]:
+        """The client ends its turn. Unless it `discards` that, it is transcribed even if the VAD heard nothing."""
+        self._tracker.close(self._heard)
+        start = max(self._turn_start, self._floor, self._heard - _LONGEST_UNHEARD_TURN)
+        if not discards and self._turn_peak and self._tracker.speech_end <= self._turn_start and start < self._heard:
+            self._tracker.insist(Span(start, self._heard, doubt=1 - self._turn_peak))
+        self._turn_start, self._turn_peak = self._heard, 0.0
+        return self.flush()
+
+    def interrupt(self) -> list[Event]:
+        """Ends the stream while the client is still sending, and so perhaps in mid-word.
+
+        The text is completed up to the last gap between words, from which the client can resend. The rest is a partial.
+        """
+        if not (self.settings.partials and self._tracker.speaking):
+            return self.flush()
+        self.interrupted = True
+        gap = self._tracker.spans[-1].start
+        if self._floor_in_speech and gap <= self._floor:
+            self._utterance_open = False  # All its finals end between words already.
+            return []
+        return self._close(gap) + self._settle()
+
     def next_final(self) -> Work | None:
         speech, until = self._tracker.spans, self._tracker.position
         if self._closings:
             until = self._closings[0 if self.settings.separate_turns else -1]
             speech = [span for span in speech if span.start < until]
-        elif not speech or speech[-1].end - speech[0].start < _LONGEST_OPEN_UTTERANCE:
+        elif self.interrupted or not speech or speech[-1].end - speech[0].start < _LONGEST_OPEN_UTTERANCE:
             return None
         window, full = plan_window(speech, Span(self._floor, until), self._floor_in_speech)
         if not self._closings and not full and self._tracker.speaking:
             window = window.cut_in_speech()
-        return Work(window, self._vote.settled, backlogged=full)
+        return Work(window, backlogged=full)
 
     @property
     def partial_due(self) -> bool:
         if not self.settings.partials or self._closings or not (speech := self._tracker.spans):
+            return False
+        if self.interrupted:
+            return self._partial_asked_at < self._heard
+        if all(span.doubt for span in speech):  # Only a final is judged well enough to show text for these.
             return False
         if self._partial_asked_at <= self._floor:
             return self._heard - speech[0].start >= _FIRST_PARTIAL_AFTER
@@ -128,21 +159,20 @@ class LivePolicy:
         if self._closings or not speech:
             return None
         window, _ = plan_window(speech, Span(start, self._heard))
-        return Work(window, self._vote.settled, self._partial.tokens if self._partial else ())
+        return Work(window, self._partial.tokens if self._partial else ())
 
     def revise(self, work: Work, text: "WindowText") -> list[Event]:
         """Takes the result of a partial."""
         if not text.segments or (self._announced is None and work.window.speech_seconds < _SECONDS_TO_GUESS_LANGUAGE):
             return []
         self._partial = follow(text.segments[0], self._stitcher.end)
-        return [*self._note_language(work, text, provisional=True), Partial(self._partial)]
+        return [*self._note_language(self._partial, text), Partial(self._partial)]
 
     def complete(self, work: Work, text: "WindowText") -> list[Event]:
         """Takes the result of a final."""
         window = work.window
         segments = self._stitcher.add(window, text.segments, self._partial.text if self._partial else None)
-        events = self._note_language(work, text, provisional=False) if segments else []
-        events += map(Completed, segments)
+        events = [event for each in segments for event in (*self._note_language(each, text), Completed(each))]
         if window.ends_in_speech:
             return events + self._advance(to_samples(self._stitcher.seam) - SEAM, in_speech=True)
         return events + self._advance(window.end, in_speech=False)
@@ -181,14 +211,12 @@ class LivePolicy:
             self._floor, self._floor_in_speech = max(self._floor, closing), False
             events.append(Settled(closing / SAMPLE_RATE))
         if not speech:
-            self._floor = max(self._floor, self._tracker.next_start - PADDING)
+            kept = _LONGEST_UNHEARD_TURN if self.settings.takes_commits else PADDING_BEFORE
+            self._floor = max(self._floor, self._tracker.next_start - kept)
         return events
 
-    def _note_language(self, work: Work, text: "WindowText", *, provisional: bool) -> list[Event]:
-        if work.language is not None:
+    def _note_language(self, segment: Segment, text: "WindowText") -> list[Event]:
+        if segment.language is None or segment.language == self._announced:
             return []
-        self._vote.count(text.language, text.language_probability, work.window.speech_seconds, provisional=provisional)
-        if self._announced is None or self._vote.settled not in (None, self._announced):
-            self._announced = text.language
-            return [LanguageDetected(text.language, text.language_probability)]
-        return []
+        self._announced = segment.language
+        return [LanguageDetected(segment.language, text.language_probabilities[segment.language])]

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from functools import partial
 
 from whisper_trt.audio.samples import SAMPLE_RATE, SampleBuffer, Samples, sanitize, to_samples
 from whisper_trt.audio.vad import Probabilities, VadState
@@ -18,6 +19,7 @@ Detect = Callable[[VadState, Samples], Awaitable[Probabilities]]
 # A sender that stops for this long, beyond the length of its own chunks, gets its last words without asking.
 _IDLE_SECONDS = 1.5
 _LONGEST_EXPECTED_CHUNK_SECONDS = 3.0
+_IDLE_TICK_SECONDS = 0.2
 _LONGEST_DETECTION = to_samples(10)  # A fast sender must not hold up the VAD's batch.
 _MOST_UNREAD_EVENTS = 256
 
@@ -37,7 +39,7 @@ class LiveStream:
         self._buffer = SampleBuffer()
         self._detected = 0
         self._began = time.monotonic()  # When the first sample would have been spoken, had the audio come in real time.
-        self._flushes: deque[int] = deque()
+        self._cuts: deque[tuple[int, Callable[[], list[Event]]]] = deque()  # Each is made once the VAD reaches it.
         self._finishing = False
         self._idle_timer: asyncio.TimerHandle | None = None
         self._events: deque[Event] = deque()
@@ -74,18 +76,22 @@ class LiveStream:
         limit = to_samples(self._policy.settings.buffer_seconds)
         await self._until(lambda: self._buffer.end - self._policy.keep_from <= limit and self._is_being_read())
         chunk_seconds = min(len(samples) / SAMPLE_RATE, _LONGEST_EXPECTED_CHUNK_SECONDS)
-        self._idle_timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS + chunk_seconds, self.flush)
+        self._count_idle(_IDLE_SECONDS + chunk_seconds)
 
     def flush(self) -> None:
         """Completes everything fed so far. `Settled(seconds)` marks when that is done."""
-        if not self._flushes or self._flushes[-1] < self._buffer.end:
-            self._flushes.append(self._buffer.end)
-        self._fed.set()
+        self._cut(self._policy.flush)
 
-    def finish(self) -> None:
-        """Flushes, and ends `events` after the last words."""
+    def commit(self, *, discards: bool) -> None:
+        """A flush that ends the client's turn. See `LivePolicy.commit`."""
+        self._cut(partial(self._policy.commit, discards=discards))
+
+    def finish(self, *, interrupted: bool = False) -> None:
+        """Ends `events` after the last words. It is `interrupted` if the sender had more to send."""
         self._finishing = True
-        self.flush()
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        self._cut(self._policy.interrupt if interrupted else self._policy.flush)
 
     async def events(self) -> AsyncIterator[Event]:
         """Raises EngineError if the engine stops."""
@@ -97,21 +103,32 @@ class LiveStream:
                 self._notify()
             yield self._events.popleft()
 
+    def _cut(self, make: Callable[[], list[Event]]) -> None:
+        self._cuts.append((self._buffer.end, make))
+        self._fed.set()
+
+    def _count_idle(self, seconds_left: float) -> None:
+        """In ticks, so that a frozen or overloaded process reads what is waiting before it blames the sender."""
+        if seconds_left > 0:
+            tick = min(seconds_left, _IDLE_TICK_SECONDS)
+            self._idle_timer = asyncio.get_running_loop().call_later(tick, self._count_idle, seconds_left - tick)
+        else:
+            self.flush()
+
     async def _listen(self) -> None:
         state = VadState()
         while True:
-            if not self._flushes and self._detected == self._buffer.end:
+            if not self._cuts and self._detected == self._buffer.end:
                 self._fed.clear()
                 await self._fed.wait()
                 continue
-            end = min(self._flushes[0] if self._flushes else self._buffer.end, self._detected + _LONGEST_DETECTION)
+            end = min(self._cuts[0][0] if self._cuts else self._buffer.end, self._detected + _LONGEST_DETECTION)
             if end > self._detected:
                 probabilities = await self._detect(state, self._buffer.read(self._detected, end))
                 heard, self._detected = end - self._detected, end
                 self._emit(self._policy.hear(heard, probabilities.tolist()))
             else:
-                self._flushes.popleft()
-                self._emit(self._policy.flush())
+                self._emit(self._cuts.popleft()[1]())
 
     async def _complete(self) -> None:
         while True:
@@ -130,7 +147,7 @@ class LiveStream:
         early = work.window.end / SAMPLE_RATE > time.monotonic() - self._began
         audio, priority = work.window.read(self._buffer), Priority.FILE if work.backlogged and early else Priority.FINAL
         try:
-            text = await self._transcriber.final(work.window, audio, work.language, priority)
+            text = await self._transcriber.live_final(work.window, audio, priority)
         except DecodingError as error:
             return self._policy.fail(work, str(error))
         return self._policy.complete(work, text)
@@ -142,7 +159,7 @@ class LiveStream:
             if work := self._policy.next_partial():
                 audio = work.window.read(self._buffer)
                 try:
-                    text = await self._transcriber.partial(work.window, audio, work.language, work.draft)
+                    text = await self._transcriber.partial(work.window, audio, work.draft)
                     events = self._policy.revise(work, text)
                 except DecodingError:
                     pass  # The final decodes the same audio, and reports the failure if it happens again.
@@ -153,7 +170,8 @@ class LiveStream:
         return len(self._events) < _MOST_UNREAD_EVENTS
 
     def _is_finished(self) -> bool:
-        return self._finishing and not self._flushes and not self._policy.owes_text
+        last_partial = self._policy.interrupted and (self._partial or self._policy.partial_due)
+        return self._finishing and not (self._cuts or self._policy.owes_text or last_partial)
 
     def _emit(self, events: Iterable[Event]) -> None:
         self._events.extend(events)

@@ -10,12 +10,11 @@ _SHORTEST_GAP = 4 * SPEECH_FRAME_SAMPLES
 # The probability rises about this long after speech begins.
 _VAD_LAG = SPEECH_FRAME_SAMPLES
 
-# Music and animals pass the threshold in bursts, for which Whisper invents text. So a sound is speech only if the
-# vad is sure of it for some frames, if it lasts, or if it closely follows speech of those two kinds.
-# With fewer sure frames it is doubtful: one short word can look like that, and so can a note of music.
+# Music and animals pass the threshold in bursts, for which Whisper invents text, and so do short or faint words. A
+# sound is surely speech only if the VAD is sure of it for some frames, if it lasts, or if it closely follows speech
+# of those two kinds. Any other is doubtful: it is transcribed, and the guards decide on its text.
 _SURE_PROBABILITY = 0.98
 _SURE_FRAMES = 6
-_DOUBTFUL_FRAMES = 2
 _LASTING = to_samples(2.0)
 _CLOSELY = to_samples(0.4)
 
@@ -25,7 +24,7 @@ class Span(NamedTuple):
 
     start: int
     end: int
-    doubtful: bool = False
+    doubt: float = 0.0  # One minus the VAD's mean probability for it, or zero if it is surely speech.
 
     @property
     def length(self) -> int:
@@ -45,6 +44,7 @@ class SpeechTracker:
         self._closed: list[Span] = []
         self._start: int | None = None  # Of the sound in progress.
         self._sure_frames = 0
+        self._probabilities: list[float] = []  # Of its frames, for as long as it could be doubtful.
         self._quiet_since: int | None = None
         self._closed_end = 0
         self._convincing_end = -_CLOSELY
@@ -83,6 +83,8 @@ class SpeechTracker:
                 self._sure_frames += probability > self._sure
             elif self._start is not None and self._quiet_since is None and probability <= self._leave:
                 self._quiet_since = self.position
+            if self._start is not None and self.position - self._start < _LASTING:
+                self._probabilities.append(probability)
             self.position += SPEECH_FRAME_SAMPLES
             if self._quiet_since is not None and self.position - self._quiet_since >= _SHORTEST_GAP:
                 self.close(self._quiet_since)
@@ -94,8 +96,12 @@ class SpeechTracker:
             self._closed_end = current.end
         if self._is_convincing(end):
             self._convincing_end = end
-        self._start, self._quiet_since, self._sure_frames = None, None, 0
+        self._start, self._quiet_since, self._sure_frames, self._probabilities = None, None, 0, []
         self.exclude_before(end)
+
+    def insist(self, span: Span) -> None:
+        """Adds a stretch, after all the others, in which the VAD found nothing."""
+        self._closed.append(span)
 
     def exclude_before(self, position: int) -> None:
         """A sound that has yet to be judged cannot reach back past this."""
@@ -117,4 +123,7 @@ class SpeechTracker:
         follows_speech = self._start - self._convincing_end < _CLOSELY and span.length >= _SHORTEST_GAP
         if follows_speech or self._is_convincing(span.end):
             return span
-        return span._replace(doubtful=True) if self._sure_frames >= _DOUBTFUL_FRAMES else None
+        if span.length < _SHORTEST_GAP:
+            return None
+        heard = self._probabilities[: (span.end - self._start) // SPEECH_FRAME_SAMPLES - 1]
+        return span._replace(doubt=max(1 - sum(heard) / len(heard), 1 - _SURE_PROBABILITY))

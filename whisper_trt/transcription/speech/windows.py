@@ -1,5 +1,6 @@
 """Packs speech into windows of at most 30 s, cut at pauses. Files and live streams share this."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,8 +9,9 @@ import numpy as np
 from whisper_trt.audio.samples import SAMPLE_RATE, WINDOW_SAMPLES, SampleBuffer, Samples, to_samples
 from whisper_trt.transcription.speech.spans import Span
 
-# Kept on each side of speech, since the VAD misses soft beginnings and endings.
-PADDING = to_samples(0.4)
+# Kept before and after speech, since the VAD misses soft endings, and under noise the whole first word.
+PADDING_BEFORE = to_samples(0.8)
+PADDING_AFTER = to_samples(0.4)
 # A longer silence is left out: Whisper invents text for silence, and it wastes the window.
 LONGEST_KEPT_GAP = to_samples(2.0)
 # Where speech has to be cut, the words this close to the cut are left to the next window, which also hears
@@ -36,6 +38,14 @@ class Window:
         return self.pieces[-1].end
 
     @property
+    def seconds(self) -> float:
+        return sum(piece.length for piece in self.pieces) / SAMPLE_RATE
+
+    @property
+    def doubtful(self) -> bool:
+        return all(span.doubt for span in self.speech)
+
+    @property
     def speech_seconds(self) -> float:
         return sum(span.length for span in self.speech) / SAMPLE_RATE
 
@@ -60,6 +70,30 @@ class Window:
             offset += piece.length
         return found or [Span(self.end, self.end)]
 
+    def part(self, start: float, end: float, audio: Samples) -> tuple["Window", Samples]:
+        """What lies between two times of the window, which must include some speech."""
+        pieces = tuple(piece for piece in self.locate(start, end) if piece.length)
+        whole = Span(pieces[0].start, pieces[-1].end)
+        clipped = (span._replace(end=min(span.end, whole.end)).after(whole.start) for span in self.speech)
+        speech = tuple(span for span in clipped if span.length > 0)
+        seams = self.starts_in_speech and whole.start == self.start, self.ends_in_speech and whole.end == self.end
+        return Window(pieces, speech, *seams), audio[to_samples(start) : to_samples(end)]
+
+    def pauses(self) -> list[tuple[float, float]]:
+        """Between each span and the next: the window's time of the pause's middle, and its length in seconds."""
+
+        def own_time(position: int) -> float:
+            return sum(piece.overlap(Span(0, position)) for piece in self.pieces) / SAMPLE_RATE
+
+        return [
+            (own_time((before.end + after.start) // 2), (after.start - before.end) / SAMPLE_RATE)
+            for before, after in itertools.pairwise(self.speech)
+        ]
+
+    def speech_between(self, start: float, end: float) -> float:
+        """In seconds, between two times of the window."""
+        return sum(map(self.speech_in, self.locate(start, end)))
+
     def speech_in(self, stretch: Span) -> float:
         """In seconds."""
         return sum(span.overlap(stretch) for span in self.speech) / SAMPLE_RATE
@@ -71,11 +105,11 @@ def plan_window(speech: Sequence[Span], available: Span, starts_in_speech: bool 
     best: tuple[float, tuple[Span, ...], int] | None = None
     for index, span in enumerate(speech):
         gap = speech[index + 1].start - span.end if index + 1 < len(speech) else None
-        end = min(span.end + (PADDING if gap is None else min(PADDING, gap // 2)), available.end)
+        end = min(span.end + (PADDING_AFTER if gap is None else min(PADDING_AFTER, gap // 2)), available.end)
         if index and span.start - speech[index - 1].end <= LONGEST_KEPT_GAP:
             pieces[-1] = Span(pieces[-1].start, end)
         else:
-            pieces.append(Span(max(span.start - PADDING, available.start), end))
+            pieces.append(Span(max(span.start - PADDING_BEFORE, available.start), end))
         length = sum(piece.length for piece in pieces)
         if length > WINDOW_SAMPLES:
             break

@@ -13,6 +13,7 @@ from whisper_trt.transcription.text.words import comparable
 
 _WORDS_COMPARED = 3
 _SECONDS_A_MATCHING_WORD_IS_WORTH = 0.5
+_USUAL_WORD_SECONDS = 0.4
 _SENTENCE_ENDS = tuple(".?!。？！")
 _AGREEING_CHARACTERS = 8  # Shorter matches between two passes happen by chance.
 
@@ -54,10 +55,15 @@ class Stitcher:
             pairs = zip(reversed(self._tail), reversed(words[:count]), strict=False)
             matches = sum(comparable(old.word) == comparable(new.word) for old, new in pairs)
             too_many = max(words[count - 1].end - given_until, 0) if count else 0
-            too_few = max(given_until - words[count].start, 0) if count < len(words) else 0
+            too_few = max(given_until - _latest_start(words[count]), 0) if count < len(words) else 0
             return too_many + too_few - _SECONDS_A_MATCHING_WORD_IS_WORTH * matches
 
         return min(range(len(words) + 1), key=cost)
+
+
+def _latest_start(word: Word) -> float:
+    """Where Whisper skips the first words of a window, the next word's start is stretched back over them."""
+    return max(word.start, word.end - _USUAL_WORD_SECONDS)
 
 
 def _count_agreed(words: Sequence[Word], earlier_pass: str, window: Window) -> int:

@@ -1,5 +1,6 @@
 """Reads a decoded window's tokens as segments, in the window's own time."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,7 @@ class Reading:
     closed: list[Segment]  # Each ends with a timestamp.
     unclosed: Segment | None  # The text after the last timestamp.
     promises_more: bool  # It ends by opening a segment, which is how Whisper says that it left speech undone.
+    confidences: list[float]  # For each segment, closed or not: the probability of its first token.
 
 
 def read_segments(tokenizer: Tokenizer, result: Result, template: Segment) -> Reading:
@@ -21,10 +23,12 @@ def read_segments(tokenizer: Tokenizer, result: Result, template: Segment) -> Re
     tokens, logprobs = result.hypothesis.tokens, result.hypothesis.logprobs
     times = None if result.alignment is None else [template.start + time for time in token_times(result.alignment)]
     closed: list[Segment] = []
+    confidences: list[float] = []
     start, first, written = template.start, 0, 0
 
     def segment(last: int, end: float) -> Segment:
         own = tokens[first:last]
+        confidences.append(math.exp(logprobs[first]))
         words = times and tuple(split_words(tokenizer, own, logprobs[first:last], times[written:]))
         return replace(template, start=start, end=end, text=tokenizer.decode(own), tokens=own, words=words or None)
 
@@ -36,7 +40,8 @@ def read_segments(tokenizer: Tokenizer, result: Result, template: Segment) -> Re
                 written += index - first
             start, first = time, index + 1
     unclosed = segment(len(tokens), template.end) if first < len(tokens) else None
-    return Reading(closed, unclosed, len(tokens) > 2 and min(tokens[-2:]) >= tokenizer.first_timestamp)
+    promises_more = len(tokens) > 2 and min(tokens[-2:]) >= tokenizer.first_timestamp
+    return Reading(closed, unclosed, promises_more, confidences)
 
 
 def with_words(segment: Segment, words: Sequence[Word]) -> Segment:
@@ -64,3 +69,22 @@ def slice_words(segments: Sequence[Segment], first: int, end: int) -> list[Segme
             kept.append(with_words(segment, chosen))
         offset += len(words)
     return kept
+
+
+def without_loop(tokenizer: Tokenizer, segment: Segment) -> list[Segment]:
+    """Keeps one turn of the loop that the text ends in."""
+    tokens = segment.tokens
+
+    def end_of_first_turn(period: int) -> int:
+        end = len(tokens)
+        while end > period and tokens[end - 1] == tokens[end - 1 - period]:
+            end -= 1
+        return end
+
+    kept = min(map(end_of_first_turn, range(1, len(tokens) // 2 + 1)), default=len(tokens))
+    if not segment.words:
+        return [replace(segment, text=tokenizer.decode(tokens[:kept]), tokens=tokens[:kept])]
+    count = 0
+    for word in words_of([segment]):
+        count, kept = count + (kept > 0), kept - len(word.tokens)
+    return slice_words([segment], 0, count)

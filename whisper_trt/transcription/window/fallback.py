@@ -1,41 +1,88 @@
-"""Decodes a window again, in other ways, while the guards reject its text."""
+"""Searches a window's text again, in other ways, while the guards reject it. The window is encoded only once."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Generator, Iterator
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from whisper_trt.engine.requests import Request, Result
+from whisper_trt.engine.requests import FollowUp, Request, Result
+from whisper_trt.kernels import fields
 from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.transcription.window.guards import Attempt
 
-Decode = Callable[[Request], Awaitable[Result]]
+Outcome = TypeVar("Outcome")
+Decode = Callable[[Request, FollowUp], Awaitable[Result]]
+# Yields requests for one piece of audio, and is sent each one's result on the engine's thread.
+Searches = Generator[Request, Result, Outcome]
 
 _RETRY_BEAM_SIZE = 5
 _RETRY_TEMPERATURES = (0.2, 0.5, 0.8)
+_ALL_THE_ROOM = 448
 
 
-async def decode_once(decode: Decode, tokenizer: Tokenizer, request: Request) -> Attempt:
-    result = await decode(request)
+@dataclass
+class RetryBudget:
+    """The searches that a window may have beyond its first, on the whole of it and on its parts together."""
+
+    left: int = 12
+
+    def spend(self, searches: int = 1) -> bool:
+        affordable = searches <= self.left
+        self.left -= searches * affordable
+        return affordable
+
+
+async def run_searches(decode: Decode, searches: Searches[Outcome]) -> Outcome:
+    outcome: list[Outcome] = []
+
+    def follow_up(result: Result) -> Request | None:
+        try:
+            return searches.send(result)
+        except StopIteration as end:
+            outcome.append(end.value)
+            return None
+
+    await decode(next(searches), follow_up)
+    return outcome[0]
+
+
+def search_once(tokenizer: Tokenizer, request: Request) -> Searches[Attempt]:
+    result = yield request
     return Attempt(request, result, tokenizer.decode(result.hypothesis.tokens))
 
 
-async def decode_with_fallback(decode: Decode, tokenizer: Tokenizer, request: Request) -> Attempt:
-    """The first attempt that passes, or else the least bad."""
-    attempts = [await decode_once(decode, tokenizer, request)]
-    for retry in _retries(request, attempts[0].result.language):
+def search_with_fallback(
+    tokenizer: Tokenizer, first: Attempt, bare_context: tuple[int, ...], budget: RetryBudget
+) -> Searches[Attempt]:
+    """The first attempt that passes, or else the least bad. `bare_context` is the context without the user's prompt."""
+    attempts = [first]
+    for retry in _retries(first, bare_context):
         latest = attempts[-1]
-        # People do repeat themselves and mumble. Text that two different searches both end on is what was said.
+        # People do mumble. Text that two different searches both end on is what was said.
         confirmed = not latest.loops and any(latest.text == earlier.text for earlier in attempts[:-1])
-        if latest.acceptable or confirmed or (latest.silent and not latest.request.context):
+        unprompted_silence = latest.silent and latest.request.context == bare_context
+        if (latest.acceptable and not _is_cramped(latest, tokenizer)) or confirmed or unprompted_silence:
             return latest
-        attempts.append(await decode_once(decode, tokenizer, retry))
-    return max(attempts, key=lambda attempt: (not attempt.loops, not attempt.repetitive, attempt.avg_logprob))
+        if not budget.spend():
+            break
+        attempts.append((yield from search_once(tokenizer, retry)))
+    return max(attempts, key=lambda each: (each.acceptable, not each.loops, not each.repetitive, each.avg_logprob))
 
 
-def _retries(request: Request, language: str) -> Iterator[Request]:
+def _is_cramped(attempt: Attempt, tokenizer: Tokenizer) -> bool:
+    """It ran out of room before any timestamp from which the rest could be transcribed."""
+    hypothesis = attempt.result.hypothesis
+    has_timestamp = any(token >= tokenizer.first_timestamp for token in hypothesis.tokens[1:])
+    return hypothesis.ending == fields.OUT_OF_ROOM and not has_timestamp and attempt.request.max_tokens < _ALL_THE_ROOM
+
+
+def _retries(first: Attempt, bare_context: tuple[int, ...]) -> Iterator[Request]:
     """A prompt is the usual cause of a loop, so no retry has one."""
-    options = replace(request.options, language=language)
-    if not options.temperature and (request.context or options.beam_size < _RETRY_BEAM_SIZE):
-        yield replace(request, context=(), options=replace(options, beam_size=max(options.beam_size, _RETRY_BEAM_SIZE)))
+    options, cut_off = first.request.options, first.result.hypothesis.ending != fields.ENDED
+    request = replace(first.request, context=bare_context)
+    if first.result.hypothesis.ending == fields.OUT_OF_ROOM and not first.repetitive:
+        request = replace(request, max_tokens=_ALL_THE_ROOM)
+    wider = replace(options, beam_size=max(options.beam_size, _RETRY_BEAM_SIZE))
+    if cut_off or (not options.temperature and (first.request.context != bare_context or wider != options)):
+        yield replace(request, options=wider, cut_loops=not first.loops)  # What was cut as a loop may yet end.
     for seed, temperature in enumerate(_RETRY_TEMPERATURES, start=1):
-        hotter = replace(options, temperature=max(temperature, options.temperature))
-        yield replace(request, context=(), options=hotter, seed=seed)
+        yield replace(request, options=replace(options, temperature=max(temperature, options.temperature)), seed=seed)

@@ -1,5 +1,6 @@
-"""Judges the text of a decoded window: is it a loop, a guess, or invented for a sound that is not speech?"""
+"""Judges the text of a window: is it a loop, a guess, or invented for a sound that is not speech?"""
 
+import itertools
 import zlib
 from dataclasses import dataclass
 
@@ -8,16 +9,28 @@ from whisper_trt.engine.requests import Request, Result
 from whisper_trt.kernels import fields
 from whisper_trt.results import Segment
 from whisper_trt.transcription.speech.windows import Window
-from whisper_trt.transcription.text.words import comparable
+from whisper_trt.transcription.text.words import comparable, token_times
 
 # Whisper's own limits.
 _HIGHEST_COMPRESSION_RATIO = 2.4
 _LOWEST_AVERAGE_LOGPROB = -1.0
 
+# A loop's tokens pile up on one moment of the audio. Of real speech, only punctuation and the ends of words do.
+_MOST_PILED_TOKENS = 0.25
+
 _SLIVER = to_samples(0.3)
-_MOST_TOKENS_IN_SHORT_WORD = 4
-_HIGHEST_NO_SPEECH_IN_DOUBT = 0.45
-_NAMES_OF_SOUNDS = {"music", "applause", "laughter", "you"}  # As the subtitles that Whisper learned from have them.
+_WORD_SAMPLES = to_samples(0.5)
+# What the subtitles that Whisper learned from have where nobody speaks. It offers these for any noise.
+_STOCK_TEXTS = {"you", "thankyou", "thanksforwatching", "music", "applause", "laughter"}
+_CLEARLY_HEARD = 0.8
+
+
+def compression_ratio(text: str) -> float:
+    return len(text.encode()) / len(zlib.compress(text.encode()))
+
+
+def is_repetitive(text: str) -> bool:
+    return compression_ratio(text) > _HIGHEST_COMPRESSION_RATIO
 
 
 @dataclass(frozen=True)
@@ -31,44 +44,49 @@ class Attempt:
         return self.result.hypothesis.score / (len(self.result.hypothesis.tokens) + 1)
 
     @property
-    def compression_ratio(self) -> float:
-        return len(self.text.encode()) / len(zlib.compress(self.text.encode()))
-
-    @property
     def loops(self) -> bool:
         return self.result.hypothesis.ending == fields.LOOPING
 
     @property
     def repetitive(self) -> bool:
-        return self.loops or self.compression_ratio > _HIGHEST_COMPRESSION_RATIO
+        return self.loops or is_repetitive(self.text)
 
     @property
-    def doubtful(self) -> bool:
+    def was_spoken(self) -> bool:
+        """People do repeat themselves. Then the text ends by itself, and each repeat has audio of its own."""
+        if self.result.hypothesis.ending != fields.ENDED or self.result.alignment is None:
+            return False
+        piled = [start == end for start, end in itertools.pairwise(token_times(self.result.alignment))]
+        return sum(piled) <= _MOST_PILED_TOKENS * len(piled)
+
+    @property
+    def improbable(self) -> bool:
         return self.avg_logprob < _LOWEST_AVERAGE_LOGPROB
 
     @property
     def silent(self) -> bool:
         unheard = self.result.hypothesis.no_speech_prob > self.request.options.no_speech_threshold
-        return (unheard and (self.doubtful or self.loops)) or not any(map(str.isalnum, self.text))
+        return (unheard and (self.improbable or self.loops)) or not any(map(str.isalnum, self.text))
 
     @property
     def acceptable(self) -> bool:
-        return not (self.repetitive or self.doubtful)
+        return not self.improbable and (not self.repetitive or self.was_spoken)
 
 
-def is_invented(window: Window, segment: Segment) -> bool:
-    """Where the VAD had doubts, there was time for one word at most. Whisper's inventions are phrases.
+def is_invented(window: Window, segment: Segment, confidence: float) -> bool:
+    """Text for a doubtful sound stands only if the model is sure enough of it to outweigh the VAD's doubt.
 
-    `segment` is in the window's own time.
+    `segment` is in the window's own time. `confidence` is the probability of its first token: for any noise, the later
+    tokens follow from the first.
     """
     stretches = window.locate(segment.start, segment.end)
     overlaps = {span: sum(map(span.overlap, stretches)) for span in window.speech}
     under = [span for span, overlap in overlaps.items() if overlap > min(span.length / 2, _SLIVER)] or window.speech
-    if not all(span.doubtful for span in under):
+    if not all(span.doubt for span in under):
         return False
-    one_word = len(segment.text.split()) == 1 and len(segment.tokens) <= _MOST_TOKENS_IN_SHORT_WORD
-    return (
-        not one_word
-        or comparable(segment.text) in _NAMES_OF_SOUNDS
-        or segment.no_speech_prob > _HIGHEST_NO_SPEECH_IN_DOUBT
-    )
+    if comparable(segment.text) in _STOCK_TEXTS:
+        return confidence < _CLEARLY_HEARD
+    # The odds against speech add up over a sound that lasts longer than its words would take to say.
+    spoken = min(sum(span.length for span in under), _WORD_SAMPLES * max(len(segment.text.split()), 1))
+    odds = sum(span.doubt / max(1 - span.doubt, 0.01) * span.length for span in under) / spoken
+    return confidence < min(odds, 1) / 2

@@ -1,163 +1,144 @@
-"""Gets the whole text of one window, however many passes through the engine that takes."""
+"""Transcribes the windows of one file or stream, each in the language or languages that are spoken in it."""
 
+import asyncio
 import itertools
 from dataclasses import dataclass, replace
 
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples, to_samples
-from whisper_trt.engine.requests import MAX_CONTEXT_TOKENS, USUAL_MAX_TOKENS, Priority, Request
-from whisper_trt.kernels import fields
-from whisper_trt.model.tokenizer import Tokenizer
+from whisper_trt.engine.requests import Priority
+from whisper_trt.model.checkpoint import Checkpoint
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment
 from whisper_trt.transcription.speech.windows import Window
-from whisper_trt.transcription.text.segments import Reading, read_segments, slice_words, words_of
-from whisper_trt.transcription.text.timing import place
-from whisper_trt.transcription.text.words import comparable
-from whisper_trt.transcription.window.fallback import Decode, decode_once, decode_with_fallback
-from whisper_trt.transcription.window.guards import Attempt, is_invented
-
-# This much speech after the last timestamp is decoded again: less if Whisper itself said that there was more.
-_SPEECH_LEFT_SECONDS = 1.0
-_PROMISED_SPEECH_LEFT_SECONDS = 0.2
-_LEAST_PROGRESS_SECONDS = 1.0
-_ALL_THE_ROOM = 448
-_LONGEST_PHRASE = to_samples(12)
-_SHORTEST_PAUSE = to_samples(0.5)
+from whisper_trt.transcription.text.segments import without_loop
+from whisper_trt.transcription.window.fallback import Decode, Searches, run_searches, search_once
+from whisper_trt.transcription.window.guards import Attempt
+from whisper_trt.transcription.window.language import LanguageBelief, Utterance, joined, may_be_mixed, utterance_bounds
+from whisper_trt.transcription.window.lead_in import LeadIn
+from whisper_trt.transcription.window.passes import WindowPasses, is_one_phrase
+from whisper_trt.transcription.window.prompts import prompt_tokens
 
 
 @dataclass(frozen=True)
 class WindowText:
     segments: tuple[Segment, ...]  # In the recording's time.
-    language: str
-    language_probability: float
+    language_probabilities: dict[str, float]  # Of each language that a segment is in.
 
 
 class WindowTranscriber:
-    """For one file or stream."""
+    def __init__(self, decode: Decode, checkpoint: Checkpoint, options: TranscriptionOptions) -> None:
+        self._decode, self._tokenizer, self._options = decode, checkpoint.tokenizer, options
+        self._prompt = prompt_tokens(self._tokenizer, options)
+        self._forced = "en" if checkpoint.english_only else options.forced_language
+        self._belief = LanguageBelief(tuple(options.languages))
+        self._belief_is_current = asyncio.Event()  # Once it has taken in every final that has been asked for.
+        self._belief_is_current.set()
+        self._lead_in = LeadIn()
+        self._latest_partial: tuple[Window, Utterance] | None = None
 
-    def __init__(self, decode: Decode, tokenizer: Tokenizer, options: TranscriptionOptions) -> None:
-        self._decode, self._tokenizer, self._options = decode, tokenizer, options
-        self._context = prompt_tokens(tokenizer, options)
+    async def final(self, window: Window, audio: Samples, priority: Priority) -> WindowText:
+        """Calls may overlap, and must begin in the order of their windows."""
+        passes = self._passes(window, priority)
+        if self._forced:
+            return WindowText(tuple(await passes.transcribe(window, audio, self._forced)), {self._forced: 1.0})
 
-    async def final(self, window: Window, audio: Samples, language: str | None, priority: Priority) -> WindowText:
-        has_seams = len(window.pieces) > 1 or window.starts_in_speech or window.ends_in_speech
-        request = Request(
-            audio=audio,
-            options=replace(self._options, language=language),
-            priority=priority,
-            context=self._context,
-            timestamps=not _is_one_phrase(window),
-            align=self._options.word_timestamps or has_seams,
-            max_tokens=_room_for(audio),
-        )
-        duration, offset = len(audio) / SAMPLE_RATE, 0.0
+        def listen_and_search() -> Searches[tuple[list[Utterance], Attempt]]:
+            """In the language that the windows decided so far suggest, which nearly always stands."""
+            utterances = yield from _listen(passes, window, audio, utterance_bounds(window))
+            language = self._belief.after(joined(utterances)).language
+            apart = utterances if may_be_mixed(utterances) else [joined(utterances)]
+            return apart, (yield from passes.searches(window, audio, language))
+
+        earlier, own = self._belief_is_current, asyncio.Event()
+        self._belief_is_current = own
+        try:
+            utterances, attempt = await run_searches(self._decode, listen_and_search())
+            if len(utterances) > 1:  # In one encoding, each language colours its neighbours. Apart, they are clear.
+                utterances = [await self._listen_apart(passes, window, audio, each) for each in utterances]
+            await earlier.wait()
+            beliefs = list(itertools.accumulate(utterances, LanguageBelief.after, initial=self._belief))[1:]
+            if not (window.doubtful or attempt.silent):
+                self._belief = beliefs[-1]
+        finally:
+            own.set()
+
         segments: list[Segment] = []
-        attempts: list[Attempt] = []
-        while True:
-            attempt, reading = await self._read(request, offset, duration)
-            attempts.append(attempt)
-            if attempt.silent or (segments and _only_repeats(attempt, segments[-1])):
-                break
-            segments += reading.closed
-            resume = reading.closed[-1].end if reading.closed else offset
-            progressed = resume - offset >= _LEAST_PROGRESS_SECONDS
-            if reading.unclosed and (attempt.result.hypothesis.ending == fields.ENDED or not progressed):
-                segments += _without_loop(self._tokenizer, reading.unclosed) if attempt.loops else [reading.unclosed]
-                break
-            speech_left = sum(map(window.speech_in, window.locate(resume, duration)))
-            promised = reading.promises_more or reading.unclosed
-            if not progressed or speech_left < (_PROMISED_SPEECH_LEFT_SECONDS if promised else _SPEECH_LEFT_SECONDS):
-                break
-            offset, rest = resume, audio[to_samples(resume) :]
-            options = replace(request.options, language=attempt.result.language)
-            request = replace(request, audio=rest, options=options)
+        for language, group in itertools.groupby(zip(beliefs, utterances, strict=True), lambda pair: pair[0].language):
+            run = [utterance for _, utterance in group]
+            if len(run) == len(utterances) and language == attempt.request.language:
+                segments += await passes.complete(window, attempt)
+            else:
+                segments += await passes.transcribe(*window.part(run[0].start, run[-1].end, audio), language)
+        return WindowText(tuple(segments), {belief.language: belief.probability for belief in beliefs})
 
-        placed = place(window, [each for each in segments if each.text.strip() and not is_invented(window, each)])
-        first = attempts[0].result
-        return WindowText(tuple(placed), first.language, first.language_probability)
+    async def live_final(self, window: Window, audio: Samples, priority: Priority) -> WindowText:
+        """Each call follows the one before, whose speech is its lead-in."""
+        if self._lead_in.language and is_one_phrase(window):
+            passes = self._passes(window, priority)
+            if not (self._forced or window.doubtful):
+                self._belief = self._belief.after(await self._listen_to_phrase(passes, window, audio))
+            language, probability = (
+                (self._forced, 1.0) if self._forced else (self._belief.language, self._belief.probability)
+            )
+            segments = await passes.transcribe_after(self._lead_in, window, audio, language)
+            text = WindowText(tuple(segments), {language: probability})
+        else:
+            text = await self.final(window, audio, priority)
+        self._lead_in = self._lead_in.after(window, audio, text.segments)
+        return text
 
-    async def partial(self, window: Window, audio: Samples, language: str | None, draft: tuple[int, ...]) -> WindowText:
+    async def partial(self, window: Window, audio: Samples, draft: tuple[int, ...]) -> WindowText:
         """One greedy pass and no retries: the next partial or the final will replace it."""
-        request = Request(
-            audio=audio,
-            options=replace(self._options, language=language, beam_size=1, temperature=0.0),
-            priority=Priority.PARTIAL,
-            context=self._context,
-            timestamps=False,
-            draft=draft,
-            max_tokens=_room_for(audio),
-        )
-        attempt = await decode_once(self._decode, self._tokenizer, request)
+        greedy = replace(self._options, beam_size=1, temperature=0.0)
+        passes = WindowPasses(self._decode, self._tokenizer, greedy, self._prompt, Priority.PARTIAL)
+
+        def listen_and_search() -> Searches[tuple[LanguageBelief, Attempt]]:
+            if self._forced:
+                belief = LanguageBelief(language=self._forced, probability=1.0)
+            else:
+                (heard,) = yield from _listen(passes, window, audio, [(0, window.seconds)])
+                belief, self._latest_partial = self._belief.after(heard), (window, heard)
+            request = replace(
+                passes.request(window, audio, belief.language), timestamps=False, align=False, draft=draft
+            )
+            return belief, (yield from search_once(self._tokenizer, request))
+
+        belief, attempt = await run_searches(self._decode, listen_and_search())
         times = window.speech[0].start / SAMPLE_RATE, window.end / SAMPLE_RATE
-        segments = [Segment(*times, attempt.text, tokens=attempt.result.hypothesis.tokens)]
+        segments = [Segment(*times, attempt.text, tokens=attempt.result.hypothesis.tokens, language=belief.language)]
         if attempt.loops:
-            segments = _without_loop(self._tokenizer, segments[0])
-        result = attempt.result
-        unsure = attempt.silent or all(span.doubtful for span in window.speech)
-        return WindowText(() if unsure else tuple(segments), result.language, result.language_probability)
+            segments = without_loop(self._tokenizer, segments[0])
+        return WindowText(() if attempt.silent else tuple(segments), {belief.language: belief.probability})
 
-    async def _read(self, request: Request, start: float, end: float) -> tuple[Attempt, Reading]:
-        attempt = await decode_with_fallback(self._decode, self._tokenizer, request)
-        hypothesis = attempt.result.hypothesis
-        template = Segment(
-            *(start, end, ""),
-            temperature=attempt.request.options.temperature,
-            avg_logprob=attempt.avg_logprob,
-            compression_ratio=attempt.compression_ratio,
-            no_speech_prob=hypothesis.no_speech_prob,
-        )
-        reading = read_segments(self._tokenizer, attempt.result, template)
-        if hypothesis.ending == fields.OUT_OF_ROOM and not reading.closed and request.max_tokens < _ALL_THE_ROOM:
-            return await self._read(replace(request, context=(), max_tokens=_ALL_THE_ROOM), start, end)
-        return attempt, reading
+    def _passes(self, window: Window, priority: Priority) -> WindowPasses:
+        """Text is joined across a seam word by word, so that of every part of such a window needs word times."""
+        has_seam = window.starts_in_speech or window.ends_in_speech
+        options = replace(self._options, word_timestamps=True) if has_seam else self._options
+        return WindowPasses(self._decode, self._tokenizer, options, self._prompt, priority)
 
+    async def _listen_to_phrase(self, passes: WindowPasses, window: Window, audio: Samples) -> Utterance:
+        """The lead-in would colour its language. A partial has usually heard it alone, which saves an encoding."""
+        whole = Utterance(0, window.seconds, window.speech_seconds, {})
+        if self._latest_partial:
+            earlier, heard = self._latest_partial
+            if earlier.start >= window.start and earlier.speech_seconds >= window.speech_seconds / 2:
+                return whole._replace(probabilities=heard.probabilities)
+        return await self._listen_apart(passes, window, audio, whole)
 
-def prompt_tokens(tokenizer: Tokenizer, options: TranscriptionOptions) -> tuple[int, ...]:
-    """Fits hotwords and the user's prompt into the part of Whisper's context that is kept for them.
-
-    Earlier windows' text is never part of a prompt. It makes windows depend on each other, carries loops forward, and
-    makes turbo skip words.
-    """
-    hotwords, prompt = (
-        tokenizer.encode(" " + text.strip()) if text and text.strip() else []
-        for text in (options.hotwords, options.initial_prompt)
-    )
-    # A list matters most at its start, and prose at its end. Each gets half if both are long.
-    hotwords = hotwords[: max(MAX_CONTEXT_TOKENS // 2, MAX_CONTEXT_TOKENS - len(prompt))]
-    return (*hotwords, *prompt[max(len(hotwords) + len(prompt) - MAX_CONTEXT_TOKENS, 0) :])
+    async def _listen_apart(
+        self, passes: WindowPasses, window: Window, audio: Samples, utterance: Utterance
+    ) -> Utterance:
+        part, its_audio = window.part(utterance.start, utterance.end, audio)
+        (alone,) = await run_searches(self._decode, _listen(passes, part, its_audio, [(0, part.seconds)]))
+        return utterance._replace(probabilities=alone.probabilities)
 
 
-def _is_one_phrase(window: Window) -> bool:
-    """It needs no timestamps, since the VAD knows where it is, and Whisper hears better without them."""
-    gaps = (after.start - before.end for before, after in itertools.pairwise(window.speech))
-    return window.end - window.start <= _LONGEST_PHRASE and all(gap < _SHORTEST_PAUSE for gap in gaps)
-
-
-def _room_for(audio: Samples) -> int:
-    """Short windows reserve less of the cache. Scripts that take a token for each byte reach 25 a second."""
-    return min(32 + 25 * len(audio) // SAMPLE_RATE, USUAL_MAX_TOKENS)
-
-
-def _only_repeats(attempt: Attempt, before: Segment) -> bool:
-    """The timestamp came early, and the audio after it held the end of a sentence that was already written."""
-    said, again = comparable(before.text), comparable(attempt.text)
-    return said != again and said.endswith(again)
-
-
-def _without_loop(tokenizer: Tokenizer, segment: Segment) -> list[Segment]:
-    """Keeps one turn of the loop that the text ends in."""
-    tokens = segment.tokens
-
-    def end_of_first_turn(period: int) -> int:
-        end = len(tokens)
-        while end > period and tokens[end - 1] == tokens[end - 1 - period]:
-            end -= 1
-        return end
-
-    kept = min(map(end_of_first_turn, range(1, len(tokens) // 2 + 1)), default=len(tokens))
-    if not segment.words:
-        return [replace(segment, text=tokenizer.decode(tokens[:kept]), tokens=tokens[:kept])]
-    count = 0
-    for word in words_of([segment]):
-        count, kept = count + (kept > 0), kept - len(word.tokens)
-    return slice_words([segment], 0, count)
+def _listen(
+    passes: WindowPasses, window: Window, audio: Samples, bounds: list[tuple[float, float]]
+) -> Searches[list[Utterance]]:
+    """Each utterance's language takes one decoder step, in which the window's other utterances are hidden."""
+    request, utterances = passes.request(window, audio, None), []
+    for start, end in bounds:
+        result = yield replace(request, focus=(to_samples(start), to_samples(end)) if len(bounds) > 1 else None)
+        utterances.append(Utterance(start, end, window.speech_between(start, end), result.languages))
+    return utterances
