@@ -1,6 +1,7 @@
 """Failed windows, a dead or stuck engine, and draining."""
 
 import io
+import time
 
 import numpy as np
 import pytest
@@ -67,7 +68,7 @@ def test_under_a_host_that_stays_up_a_broken_engine_fails_health(server, model, 
 def test_a_drain_admits_no_more_and_completes_what_is_open(server, model):
     model.engine.running.clear()
     with streaming(server) as stream, uploading(server, WAV) as file:
-        stream.send(np.concatenate([say("apple bread"), silence(0.2)]), frame_bytes=2**20)
+        stream.send(say("apple bread"), frame_bytes=2**20)
         wait_until(lambda: model.engine.windows == 2)
         server.service.drain(60)
         health, refused = HTTP.get(f"{server.url}/health"), upload(server, WAV)
@@ -109,9 +110,10 @@ def test_a_killed_reader_is_the_servers_fault_and_our_client_tries_again(server,
 
 def test_a_drain_in_mid_word_completes_only_what_came_before_the_last_gap(server, model):
     with streaming(server) as stream:
-        audio = np.concatenate([say("apple bread"), silence(0.2), say("chair dance")[:-3000]])
-        stream.send(audio, frame_bytes=2**20)
+        stream.send(np.concatenate([say("apple bread"), silence(0.2), say("chair dance")[:-3000]]), frame_bytes=2**20)
         stream.receive_until(lambda: stream.segments)
         server.service.drain(60)
+        time.sleep(0.6)  # The server has stopped reading.
+        stream.send(say("dance")[-3000:])
         assert stream.until_closed() == 1012
     assert stream.text == "apple bread" and stream.segments[-1]["text"].startswith(" chair")

@@ -18,6 +18,7 @@ from whisper_trt.server.tasks import run_with_helpers
 
 _SUBPROTOCOLS = ("bearer", "realtime")  # A browser that offers some drops the connection unless one is chosen.
 _FAREWELL_SECONDS = 2
+_NEXT_FRAME_SECONDS = 1.2
 _LONGEST_CLOSE_REASON = 123
 
 
@@ -56,10 +57,12 @@ class Connection:
             self._cut_short = self._ending
         return message
 
-    @property
-    def interrupted(self) -> bool:
-        """The server has stopped reading at a moment of its own choosing, and the client may resend elsewhere."""
-        return self._cut_short is not None and self._cut_short.cause is Cause.SHUTTING_DOWN
+    async def was_interrupted(self) -> bool:
+        """Whether a drain stopped a client that was still sending, and that may resend the rest elsewhere."""
+        if self._cut_short and self._cut_short.cause is Cause.SHUTTING_DOWN:
+            with suppress(TimeoutError):
+                return await asyncio.wait_for(self._inbox.dropping.wait(), _NEXT_FRAME_SECONDS)
+        return False
 
     def refuse_afterwards(self, refusal: Refusal) -> None:
         """For bad input in mid-stream: the text of the audio before it is still owed."""

@@ -31,11 +31,12 @@ class Inbox:
         self._unpaced_bytes = 0.0
         self._getter: asyncio.Future[Message | None] | None = None
         self._ended = False
+        self.dropping = asyncio.Event()  # Set once a message has come after the end.
         self.waiting_since: float | None = None  # When the getter ran out of messages.
 
     async def put(self, message: Message) -> None:
         if self._ended:
-            pass
+            self.dropping.set()
         elif self._getter and not self._getter.done():
             self._getter.set_result(message)
         else:

@@ -70,7 +70,7 @@ class _Adapter:
                 await self._handle(session, event, event_id)
             except (OptionError, AudioError) as error:  # The protocol keeps the session open after a bad event.
                 await self._send([error_event(self._service.report(error), event_id)])
-        return self._connection.interrupted
+        return False  # With no partials in this protocol, words that were left open would be lost.
 
     async def _handle(self, session: Session, event: dict[str, Any], event_id: str | None) -> None:
         kind = event.get("type")

@@ -84,7 +84,7 @@ class _Adapter:
             except AudioError as error:
                 self._connection.refuse_afterwards(Refusal.of(error))
                 break
-        return self._connection.interrupted
+        return await self._connection.was_interrupted()
 
     async def _tell(self, writer: MessageWriter, event: Event) -> None:
         for message in writer.messages(event):

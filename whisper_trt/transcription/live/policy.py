@@ -119,7 +119,7 @@ class LivePolicy:
 
         The text is completed up to the last gap between words, from which the client can resend. The rest is a partial.
         """
-        if not (self.settings.partials and self._tracker.speaking):
+        if not self._tracker.speaking:
             return self.flush()
         self.interrupted = True
         gap = self._tracker.spans[-1].start
