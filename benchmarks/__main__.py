@@ -9,13 +9,16 @@ import traceback
 from importlib.metadata import distributions
 from pathlib import Path
 
-from benchmarks import accuracy, conversation, files, long, report, startup, streams, windows
+from benchmarks import accuracy, conversation, files, long, report, startup, streams, utterances, windows
 from benchmarks.setting import VARIANTS, Figures, Setting, gpu_name
 
 _SECTIONS = {
     "windows": windows.measure,
     "files": files.measure,
     "streams": streams.measure,
+    "calls": streams.measure_calls,
+    "utterances": utterances.measure,
+    "folding": utterances.measure_folding,
     "accuracy": accuracy.measure,
     "conversation": conversation.measure,
     "scaling": windows.measure_scaling,
@@ -25,7 +28,7 @@ _SECTIONS = {
     "long": long.measure,
 }
 _HEADLINE = ["windows", "files", "streams"]
-_STREAM_COUNTS = {"auto": (150, 175, 200), "tensorrt": (70, 85, 100), streams.PEER: (5, 10, 20, 30, 40)}
+_STREAM_COUNTS = {"auto": (400, 500, 600), "tensorrt": (200, 250, 300), streams.PEER: (1, 5, 10, 20, 40)}
 _PACKAGES = {"torch", "triton", "tensorrt", "tensorrt-rtx-cu13", "ctranslate2", "faster-whisper", "whisper-live"}
 
 
@@ -92,7 +95,7 @@ def main() -> int:
     if figures["ratios"]:
         report.print_table("times the peer", figures["ratios_by_variant"])
     if figures["ratios"].get("turbo_streams", 0) is None:
-        print("WhisperLive held no stream within the limits, so there is no ratio for turbo_streams.")
+        print("WhisperLive held no stream within the limit on lag, so there is no ratio for turbo_streams.")
     if arguments.plot and "streams" in figures:
         report.plot_latency(figures["streams"], arguments.plot)
     return int(failed)

@@ -65,10 +65,10 @@ def for_ctranslate2(model: str, folder: Path) -> Path:
     return made
 
 
-def load_faster_whisper(setting: Setting) -> Any:
-    """In the precision that we compute in on the same device."""
+def load_faster_whisper(setting: Setting, cpu_precision: str = "float32") -> Any:
+    """By default, in the precision that we compute in on the same device."""
     from faster_whisper import WhisperModel
 
-    device, precision = ("cpu", "float32") if setting.device == "cpu" else ("cuda", "float16")
+    device, precision = ("cpu", cpu_precision) if setting.device == "cpu" else ("cuda", "float16")
     converted = for_ctranslate2(setting.model, setting.work)
     return WhisperModel(str(converted), device, compute_type=precision, cpu_threads=os.cpu_count() or 0)

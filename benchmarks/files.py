@@ -13,10 +13,13 @@ import numpy as np
 from benchmarks.checkpoints import load_faster_whisper
 from benchmarks.setting import Figures, Setting, in_own_process
 from benchmarks.speech import chapters, save, word_error_rate
+from benchmarks.windows import median_seconds
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.startup.interpreter import share_interpreter
 from whisper_trt.transcriber import load_model
+from whisper_trt.transcription.recognizer import Recognizer
+from whisper_trt.transcription.runtime import Runtime
 
 _HOURS_ON_A_GPU = 5
 _PEER_BATCH_SIZES = (16, 32, 64)
@@ -38,24 +41,31 @@ def measure(setting: Setting) -> Figures:
         texts = row.pop("texts")
         row["hours"] = len(texts) * seconds / 3600
         row["times_real_time"] = len(texts) * seconds / row["seconds"]
+        row["one_file_times_real_time"] = seconds / row.get("one_file_seconds", row["seconds"] / len(texts))
         row["wer"] = word_error_rate([reference] * len(texts), texts)
     return figures
 
 
 def _ours(options: EngineOptions, paths: Sequence[Path]) -> Figures:
-    from whisper_trt.transcription.recognizer import Recognizer
+    with closing(load_model(options)) as model:
+        if model.engine.device != "cpu":  # As `whisper-trt transcribe` does.
+            share_interpreter()
+        return time_ours(model, paths) | model.engine.backends
 
-    async def transcribe() -> list[str]:
+
+def time_ours(model: Runtime, paths: Sequence[Path]) -> Figures:
+    """All the files at once, and then, if there are several, one alone."""
+
+    async def transcribe(paths: Sequence[Path]) -> list[str]:
         recognizer = Recognizer(model)
         files = [recognizer.open_file(path, TranscriptionOptions(language="en")) for path in paths]
         return [transcript.text for transcript in await asyncio.gather(*(file.transcript() for file in files))]
 
-    with closing(load_model(options)) as model:
-        if model.engine.device != "cpu":  # As `whisper-trt transcribe` does.
-            share_interpreter()
-        began = time.perf_counter()
-        texts = asyncio.run(transcribe())
-        return {"seconds": time.perf_counter() - began, "texts": texts} | model.engine.backends
+    began = time.perf_counter()
+    figures = {"texts": asyncio.run(transcribe(paths)), "seconds": time.perf_counter() - began}
+    if len(paths) > 1:
+        figures["one_file_seconds"] = median_seconds(lambda: asyncio.run(transcribe(paths[:1])), repeats=3)
+    return figures
 
 
 def _faster_whisper(setting: Setting, paths: Sequence[Path]) -> Figures:

@@ -23,7 +23,8 @@ def ratios(figures: Figures, variant: str) -> dict[str, float | None]:
     if {variant, "faster-whisper"} <= (files := figures.get("files", {})).keys():
         found["turbo_files"] = files[variant]["times_real_time"] / files["faster-whisper"]["times_real_time"]
     if {variant, PEER} <= (streams := figures.get("streams", {})).keys():
-        found["turbo_streams"] = streams[variant]["held"] / streams[PEER]["held"] if streams[PEER]["held"] else None
+        peers = streams[PEER]["held_on_lag"]
+        found["turbo_streams"] = streams[variant]["held"] / peers if peers else None
     return found
 
 
@@ -42,7 +43,7 @@ def plot_latency(streams: Figures, path: Path) -> None:
     figure = Figure(figsize=(8, 3), layout="constrained")
     panels = (
         ("final_latency_p95", "End of speech to completed text, 95th percentile", 1.0),
-        ("update_gap_worst", "Longest speech without an update", 1.5),
+        ("lag_p95", "Lag, 95th percentile", 1.0),
     )
     for axes, (key, title, limit) in zip(figure.subplots(1, 2), panels, strict=True):
         for name, row in streams.items():

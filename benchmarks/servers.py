@@ -3,13 +3,15 @@
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import httpx
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from whisper_trt.options import EngineOptions
@@ -45,8 +47,30 @@ class Server:
 
 
 @contextmanager
+def resident_memory(server: Server) -> Iterator[dict[str, float]]:
+    """Of all the server's processes: the most in the second third of the time, and in the last."""
+    figures: dict[str, float] = {}
+    readings, done, parent = [], threading.Event(), psutil.Process(server.pid)
+
+    def watch() -> None:
+        while not done.wait(1):
+            with suppress(psutil.NoSuchProcess):
+                readings.append(sum(each.memory_info().rss for each in (parent, *parent.children())) / 2**20)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield figures
+    finally:
+        done.set()
+    third = len(readings) // 3
+    figures["resident_mb_middle"] = max(readings[third : 2 * third], default=0)
+    figures["resident_mb_last"] = max(readings[2 * third :], default=0)
+
+
+@contextmanager
 def our_server(options: EngineOptions, *flags: str, environment: Mapping[str, str] | None = None) -> Iterator[Server]:
-    given = [f"--{name.replace('_', '-')}={value}" for name, value in asdict(options).items() if value is not None]
+    values = {name.replace("_", "-"): value for name, value in asdict(options).items() if value}
+    given = [f"--{name}" if value is True else f"--{name}={value}" for name, value in values.items()]
     port = _free_port()
     command = [sys.executable, "-m", "whisper_trt", "serve", f"--port={port}", *given, *flags]
     with _running(command, port, environment) as server:

@@ -19,6 +19,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "auto": {"backend": "auto"},
     "tensorrt": {"backend": "tensorrt"},
     "torch": {"backend": "torch"},
+    "full-windows": {"backend": "auto", "full_windows": True},
     "fp8": {"backend": "auto", "precision": "fp8"},
 }
 

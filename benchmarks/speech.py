@@ -36,10 +36,35 @@ def collection(speech: Path, name: str) -> list[Recording]:
     return [Recording(entry["audio"], read_audio(speech / name / entry["audio"]), entry["text"]) for entry in entries]
 
 
-def utterances(speech: Path) -> list[Recording]:
-    """One from each dev-clean chapter: the nearest to six seconds long."""
-    chosen = (min(group, key=lambda entry: abs(entry["seconds"] - 6)) for group in _by_chapter(speech).values())
-    return [Recording(entry["id"], read_audio(entry["path"]), entry["text"]) for entry in chosen]
+def readings(speech: Path, seconds: float) -> list[Recording]:
+    """From the start of each chapter, about this much of consecutive utterances, with no pause added."""
+    groups = _by_chapter(speech)
+    entries, first, found = [entry for group in groups.values() for entry in group], 0, []
+    read = cache(read_audio)
+    for name, group in groups.items():
+        chosen: list[dict[str, Any]] = []
+        for entry in itertools.islice(itertools.cycle(entries), first, None):
+            if chosen and sum(each["seconds"] for each in chosen) + entry["seconds"] / 2 > seconds:
+                break
+            chosen.append(entry)
+        audio = np.concatenate([read(entry["path"]) for entry in chosen])
+        found.append(Recording(name, audio, " ".join(entry["text"] for entry in chosen)))
+        first += len(group)
+    return found
+
+
+def call_sides(speech: Path) -> list[Recording]:
+    """Each channel of each call."""
+    sides = []
+    for entry in map(json.loads, (speech / "calls/manifest.jsonl").read_text().splitlines()):
+        with av.open(str(speech / "calls" / entry["audio"])) as container:
+            resampler = av.AudioResampler("fltp", "stereo", SAMPLE_RATE)
+            frames = (part for frame in container.decode(audio=0) for part in resampler.resample(frame))
+            channels = np.concatenate([frame.to_ndarray() for frame in frames], axis=1, dtype=np.float32)
+        for number, audio in enumerate(channels):
+            text = " ".join(turn["text"] for turn in entry["segments"] if turn["channel"] == number)
+            sides.append(Recording(f"{entry['audio']}:{number}", audio, text))
+    return sides
 
 
 def save(path: Path, audio: Samples) -> Path:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from benchmarks.checkpoints import SHAPES, for_ctranslate2, random_checkpoint
 from benchmarks.setting import Figures, Setting, in_own_process
 from whisper_trt.audio.samples import WINDOW_SAMPLES
-from whisper_trt.engine.requests import Request
+from whisper_trt.engine.requests import Request, Result, Searches
 from whisper_trt.model.checkpoint import Dimensions, load_checkpoint
 from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.transcriber import load_model
@@ -80,6 +81,10 @@ def median_seconds(work: Callable[[], object], repeats: int) -> float:
     return statistics.median(times[1:])
 
 
+def search(request: Request) -> Searches[Result]:
+    return (yield request)
+
+
 def time_ours(model: Runtime, windows: int, repeats: int = 3) -> float:
     """From samples to tokens, through the scheduler."""
     audio = np.random.default_rng(0).normal(0, 0.05, (windows, WINDOW_SAMPLES)).astype(np.float32)
@@ -98,7 +103,7 @@ def time_ours(model: Runtime, windows: int, repeats: int = 3) -> float:
     ]
 
     def decode() -> None:
-        futures = [model.engine.submit(request) for request in requests]
+        futures = [model.engine.run(partial(search, request)) for request in requests]
         _expect_full_length([len(future.result().hypothesis.tokens) for future in futures])
 
     return median_seconds(decode, repeats)

@@ -19,7 +19,8 @@ import numpy as np
 
 from tests.support import model_path
 from whisper_trt.audio.samples import SAMPLE_RATE
-from whisper_trt.audio.vad import take_frames
+from whisper_trt.audio.vad import SileroVad, take_frames
+from whisper_trt.engine.core import EngineCore
 from whisper_trt.engine.requests import Result
 from whisper_trt.engine.scheduler import Limits, Statistics
 from whisper_trt.engine.sequence import Sequence
@@ -70,8 +71,10 @@ def hear(audio):
 
 
 class ScriptedVad:
-    def detect(self, chunks):
-        frames, rows = take_frames(chunks)
+    detect, prepare, describe = SileroVad.detect, staticmethod(take_frames), staticmethod(len)
+
+    def judge(self, prepared, _):
+        frames, rows = prepared
         loud = (frames[:, 64:].std(axis=1) > 0.02).astype(np.float32)
         return [loud[own.start : own.stop] for own in rows]
 
@@ -102,6 +105,8 @@ class ScriptedEngine:
         sequence.future.add_done_callback(lambda future: self._forget(sequence))
         self._threads.submit(self._run, sequence)
         return sequence.future
+
+    run = EngineCore.run
 
     def die(self, message="The engine has stopped: scripted failure."):
         self.failure = EngineError(message)
@@ -153,15 +158,18 @@ def answer(tokenizer, request, language="en"):
 
 
 def decoding_with(respond, requests):
-    """A `Decode` for tests with no engine at all. It adds each request to `requests`."""
+    """Runs plans for tests with no engine at all. It adds each request to `requests`."""
 
-    async def decode(request, follow_up):
-        while request:
-            requests.append(request)
-            request = follow_up(result := respond(request))
-        return result
+    async def run(plan):
+        searches, result = plan(), None
+        try:
+            while True:
+                requests.append(searches.send(result))
+                result = respond(requests[-1])
+        except StopIteration as end:
+            return end.value
 
-    return decode
+    return run
 
 
 @cache

@@ -10,7 +10,7 @@ import pytest
 import whisper_trt
 
 DECODING = "language task beam_size initial_prompt hotwords word_timestamps"
-ENGINE = "model backend device precision max_batch_size gpu_memory_gb lora engine_dir"
+ENGINE = "model backend device precision max_batch_size gpu_memory_gb lora engine_dir full_windows"
 SERVER = (
     "beam_size api_key allowed_origins max_clients max_files max_prompt_chars max_frame_mb max_upload_mb "
     "max_upload_disk_mb max_file_seconds max_stream_seconds max_buffer_seconds max_backlog_mb handshake_timeout "
@@ -38,7 +38,7 @@ PARAMETERS = {
     "whisper_trt.server.ray_serve:build": "arguments",
 }
 FLAGS = {
-    "serve": f"host port ssl_certfile ssl_keyfile {ENGINE} {SERVER}",
+    "serve": f"host port ssl_certfile ssl_keyfile front_ends {ENGINE} {SERVER}",
     "transcribe": f"format output_dir skip_existing ray track url api_key {DECODING} {ENGINE}",
     "stream": f"real_time track url api_key {DECODING}",
     "mic": f"list_devices device output save_audio url api_key {DECODING}",
@@ -59,7 +59,7 @@ ROUTES = (
 METRICS = (
     "streams max_streams files max_files requests_total errors_total audio_seconds_total partial_latency_seconds "
     "final_latency_seconds windows encoded_windows_total encoder_batches_total stepped_windows_total "
-    "decoder_steps_total queue_wait_seconds_total gpu_memory_bytes"
+    "decoder_steps_total encoded_frames_total queue_wait_seconds_total gpu_memory_bytes"
 )
 
 

@@ -95,10 +95,12 @@ class EngineOptions:
     gpu_memory_gb: float | None = None
     lora: str | os.PathLike[str] | None = None
     engine_dir: str | os.PathLike[str] | None = None  # Engines from `whisper-trt build --output`.
+    full_windows: bool = False  # Encode all the padding of every window, as Whisper was trained to.
 
     def __post_init__(self) -> None:
         check_choice("backend", self.backend, BACKENDS)
         check_choice("precision", self.precision, PRECISIONS)
+        check_flag("full_windows", self.full_windows)
         if self.device not in ("auto", "cpu", "cuda") and not str(self.device).removeprefix("cuda:").isdecimal():
             raise _refuse("device", self.device, "auto, cpu, cuda or cuda:N")
         if str(self.device).isdecimal():

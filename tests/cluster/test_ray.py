@@ -119,7 +119,7 @@ def kill():
 
 def stop_engine():
     """Of the replica that has a stream. Its process lives on."""
-    ask_replicas(lambda service: service.streams.in_use and service.engine.scheduler.close())
+    ask_replicas(lambda service: service.streams.in_use and service.engine.close())
 
 
 def tiny_folder():

@@ -9,10 +9,13 @@ from unittest import mock
 import torch
 
 from tests.model.oracle import tiny_folder
+from whisper_trt.audio.mel import FRAME_REACH
 from whisper_trt.engine.core import EngineCore
 from whisper_trt.engine.loading import load_runner
+from whisper_trt.engine.packing import Packer, Placed, sample_count, write_samples
 from whisper_trt.engine.requests import Request
 from whisper_trt.engine.speed import Speed
+from whisper_trt.kernels.fields import FRAME_FIRST, FRAME_SAMPLE
 from whisper_trt.kernels.state import Search
 from whisper_trt.model.checkpoint import load_checkpoint
 from whisper_trt.options import EngineOptions, TranscriptionOptions
@@ -30,20 +33,29 @@ def request(audio, **settings):
 
 
 @cache
-def tiny_engine(max_batch_size=8):
+def tiny_engine(max_batch_size=8, full_windows=True):
+    """With full windows by default, which is what the oracles compute."""
     checkpoint, encoded = _tiny()
-    engine = Engine(checkpoint, max_batch_size)
-    encode = engine.runner.encoder.encode
+    engine = Engine(checkpoint, max_batch_size, full_windows)
+    run = engine.runner._encoder_pass.run
 
-    def encode_once(mel):
+    def encode_once(encoder, samples, frames, attend):
         """The tests decode the same few clips many times, and the encoder would take most of their time."""
-        key = hashlib.sha256(mel.contiguous().numpy()).digest()
+        heard = samples[: frames[:, FRAME_SAMPLE].max() + FRAME_REACH]
+        key = hashlib.sha256(heard.numpy().tobytes() + frames[:, FRAME_FIRST:].numpy().tobytes()).digest()
         if key not in encoded:
-            encoded[key] = encode(mel)
+            encoded[key] = run(encoder, samples, frames, attend)
         return encoded[key]
 
-    engine.runner.encoder.encode = encode_once
+    engine.runner._encoder_pass.run = encode_once
     return engine
+
+
+def packed(clips, groups=None):
+    """The samples and the frames of one encoder pass, which is folded if there are groups."""
+    windows, packer = [Placed(slot, clip, bool(groups)) for slot, clip in enumerate(clips)], Packer(groups)
+    write_samples(windows, (samples := torch.full((sample_count(windows),), torch.nan)).numpy())
+    return samples, torch.from_numpy(packer.table(windows, sum(map(packer.rows, windows))))
 
 
 @cache
@@ -52,9 +64,9 @@ def _tiny():
 
 
 class Engine:
-    def __init__(self, checkpoint, max_batch_size=8):
+    def __init__(self, checkpoint, max_batch_size=8, full_windows=True):
         self.checkpoint, self.tokenizer = checkpoint, checkpoint.tokenizer
-        options = EngineOptions(device="cpu", max_batch_size=max_batch_size)
+        options = EngineOptions(device="cpu", max_batch_size=max_batch_size, full_windows=full_windows)
         self.runner = load_runner(checkpoint, options, torch.device("cpu"))
 
     def core(self):
@@ -73,7 +85,7 @@ class Engine:
             outputs.append(run_stage(*arguments))
             return outputs[-1]
 
-        self.runner.encode([0], [audio])
+        self.runner.encode([Placed(0, audio, self.runner.limits.folds)])
         self.runner.begin(0, Search(prompt=tuple(tokens), max_tokens=1), first_cell=0)
         with mock.patch.object(self.runner.decoder, "run_stage", recorded):
             self.runner.step([(0, len(tokens))])

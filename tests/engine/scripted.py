@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from tests.engine.harness import request, tiny_engine
+from whisper_trt.engine.folding import folded_rows
 from whisper_trt.engine.memory import capacity_for
 from whisper_trt.engine.requests import Priority
 from whisper_trt.engine.scheduler import Limits, Scheduler
@@ -43,8 +44,10 @@ class ScriptedDevice:
         self._windows, self._searches, self._reports = {}, {}, {}
         self.encoded = []
 
-    def encode(self, slots, windows):
-        assert 0 < len(set(slots)) == len(windows) <= self.limits.encoder_batch
+    def encode(self, placed):
+        slots, windows, folded = zip(*placed, strict=True)
+        assert 0 < len(set(slots)) == len(windows)
+        assert sum(folded_rows(1) if each else 1500 for each in folded) <= 1500 * self.limits.encoder_batch
         assert set(slots) <= set(range(self.limits.capacity.slots))
         self.encoded.append([int(window[0]) for window in windows])
         self._windows.update(zip(slots, self.encoded[-1], strict=True))
@@ -74,22 +77,24 @@ class ScriptedDevice:
         self._reports = {slot: delay - 1 for slot, delay in self._reports.items() if delay}
         return due
 
-    def result(self, slot):
+    def results(self, slots):
+        return [self._result(slot) for slot in slots]
+
+    def _result(self, slot):
         running, index = self._searches[slot], self._windows[slot]
         assert running.steps_left <= 0
-        return Hypothesis((index,), (-1.0,), math.nan if self._scripts[index].fails else -1.0, fields.ENDED, 0.0)
-
-    def first_tokens(self, slot):
-        assert self._searches[slot].search.rules == fields.LANGUAGE
-        return {tiny_engine().tokenizer.languages["de"]: 0.0}
+        german = {tiny_engine().tokenizer.languages["de"]: 0.0} if running.search.rules == fields.LANGUAGE else {}
+        return Hypothesis(
+            (index,), (-1.0,), math.nan if self._scripts[index].fails else -1.0, fields.ENDED, 0.0, german
+        )
 
 
 class Simulation:
-    def __init__(self, slots, encoder_batch=4, live_encoder_batch=2, report_delay=0):
+    def __init__(self, slots, encoder_batch=4, live_encoder_batch=2, report_delay=0, folds=False):
         self._checkpoint = tiny_engine().checkpoint
         dimensions = self._checkpoint.dimensions
         batches = min(encoder_batch, slots), min(live_encoder_batch, encoder_batch, slots)
-        self.limits = Limits(capacity_for(slots, dimensions), dimensions.text_positions, *batches)
+        self.limits = Limits(capacity_for(slots, dimensions), dimensions.text_positions, *batches, folds)
         self.scripts, self.futures, self.results, self.settled = [], [], [], Counter()
         self.device = ScriptedDevice(self.limits, self.scripts, report_delay)
         self.scheduler = Scheduler(self.device)
@@ -107,7 +112,12 @@ class Simulation:
         rest = [replace(window, language="de")] if script.detects_language else []
         if script.retry_beam_size:
             rest.append(
-                replace(window, language="de", options=replace(window.options, beam_size=script.retry_beam_size))
+                replace(
+                    window,
+                    language="de",
+                    options=replace(window.options, beam_size=script.retry_beam_size),
+                    full_window=True,
+                )
             )
         self.results.append([])
 

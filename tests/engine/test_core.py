@@ -25,9 +25,9 @@ class Watched:
     def __getattr__(self, name):
         return getattr(self._runner, name)
 
-    def encode(self, slots, windows):
+    def encode(self, windows):
         self.go.wait()
-        self._runner.encode(slots, windows)
+        self._runner.encode(windows)
 
     def step(self, rows_by_slot):
         self._before_step(len(self.batch_sizes))

@@ -21,6 +21,7 @@ simulations = st.builds(
     encoder_batch=st.sampled_from([1, 4, 8]),
     live_encoder_batch=st.sampled_from([1, 2, 8]),
     report_delay=st.integers(0, 2),
+    folds=st.booleans(),
 )
 
 
@@ -68,8 +69,9 @@ def test_every_sequence_settles_once_with_its_own_outcome(simulation, events):
 
     assert simulation.settled == dict.fromkeys(range(len(events)), 1)
     assert len(simulation.admitted) == simulation.scheduler.statistics.encoded_windows
-    for index, encodings in Counter(simulation.admitted).items():  # Only a wider retry may have to wait for room.
-        assert encodings <= 1 + (simulation.scripts[index].retry_beam_size > simulation.scripts[index].beam_size)
+    for index, encodings in Counter(simulation.admitted).items():  # Only a retry that is wider, or unfolds, has more.
+        script = simulation.scripts[index]
+        assert encodings <= 1 + (script.retry_beam_size > (0 if simulation.limits.folds else script.beam_size))
     for index, (script, future) in enumerate(zip(simulation.scripts, simulation.futures, strict=True)):
         if future.cancelled():
             continue

@@ -1,6 +1,7 @@
 """`--backend auto`, with torch's back end standing in for the engines."""
 
 import logging
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,7 @@ import torch
 from tests.engine.harness import tiny_engine
 from whisper_trt.engine import selection
 from whisper_trt.engine.agreement import check_decoder, check_encoder
+from whisper_trt.engine.encoding import EncoderPass
 from whisper_trt.engine.selection import choose_backends, load_with_fallback, only
 from whisper_trt.engine.torch_backend import TorchDecoder, TorchEncoder, placed
 from whisper_trt.errors import StartupError
@@ -69,23 +71,27 @@ def test_a_failure_of_torch_is_not_blamed_on_tensorrt(caplog):
 
 
 @pytest.mark.parametrize(
-    ("method", "damage"),
+    ("part", "method", "damage"),
     [
-        ("encode", torch.zeros_like),
-        ("encode", lambda output: output.roll(100, 0)),
-        ("project_cross", lambda output: output * torch.nan),
-        ("run_stage", lambda outputs: (outputs[0], -outputs[1])),
-        ("run_stage", lambda outputs: (outputs[0] * 2, outputs[1])),
+        ("encoder", "run_stage", lambda outputs: (outputs[0], torch.zeros_like(outputs[1]))),
+        ("encoder", "run_stage", lambda outputs: (outputs[0].roll(100, 0), outputs[1])),
+        ("encoder", "project_cross", lambda output: output * torch.nan),
+        ("decoder", "run_stage", lambda outputs: (outputs[0], -outputs[1])),
+        ("decoder", "run_stage", lambda outputs: (outputs[0] * 2, outputs[1])),
     ],
 )
-def test_a_back_end_that_disagrees_with_torch_is_refused(method, damage):
+def test_a_back_end_that_disagrees_with_torch_is_refused(part, method, damage):
     checkpoint = tiny_engine().checkpoint
-    kind, layers, check = (TorchEncoder, encoder_layers, check_encoder)
-    if method == "run_stage":
-        kind, layers, check = (TorchDecoder, decoder_layers, check_decoder)
+    kind, layers, check = TorchDecoder, decoder_layers, check_decoder
+    if part == "encoder":
+        kind, layers, check = (
+            TorchEncoder,
+            encoder_layers,
+            partial(check_encoder, encoder_pass=EncoderPass(checkpoint, CPU)),
+        )
     backend = kind(placed(layers(checkpoint), CPU), reference_plugins())
-    check(backend, checkpoint, CPU)
+    check(backend, checkpoint)
     right = getattr(backend, method)
     setattr(backend, method, lambda *arguments: damage(right(*arguments)))
     with pytest.raises(StartupError, match="does not agree with torch"):
-        check(backend, checkpoint, CPU)
+        check(backend, checkpoint)

@@ -51,7 +51,7 @@ def missing_from(binary, names):
 
 def test_the_shared_code_uses_only_names_that_both_flavours_have(tensorrt_11, rtx_names):
     used = names_used(rtx_names, rtx_adapter=False)
-    assert {"add_attention_v2", "execute_async_v3", "STRONGLY_TYPED", "stride_nd"} <= used
+    assert {"add_normalization_v2", "execute_async_v3", "STRONGLY_TYPED"} <= used
     assert missing_from(tensorrt_11, used) == set()
     assert used <= rtx_names
 

@@ -122,8 +122,8 @@ def test_fp8_gives_the_right_words_and_their_times():
 
 
 def test_engines_that_return_zeros_never_serve(monkeypatch, caplog):
-    encode = TensorRTEncoder.encode
-    monkeypatch.setattr(TensorRTEncoder, "encode", lambda self, mel: encode(self, mel).zero_())
+    run = TensorRTEncoder.run_stage
+    monkeypatch.setattr(TensorRTEncoder, "run_stage", lambda *given: tuple(each.zero_() for each in run(*given)))
     with pytest.raises(StartupError, match="does not agree with torch"):
         loaded(backend="tensorrt")
     monkeypatch.setattr(loading, "choose_backends", lambda *_: only("tensorrt"))

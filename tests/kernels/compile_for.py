@@ -51,11 +51,12 @@ triton.runtime.driver.set_active(
 triton.JITFunction.__getitem__ = compile_only
 Comparison._expect = lambda self, name, run_kernel, expected: run_kernel()
 
-large = replace(DIMENSIONS, width=1280, decoder_heads=20, audio_positions=1500)
+large = replace(DIMENSIONS, width=1280, encoder_heads=20, decoder_heads=20, audio_positions=1500)
 for cross_dtype in [torch.float16, FP8] if capability >= 89 else [torch.float16]:
     searches = [Search(prompt=tuple(range(17)), max_tokens=2, min_tokens=2)]
     comparison = Comparison(large, small_vocabulary("cpu"), searches, torch.float16, cross_dtype)
     comparison.run_searches()
     comparison.run_norms(fp8=cross_dtype == FP8)
     comparison.run_projections()
+    comparison.run_packed_attention()
 print(json.dumps([shared_bytes, stack_bytes]))

@@ -42,7 +42,7 @@ def compare(searches, dtype=torch.float32, cross_dtype=None, dimensions=DIMENSIO
     comparison = Comparison(dimensions, VOCABULARY, searches, dtype, cross_dtype or dtype, seed)
     comparison.run_searches(adjust_logits)
     assert comparison.failures == {}
-    return [comparison.state.result(slot) for slot in range(len(searches))]
+    return comparison.state.results(range(len(searches)))
 
 
 def favour(*tokens_by_row):
@@ -61,7 +61,7 @@ def test_mixed_searches_in_one_batch():
         [
             Search(prompt=(1, 2, 3), max_tokens=6, rules=fields.TIMESTAMPED_TEXT, width=3, patience=2.0),
             Search(prompt=(5,), max_tokens=3, width=8, length_penalty=0.5),
-            Search(prompt=(5, 6), max_tokens=1, rules=fields.LANGUAGE, width=8, focus=(10, 30, 80)),
+            Search(prompt=(5, 6), max_tokens=1, rules=fields.LANGUAGE, width=8, focus=(2, 6, 9)),
             Search(prompt=(4,), max_tokens=5, rules=fields.TIMESTAMPED_TEXT, temperature=0.8, seed=3),
         ]
     )
@@ -110,6 +110,19 @@ def test_a_loop_is_cut():
     search = Search(prompt=(1,), draft=draft, max_tokens=100)
     (result,) = compare([search], adjust_logits=favour(*draft, 20))
     assert (result.ending, len(result.tokens)) == (fields.LOOPING, 39)
+
+
+@pytest.mark.parametrize("lengths", [(150, 7, 1, 70, 90), (64,), (1,), (63, 130)], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_packed_attention(lengths, dtype):
+    comparison = Comparison(DIMENSIONS, VOCABULARY, [Search((1,), 1)], dtype, dtype)
+    comparison.run_packed_attention(lengths)
+    assert comparison.failures == {}
+
+
+def test_a_folded_window_has_fewer_blocks_than_its_keys_have_splits():
+    searches = [Search(prompt=(1,), max_tokens=1)] * 3  # The third window has 166 frames.
+    assert len(compare(searches, torch.float16, dimensions=replace(DIMENSIONS, audio_positions=1500))) == 3
 
 
 def test_norms_and_quantisation():
@@ -169,5 +182,5 @@ def test_every_kernel_compiles(capability):
     assert {name: size for name, size in stack_bytes.items() if size} == {}
     expected = {"_embed", "_self_attention", "_store_cross", "_cross_attention", "_scan_chunk", "_merge_chunks"}
     newer = {name for name, oldest in [("_gelu", 89), ("_thin_product", 90)] if capability >= oldest}
-    assert set(shared_bytes) == expected | {"_update_beams", "_add_norm"} | newer
+    assert set(shared_bytes) == expected | {"_update_beams", "_add_norm", "_packed_attention"} | newer
     assert max(shared_bytes.values()) <= (64 if capability == 75 else 99) * 1024

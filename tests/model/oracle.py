@@ -45,7 +45,7 @@ class Oracle:
         key = audio.tobytes()
         if key not in self._encoded:
             mel = oracle_log_mel(audio, self.model.config.num_mel_bins)
-            if self.model.config.d_model <= 512:  # As openai-whisper pads it.
+            if self.model.config.d_model <= 512 and len(audio) <= 12 * SAMPLE_RATE:  # As openai-whisper pads it.
                 mel[..., -(-len(audio) // 160) :] = 0
             self._encoded[key] = self.model.get_encoder()(mel)
         return self._encoded[key]

@@ -77,11 +77,18 @@ def test_an_allowed_page_can_send_the_key_and_read_the_reply(serve):
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
-def test_tls(serve, tmp_path):
+def make_certificate(folder):
+    """Writes cert.pem and key.pem, and gives a client's context that trusts them."""
     command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=test -addext"
-    subprocess.run([*command.split(), "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True, capture_output=True)
+    subprocess.run([*command.split(), "subjectAltName=IP:127.0.0.1"], cwd=folder, check=True, capture_output=True)
+    trust = ssl.create_default_context(cafile=folder / "cert.pem")
+    trust.maximum_version = ssl.TLSVersion.TLSv1_2  # In 1.3, the test client's two threads race over session tickets.
+    return trust
+
+
+def test_tls(serve, tmp_path):
+    trust = make_certificate(tmp_path)
     server = serve(tls=Tls(str(tmp_path / "cert.pem"), str(tmp_path / "key.pem")))
-    trust = ssl.create_default_context(cafile=tmp_path / "cert.pem")
     assert httpx.get(f"{server.url}/health", verify=trust, trust_env=False).status_code == 200
     with streaming(server, connection={"ssl": trust}) as stream:
         stream.send(say("apple"))

@@ -40,7 +40,7 @@ def launched(tmp_path, *arguments):
     try:
         wait_until(lambda: "Listening on" in log.read_text() or process.poll() is not None, 300)
         assert process.poll() is None, log.read_text()
-        address = re.search(r"Listening on http(://\S+)", log.read_text())[1]
+        address = re.search(r"Listening on http(s?://\S+)", log.read_text())[1]
         yield SimpleNamespace(process=process, log=log, url="http" + address, ws_url="ws" + address)
     finally:
         process.kill()

@@ -160,10 +160,10 @@ def test_an_upload_that_leaves_has_its_work_cancelled(server, model, temporary_f
     model.engine.running.clear()
     with uploading(server, WAV, stream=stream):
         wait_until(lambda: model.engine.windows)
-        assert server.service.upload_bytes
+        assert server.service.upload_bytes.total
         assert not list(temporary_folder.iterdir())  # A file with a name would outlive a killed server.
     wait_until(lambda: not server.service.files.in_use and model.engine.cancelled)
-    assert not server.service.upload_bytes
+    assert not server.service.upload_bytes.total
 
 
 def test_a_temporary_folder_that_cannot_be_written_is_named(server, temporary_folder):
@@ -184,4 +184,4 @@ def test_uploads_share_a_limit_on_disk(serve, model):
         assert status_of(first) == 200
     assert upload(server, wav * 2).status_code == 413
     assert upload(server, wav).json()["text"] == "apple bread"
-    wait_until(lambda: server.service.upload_bytes == 0)
+    wait_until(lambda: server.service.upload_bytes.total == 0)

@@ -32,7 +32,7 @@ def broken_package(folder, name, source):
 UNUSABLE_TENSORRTS = [
     ("raise ImportError('libnvinfer.so.11: cannot open shared object')", "libnvinfer.so.11"),
     ('__version__ = "10.16.1.11"\nimport os; os.abort()', "10.16.1.11 is too old. Run: pip install 'tensorrt>=11'"),
-    ('__version__ = "12.0.0"', "12.0.0 lacks CausalMaskKind"),
+    ('__version__ = "12.0.0"', "12.0.0 lacks INetworkDefinition.add_normalization_v2"),
 ]
 
 

@@ -19,6 +19,7 @@ from whisper_trt.audio import ogg
 from whisper_trt.audio.damage import check_size, describe_damage
 from whisper_trt.audio.mislabelled import FloatCheck
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples, mix_to_mono, to_samples
+from whisper_trt.audio.shares import IrregularError, Share, SharedTimeline
 from whisper_trt.audio.timeline import Timeline
 from whisper_trt.errors import AudioError, TooLongError
 
@@ -44,17 +45,18 @@ def read_chunks(
     max_seconds: float = math.inf,
     track: int | None = None,
     report: ReadingReport | None = None,
+    share: Share | None = None,
 ) -> Generator[Samples, None, None]:
     """An audio track of a path or a seekable binary file. `name` stands for it in messages.
 
     `track` counts from 1, and None is the default track. Warnings are logged, unless there is a `report` to take them.
     """
     name = name or str(file if isinstance(file, str | os.PathLike) else getattr(file, "name", "The audio"))
-    reading = _Reading(name, max_seconds, track, report or ReadingReport())
+    reading = _Reading(name, max_seconds, track, report or ReadingReport(), share)
     try:
         with ExitStack() as stack:
             opened = stack.enter_context(open(file, "rb")) if isinstance(file, str | os.PathLike) else file
-            yield from reading.chunks(opened)
+            yield from share.own_chunks(reading.chunks(opened)) if share else reading.chunks(opened)
     except av.FFmpegError as error:
         raise AudioError(f"{name} is not an audio or video file, or it is cut short ({error.strerror}).") from error
     except OSError as error:
@@ -73,10 +75,12 @@ def open_container(file: BinaryIO | ogg.Link) -> InputContainer:
 
 
 class _Reading:
-    def __init__(self, name: str, max_seconds: float, track: int | None, report: ReadingReport) -> None:
+    def __init__(
+        self, name: str, max_seconds: float, track: int | None, report: ReadingReport, share: Share | None
+    ) -> None:
         self._name, self._max_seconds, self._track, self.report = name, max_seconds, track, report
         self._floats = FloatCheck(name)
-        self._samples = 0
+        self._samples, self._share = 0, share
 
     def chunks(self, file: BinaryIO) -> Iterator[Samples]:
         lacks_bytes = check_size(file, self._name)
@@ -84,6 +88,8 @@ class _Reading:
         links = ogg.links(file)
         if self._max_seconds < math.inf and len(links) < 2 and self._is_plainly_too_long(file):
             raise too_long
+        if self._share and len(links) > 1:
+            raise IrregularError
         parts: list[BinaryIO | ogg.Link] = [*links] or [file]
         for part in parts:
             for chunk in self._part(part, cut=not part.is_whole() if isinstance(part, ogg.Link) else lacks_bytes):
@@ -98,11 +104,18 @@ class _Reading:
             container = open_container(file)
         with container:
             track = self._choose_track(container)
-            timeline = Timeline(container, track, self._name)
+            shared = self._share and SharedTimeline(container, track, self._name, self._share)
+            timeline = shared or Timeline(container, track, self._name)
             # Joined files change rate or channels part-way, and a resampler takes only one kind of frame.
             for kind, group in itertools.groupby(timeline.play(), _kind):
                 run: Any = group
-                yield from self._resampled(run, kind[0]) if kind else _silence(sum(run))
+                if kind:
+                    yield from self._resampled(run, kind[0])
+                else:
+                    gap = to_samples(sum(run))
+                    yield from _silence(to_samples(shared.resumed_at) - self._samples if shared else gap)
+            if shared and shared.skipping:
+                return  # Another reader has the end, and tells of what is missing.
             remarks = " ".join(message for _, _, message in opening_log)
             self.report.warnings += describe_damage(self._name, container, track, timeline, remarks, offset, cut=cut)
 
@@ -150,6 +163,5 @@ def _kind(frame: av.AudioFrame | float) -> tuple[int, str, int, str] | None:
     return frame.layout.nb_channels, frame.layout.name, frame.rate, frame.format.name
 
 
-def _silence(seconds: float) -> Iterator[Samples]:
-    count = to_samples(seconds)
+def _silence(count: int) -> Iterator[Samples]:
     return (np.zeros(min(CHUNK_SAMPLES, count - start), np.float32) for start in range(0, count, CHUNK_SAMPLES))

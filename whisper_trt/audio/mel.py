@@ -1,4 +1,4 @@
-"""Whisper's log-mel spectrogram, for a batch of 30 s windows."""
+"""Whisper's log-mel spectrogram, for the frames of several windows at once."""
 
 import math
 
@@ -9,6 +9,8 @@ from whisper_trt.audio.samples import SAMPLE_RATE
 
 FFT_SIZE = 400
 HOP_SAMPLES = 160
+FRAME_SAMPLES = 2 * HOP_SAMPLES  # The encoder's frame: two of the spectrogram's.
+FRAME_REACH = HOP_SAMPLES + FFT_SIZE  # The samples that those two read.
 FREQUENCIES = FFT_SIZE // 2 + 1
 
 
@@ -34,14 +36,10 @@ class LogMel:
         self._fourier = (hann * torch.cat([angles.cos(), angles.sin()], dim=1)).float().to(device)  # [400, 402]
         self._filters = mel_filters(bins).repeat(2, 1).to(device)  # Twice over, which adds the two squares.
 
-    def __call__(self, audio: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """[windows, 480000] to [windows, 3000, bins]. Past each of the `lengths`, in samples, it is zero."""
-        padded = torch.nn.functional.pad(audio, (FFT_SIZE // 2, FFT_SIZE // 2), mode="reflect")
-        frames = padded.unfold(1, FFT_SIZE, HOP_SAMPLES)[:, :-1].contiguous()
-        log_mel = ((frames @ self._fourier).square_() @ self._filters).clamp_(min=1e-10).log10_()
-        floor = log_mel.amax(dim=(1, 2), keepdim=True) - 8
-        log_mel = torch.maximum(log_mel, floor).add_(4).div_(4)
-        if lengths is not None:
-            starts = torch.arange(0, audio.shape[1], HOP_SAMPLES, device=audio.device)
-            log_mel.masked_fill_((starts >= lengths[:, None])[..., None], 0)
-        return log_mel
+    def __call__(self, samples: Tensor, starts: Tensor, windows: Tensor) -> Tensor:
+        """[frames, 2, bins]. Each frame reads `samples` from its start, and `windows` numbers its window."""
+        pieces = samples.unfold(0, FFT_SIZE, 1)[torch.stack([starts, starts + HOP_SAMPLES], dim=1)]
+        log_mel = ((pieces @ self._fourier).square_() @ self._filters).clamp_(min=1e-10).log10_()
+        peaks = log_mel.amax(dim=(1, 2))
+        floors = peaks.scatter_reduce(0, windows, peaks, "amax", include_self=False)[windows] - 8
+        return torch.maximum(log_mel, floors[:, None, None]).add_(4).div_(4)

@@ -4,30 +4,43 @@ PyAV holds the interpreter's lock for every packet, which caps all threads toget
 takes time from the engine's thread. A crash in a codec also stays out of the server this way.
 """
 
+import itertools
 import os
 import signal
 import socket
 import struct
 import subprocess
 import sys
-from collections.abc import Generator
-from contextlib import ExitStack, suppress
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recvfds, sendfds
 from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 import numpy as np
 
-from whisper_trt.audio.decoding import ReadingReport, read_chunks
+from whisper_trt.audio.decoding import CHUNK_SAMPLES, ReadingReport, read_chunks
 from whisper_trt.audio.samples import Samples
+from whisper_trt.audio.shares import IrregularError, Share
 from whisper_trt.errors import AudioError, ReaderStoppedError
 
 _HANG_SECONDS = 60  # For one chunk, which takes milliseconds.
+_SMALLEST_SHARED_BYTES = 8 * 2**20
+_CORES_A_READER = 4  # The VAD and the engine need the others.
+_MOST_SHARING = 4
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
 
 
 class Descriptor(int):
     """Of an open file that has no name. Its owner keeps it open while it is read."""
+
+
+class _Order(NamedTuple):
+    file: str | os.PathLike[str] | Descriptor
+    name: str
+    max_seconds: float
+    track: int | None
 
 
 class _Reader:
@@ -82,6 +95,7 @@ class ReaderPool:
     def __init__(self, spare: int) -> None:
         self._spare = spare
         self._idle: SimpleQueue[_Reader] = SimpleQueue()
+        self._open_files: set[object] = set()
 
     def read_chunks(
         self,
@@ -91,19 +105,66 @@ class ReaderPool:
         track: int | None,
         report: ReadingReport,
     ) -> Generator[Samples, None, None]:
-        reader, reusable = self._take(), False
+        """A long file is shared among several children, while there are cores to spare and it is regular."""
+        self._open_files.add(token := object())
         try:
-            reader.ask(file, name, max_seconds, track)
+            yield from self._read(_Order(file, name, max_seconds, track), report)
+        finally:
+            self._open_files.remove(token)
+
+    def _read(self, order: _Order, report: ReadingReport) -> Iterator[Samples]:
+        given, readers = 0, self._readers_for(order.file)
+        if readers > 1:
+            with suppress(AudioError), ExitStack() as stack:  # One reader then meets the same thing, and tells of it.
+                reports = [ReadingReport() for _ in range(readers)]
+                shares = [
+                    stack.enter_context(self._reading(order, each, Share(number, readers)))
+                    for number, each in enumerate(reports)
+                ]
+                for chunks in itertools.cycle(shares):
+                    if (chunk := next(chunks, None)) is None or len(chunk) < CHUNK_SAMPLES:
+                        break
+                    given += len(chunk)
+                    yield chunk
+                if not any(next(chunks, None) is not None for chunks in shares) and not any(
+                    each.warnings for each in reports
+                ):
+                    report.if_no_speech = reports[0].if_no_speech
+                    yield from () if chunk is None else [chunk]
+                    return
+        with self._reading(order, report, None) as chunks:
+            for chunk in chunks:
+                if given < len(chunk):
+                    yield chunk[given:]
+                given = max(given - len(chunk), 0)
+
+    def _readers_for(self, file: str | os.PathLike[str] | Descriptor) -> int:
+        with suppress(OSError):
+            if os.stat(file).st_size >= _SMALLEST_SHARED_BYTES:
+                return min((os.cpu_count() or 1) // _CORES_A_READER // len(self._open_files), _MOST_SHARING)
+        return 1
+
+    @contextmanager
+    def _reading(self, order: _Order, report: ReadingReport, share: Share | None) -> Iterator[Iterator[Samples]]:
+        reader, reusable = self._take(), False
+
+        def chunks() -> Iterator[Samples]:
+            nonlocal reusable
             while isinstance(message := reader.messages.recv(), int):
                 yield reader.receive_samples(message)
             reusable = True
             if isinstance(message, AudioError):
                 raise message
             report.warnings, report.if_no_speech = message.warnings, message.if_no_speech
+
+        try:
+            reader.ask(*order, share)
+            yield chunks()
         except (EOFError, ConnectionError) as error:
-            raise reader.explain_exit(name) from error
+            raise IrregularError() if share else reader.explain_exit(order.name) from error
         except BlockingIOError as error:
-            raise AudioError(f"{name} cannot be read: decoding it made no progress for {_HANG_SECONDS} s.") from error
+            problem = f"decoding it made no progress for {_HANG_SECONDS} s"
+            raise AudioError(f"{order.name} cannot be read: {problem}.") from error
         finally:
             if reusable and self._idle.qsize() < self._spare:
                 self._idle.put(reader)
@@ -131,11 +192,13 @@ def _serve(descriptor: int) -> None:
     messages = Connection(os.dup(descriptor))
     with socket.socket(fileno=descriptor) as parent, suppress(EOFError, ConnectionError):
         while True:
-            (path, name, max_seconds, track), report = messages.recv(), ReadingReport()
+            (path, name, max_seconds, track, share), report = messages.recv(), ReadingReport()
             try:
                 with ExitStack() as stack:
                     file = path or stack.enter_context(open(recvfds(parent, 1)[0], "rb"))
-                    for chunk in read_chunks(file, name, max_seconds, track, report):
+                    if share and not isinstance(file, str):  # Each reader needs its own place in the file.
+                        file = f"/proc/self/fd/{file.fileno()}"
+                    for chunk in read_chunks(file, name, max_seconds, track, report, share):
                         messages.send(len(chunk))
                         parent.sendall(chunk.tobytes())
             except AudioError as error:

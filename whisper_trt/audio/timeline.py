@@ -39,8 +39,11 @@ class Timeline:
 
     def play(self) -> Iterator[av.AudioFrame | float]:
         """Frames, and the seconds of silence between them."""
-        origin = (self._container.start_time or 0) / av.time_base
-        for (frame, lost), (following, _) in itertools.pairwise(itertools.chain(self._frames(), [(None, 0.0)])):
+        origin, frames = (
+            (self._container.start_time or 0) / av.time_base,
+            self._frames(self._container.demux(self._track)),
+        )
+        for (frame, lost), (following, _) in itertools.pairwise(itertools.chain(frames, [(None, 0.0)])):
             assert frame is not None
             gap = lost
             # One time that is out of order is a damaged number, not a gap.
@@ -57,13 +60,12 @@ class Timeline:
             frame.pts = None  # From here on, times come from counting samples.
             yield frame
 
-    def _frames(self) -> Iterator[tuple[av.AudioFrame | None, float]]:
+    def _frames(self, packets: Iterator[av.Packet]) -> Iterator[tuple[av.AudioFrame | None, float]]:
         """Each with the seconds that were lost before it, if its format has no times."""
         decoded = damaged = good_bytes = 0
         seconds, good_until, in_tag, complained = 0.0, None, False, False
         sizes: set[int] = set()  # Of all packets but the latest.
         size = 0
-        packets = self._container.demux(self._track)
         while True:
             with av.logging.Capture() as log:
                 if (packet := next(packets, None)) is None:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -43,6 +44,13 @@ class VadState:
     unread: bytes = bytes(_CONTEXT_SAMPLES * _SAMPLE_BYTES)
     memory: NDArray[np.float32] = field(default_factory=lambda: np.zeros((2, _STATE_SIZE), np.float32))  # h and c
     gain: QuietGain | None = field(default_factory=QuietGain)
+
+
+class Frames(NamedTuple):
+    samples: Samples  # [frames, 576]
+    sounding: Any  # [frames]: whether it is anything but digital silence.
+    states: list[VadState]
+    rows: list[range]  # Each recording's frames.
 
 
 def take_frames(chunks: Sequence[tuple[VadState, Samples]]) -> tuple[Samples, list[range]]:
@@ -93,27 +101,38 @@ class SileroVad:
         )
         self._output = weights["final_conv.weight"].flatten(), weights["final_conv.bias"]
 
-    @torch.inference_mode()
     def detect(self, chunks: Sequence[tuple[VadState, Samples]]) -> list[Probabilities]:
         """For the next chunk of each recording, the probability of speech in each frame that it completes."""
+        frames = self.prepare(chunks)
+        return self.judge(frames, self.describe(frames))
+
+    @torch.inference_mode()
+    def prepare(self, chunks: Sequence[tuple[VadState, Samples]]) -> Frames:
+        """The first of `detect`'s three stages. It and the last take a recording's chunks in order."""
         frames, rows = take_frames(chunks)
-        if not len(frames):
-            return [np.empty(0, np.float32) for _ in chunks]
         sounding = frames.any(axis=1)
         # An offset or a hum would hide quiet speech from the gain and the model. numpy would start threads.
         in_torch = torch.from_numpy(frames)
         in_torch.addmm_(in_torch @ _HUM.T, _HUM, alpha=-1)
         peaks = np.abs(frames).max(axis=1).tolist()
         gains: list[float] = []
-        by_length = defaultdict(list)
         for (state, _), own in zip(chunks, rows, strict=True):
             gains += state.gain.follow(peaks[own.start : own.stop]) if state.gain else [1.0] * len(own)
+        frames *= np.array(gains, np.float32)[:, None]
+        return Frames(frames, sounding, [state for state, _ in chunks], rows)
+
+    @torch.inference_mode()
+    def describe(self, frames: Frames) -> Samples:
+        """Half of the work, which needs no state: [frames, 128]."""
+        return self._features(torch.from_numpy(frames.samples)).numpy() if len(frames.samples) else frames.samples
+
+    @torch.inference_mode()
+    def judge(self, frames: Frames, features: Samples) -> list[Probabilities]:
+        by_length = defaultdict(list)
+        for state, own in zip(frames.states, frames.rows, strict=True):
             if own:
                 by_length[len(own)].append((state, own))
-        frames *= np.array(gains, np.float32)[:, None]
-        features = self._features(in_torch).numpy()
-
-        probabilities = np.zeros(len(frames), np.float32)
+        probabilities = np.zeros(len(features), np.float32)
         for length, group in by_length.items():
             at = np.add.outer([own.start for _, own in group], np.arange(length))  # [recordings, frames]
             before = torch.from_numpy(np.stack([state.memory for state, _ in group], axis=1))
@@ -122,8 +141,8 @@ class SileroVad:
             probabilities[at] = (outputs.relu() @ weight + bias).sigmoid().numpy()
             for (state, _), memory in zip(group, torch.cat(after).numpy().swapaxes(0, 1), strict=True):
                 state.memory = memory
-        probabilities *= sounding  # Digital silence is silence at any threshold.
-        return [probabilities[own.start : own.stop] for own in rows]
+        probabilities *= frames.sounding  # Digital silence is silence at any threshold.
+        return [probabilities[own.start : own.stop] for own in frames.rows]
 
     def _features(self, frames: Tensor) -> Tensor:
         """[frames, 576] to [frames, 128]."""

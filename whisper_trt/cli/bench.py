@@ -1,7 +1,6 @@
 """`whisper-trt bench`: one stream alone sets the standard, then many are held to it."""
 
 import argparse
-import asyncio
 import json
 import logging
 from collections import Counter
@@ -63,15 +62,15 @@ def _extra_keys(typed: str) -> dict[str, Any]:
 
 
 def _measure(arguments: argparse.Namespace, handshake: dict[str, Any]) -> "tuple[Report, Report]":
-    from whisper_trt.clients.bench.load import Clip, clip_from_files, run_streams
+    from whisper_trt.clients.bench.load import Clip, clip_from_files, run_load
     from whisper_trt.clients.bench.scoring import score, speech_spans
 
     seconds = arguments.seconds
     audio = clip_from_files(arguments.files, seconds).audio
-    speak = partial(run_streams, arguments.url, seconds=seconds, api_key=arguments.api_key)
+    speak = partial(run_load, arguments.url, seconds=seconds, api_key=arguments.api_key)
 
     logger.info("Speaking for %g s from 1 stream, to learn the words and their times.", seconds)
-    [solo] = asyncio.run(speak([Clip(audio)], 1, handshake=handshake | {"word_timestamps": True}))
+    [solo] = speak([Clip(audio)], 1, handshake=handshake | {"word_timestamps": True})
     if solo.error:
         raise ServerError(solo.error)
     if not solo.completed:
@@ -81,7 +80,7 @@ def _measure(arguments: argparse.Namespace, handshake: dict[str, Any]) -> "tuple
     clip = Clip(audio, speech_spans(solo.completed), solo.text)
 
     logger.info("Speaking for %g s from %s.", seconds, _streams(arguments.streams))
-    records = asyncio.run(speak([clip], arguments.streams, handshake=handshake, stagger_seconds=arguments.stagger))
+    records = speak([clip], arguments.streams, handshake=handshake, stagger_seconds=arguments.stagger)
     for error, count in Counter(record.error for record in records if record.error).most_common(3):
         logger.warning("%s: %s", _streams(count), error)
     return score([replace(solo, speech=list(clip.speech))]), score(records)
@@ -91,15 +90,18 @@ def _print_table(solo: "Report", loaded: "Report") -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
-    from whisper_trt.clients.bench.scoring import LONGEST_FINAL_LATENCY, LONGEST_UPDATE_GAP, MOST_EXTRA_WER
+    from whisper_trt.clients.bench.scoring import LONGEST_FINAL_LATENCY, LONGEST_LAG, MOST_UNLIKE_WORDS
 
     rows = [
-        ("Speech between updates, worst (s)", "update_gap_worst", LONGEST_UPDATE_GAP),
+        ("Lag, p50 (s)", "lag_p50", None),
+        ("Lag, p95 (s)", "lag_p95", LONGEST_LAG),
+        ("Speech between updates, worst (s)", "update_gap_worst", None),
         ("Speech between updates, p95 (s)", "update_gap_p95", None),
         ("End of speech to final, p50 (s)", "final_latency_p50", None),
         ("End of speech to final, p95 (s)", "final_latency_p95", LONGEST_FINAL_LATENCY),
         ("Newest sample to partial, p95 (s)", "partial_latency_p95", None),
-        ("Words unlike one stream's (%)", "wer", MOST_EXTRA_WER),
+        ("Words unlike one stream's (%)", "wer", MOST_UNLIKE_WORDS),
+        ("Words of partials that changed (%)", "partial_error", None),
         ("Streams refused", "refused", 0),
         ("Streams broken off", "broken", 0),
         ("Ends of speech never completed", "dropped", 0),

@@ -9,13 +9,16 @@ from contextlib import ExitStack
 from whisper_trt.cli import whisperlive_flags
 from whisper_trt.errors import OptionError
 from whisper_trt.flags import add_engine_arguments, engine_options
-from whisper_trt.options import EngineOptions
+from whisper_trt.options import EngineOptions, check_number
 from whisper_trt.server.flags import add_server_arguments, server_settings
 from whisper_trt.server.listening import Tls, address, bind, is_loopback
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.startup.interpreter import share_interpreter
 
 logger = logging.getLogger(__name__)
+
+_CORES_A_FRONT_END = 3
+_MOST_FRONT_ENDS = 6
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--port", "-p", type=int, default=9090, help="0 takes a free one (default: %(default)s)")
     add("--ssl-certfile", metavar="PEM", help="serve HTTPS and WSS with this certificate chain")
     add("--ssl-keyfile", metavar="PEM", help="its private key, if that is in another file")
+    add("--front-ends", type=int, metavar="N", help="processes that take clients (default: on a GPU, 1 for 3 cores)")
     add_engine_arguments(parser)
     add_server_arguments(parser)
     whisperlive_flags.add_arguments(parser)
@@ -34,6 +38,8 @@ def run(arguments: argparse.Namespace) -> int:
     settings, options = server_settings(arguments), EngineOptions(**engine_options(arguments))
     if arguments.ssl_keyfile and not arguments.ssl_certfile:
         raise OptionError("--ssl-keyfile needs --ssl-certfile.")
+    if arguments.front_ends is not None:
+        check_number("--front-ends", arguments.front_ends, 1, 64)
     tls = Tls(arguments.ssl_certfile, arguments.ssl_keyfile) if arguments.ssl_certfile else None
     with ExitStack() as stack:
         ports = dict.fromkeys([arguments.port, *other_ports])
@@ -42,21 +48,34 @@ def run(arguments: argparse.Namespace) -> int:
             logger.warning(
                 "Warning: anyone who can reach %s can use this server. Set --api-key.", address(listeners[0])
             )
-        return _serve(options, settings, listeners, tls)
+        return _serve(options, settings, listeners, tls, arguments.front_ends)
 
 
-def _serve(options: EngineOptions, settings: ServerSettings, listeners: list[socket.socket], tls: Tls | None) -> int:
+def _serve(
+    options: EngineOptions,
+    settings: ServerSettings,
+    listeners: list[socket.socket],
+    tls: Tls | None,
+    front_ends: int | None,
+) -> int:
     from whisper_trt.transcriber import load_model
 
     model = load_model(options)
 
     from whisper_trt.server.app import create_app
     from whisper_trt.server.host import Host
+    from whisper_trt.server.supervisor import supervise
 
-    host = Host(create_app(model, settings), tls)
+    if front_ends is None and model.engine.device != "cpu":
+        front_ends = min(len(os.sched_getaffinity(0)) // _CORES_A_FRONT_END, _MOST_FRONT_ENDS)
     share_interpreter()
-    host.run(listeners)
-    if fault := host.service.fault:
+    if front_ends and front_ends > 1:
+        logger.info("Starting %d front ends.", front_ends)
+        fault = supervise(model.engine, front_ends, settings, listeners, tls)
+    else:
+        (host := Host(create_app(model, settings), tls)).run(listeners)
+        fault = host.service.fault
+    if fault:
         logger.error("whisper-trt: %s", fault)
         os._exit(1)  # An orderly exit would wait for threads that a lost device never lets go.
     model.close()

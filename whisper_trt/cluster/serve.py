@@ -79,10 +79,11 @@ class _Replica:
 
 def _parse(arguments: dict[str, Any]) -> argparse.Namespace:
     """Through the command's own parser: `serve run` gives every value as text, and a config file gives any type."""
-    parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
+    parser = argparse.ArgumentParser(add_help=False, exit_on_error=False, conflict_handler="resolve")
     add_engine_arguments(parser)
     add_server_arguments(parser)
-    parser.add_argument("--raw-pcm-input", type=str.lower, choices=("true", "false"))
+    for switch in ("--raw-pcm-input", "--full-windows"):
+        parser.add_argument(switch, type=str.lower, choices=("true", "false"))
     parser.add_argument("--replicas", type=int)
     parsed = parser.parse_args([])
     for key, value in arguments.items():
@@ -99,5 +100,5 @@ def _parse(arguments: dict[str, Any]) -> argparse.Namespace:
             parser.parse_args([f"--{name.replace('_', '-')}={text}"], parsed)
         except argparse.ArgumentError as error:
             raise OptionError(f"{name}: {error.message}.", name) from error
-    parsed.raw_pcm_input = parsed.raw_pcm_input == "true"
+    parsed.raw_pcm_input, parsed.full_windows = parsed.raw_pcm_input == "true", parsed.full_windows == "true"
     return parsed

@@ -6,12 +6,13 @@ import threading
 import time
 from concurrent.futures import Future
 from queue import SimpleQueue
+from typing import Any, Protocol
 
 import torch
 
-from whisper_trt.engine.requests import FollowUp, Request, Result
+from whisper_trt.engine.requests import FollowUp, Outcome, Plan, Request
 from whisper_trt.engine.runner import ModelRunner
-from whisper_trt.engine.scheduler import Scheduler, Statistics
+from whisper_trt.engine.scheduler import Limits, Scheduler, Statistics
 from whisper_trt.engine.sequence import Sequence
 from whisper_trt.engine.speed import Speed
 from whisper_trt.engine.threads import use_one_core
@@ -19,6 +20,28 @@ from whisper_trt.errors import EngineError
 from whisper_trt.model.checkpoint import Checkpoint
 
 logger = logging.getLogger(__name__)
+
+
+class Engine(Protocol):
+    """What callers may ask of an engine, whether it is in their process or, as a `RemoteEngine`, in another."""
+
+    checkpoint: Checkpoint
+    speed: Speed
+    limits: Limits
+    device: str
+    backends: dict[str, str]
+    failure: EngineError | None
+
+    @property
+    def statistics(self) -> Statistics: ...
+    @property
+    def windows(self) -> int: ...
+    @property
+    def busy_seconds(self) -> float: ...
+    @property
+    def gpu_memory_bytes(self) -> int: ...
+    def run(self, plan: Plan[Outcome]) -> Future[Outcome]: ...
+    def close(self) -> None: ...
 
 
 class EngineCore:
@@ -57,7 +80,7 @@ class EngineCore:
         free, total = torch.cuda.mem_get_info(self.device)
         return total - free
 
-    def submit(self, request: Request, follow_up: FollowUp | None = None) -> Future[Result]:
+    def submit(self, request: Request, follow_up: FollowUp | None = None) -> Future[Any]:
         """Safe from any thread. Cancelling the future takes the window out of the batch at the next step."""
         sequence = Sequence(request, self.checkpoint, follow_up)
         with self._failing:
@@ -65,6 +88,10 @@ class EngineCore:
                 raise EngineError(str(self.failure))
             self._inbox.put(sequence)
         return sequence.future
+
+    def run(self, plan: Plan[Outcome]) -> Future[Outcome]:
+        searches = plan()
+        return self.submit(next(searches), searches.send)
 
     def close(self, timeout: float = 30.0) -> None:
         self._inbox.put(None)

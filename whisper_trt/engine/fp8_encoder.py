@@ -52,7 +52,7 @@ class Fp8Encoder(TorchEncoder):
     def __init__(self, layers: EncoderLayers, plugins: Plugins) -> None:
         super().__init__(replace(layers, stages=tuple(map(_quantise_stage, layers.stages))), plugins)
 
-    def _run_stage(self, index: int, hidden: Tensor, attended: Tensor | None) -> Tensor:
+    def run_stage(self, index: int, hidden: Tensor, attended: Tensor | None) -> tuple[Tensor, Tensor]:
         stage, plugins = self._layers.stages[index], self._plugins
         branch: Tensor | RowScaled | None = None
         if stage.attention_output and attended is not None:
@@ -64,5 +64,6 @@ class Fp8Encoder(TorchEncoder):
             assert block.contract.bias is not None
             branch = RowScaled(_product(activated, block.contract, None), peaks, block.contract.bias)
         if not stage.projection:
-            return plugins.fp8_add_norm(hidden, branch, stage.norm, hidden.dtype)
-        return _product(plugins.fp8_add_norm(hidden, branch, stage.norm, FP8), stage.projection, stage.projection.bias)
+            return hidden, plugins.fp8_add_norm(hidden, branch, stage.norm, hidden.dtype)
+        normed = plugins.fp8_add_norm(hidden, branch, stage.norm, FP8)
+        return hidden, _product(normed, stage.projection, stage.projection.bias)

@@ -10,29 +10,25 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from whisper_trt.audio.samples import WINDOW_SAMPLES, Samples
-from whisper_trt.engine.backend import Decoder, Encoder
-from whisper_trt.engine.runner import ModelRunner
+from whisper_trt.audio.samples import SAMPLE_RATE, WINDOW_SAMPLES
+from whisper_trt.engine.folding import FULL_FRAMES
+from whisper_trt.engine.packing import Placed
+from whisper_trt.engine.runner import Model, ModelRunner
 from whisper_trt.errors import StartupError
-from whisper_trt.kernels.plugins import Plugins
-from whisper_trt.kernels.state import DecoderState, Hypothesis, Search
+from whisper_trt.kernels.state import DecoderState, Hypothesis, Search, Start
 
 # Steps are padded to one of these. Up to 64 rows, a step's time goes to reading weights whatever its size.
 _ROW_BUCKETS = (16, 64, 128, 192, 320, 512, 768, 1024, 1344)
+# Passes over folded windows are padded to one of these. TensorRT prepares each size once, for full windows too.
+_PACKED_BUCKETS = (250, 500, 750, 1125, 1500, 2250, 3000, 3750, 4500, 5250, 6000)
 # The host stays this many decoder layers ahead, and at least two steps: enough that the GPU does not wait while the
 # host waits for the interpreter, little enough that a new window is not kept long.
 _LAYERS_AHEAD = 32
 
 
-def encoder_buckets(largest: int) -> list[int]:
-    return [1 << power for power in range(largest.bit_length())]
-
-
 class GraphRunner(ModelRunner):
-    def __init__(
-        self, encoder: Encoder, decoder: Decoder, plugins: Plugins, state: DecoderState, encoder_batch: int
-    ) -> None:
-        super().__init__(encoder, decoder, plugins, state, encoder_batch)
+    def __init__(self, model: Model, state: DecoderState, encoder_batch: int) -> None:
+        super().__init__(model, state, encoder_batch)
         # TensorRT cannot be captured on the default stream.
         self._stream = torch.cuda.Stream(state.device)
         # A stopped search no longer changes, so it is read here, past whatever is queued on the main stream.
@@ -40,39 +36,35 @@ class GraphRunner(ModelRunner):
         self._launched: deque[torch.cuda.Event] = deque()
         self._most_launched = max(_LAYERS_AHEAD // state.dimensions.decoder_layers, 2)
         self._row_buckets = [rows for rows in _ROW_BUCKETS if rows < state.capacity.rows] + [state.capacity.rows]
-        self._encoder_runs: dict[int, Callable[[], None]] = {}
+        self._packed_buckets = [rows for rows in _PACKED_BUCKETS if rows <= self._most_packed_rows and model.groups]
+        self._encoder_runs: dict[tuple[int, bool], Callable[[], None]] = {}
         self._step_runs: dict[int, Callable[[], None]] = {}
         self.wait()
         self._prepare_all()
 
-    def encode(self, slots: Sequence[int], windows: Sequence[Samples]) -> None:
+    def encode(self, windows: Sequence[Placed]) -> None:
         with torch.cuda.stream(self._stream):
-            super().encode(slots, windows)
+            super().encode(windows)
             self._keep_pace()
-
-    def begin(self, slot: int, search: Search, first_cell: int) -> None:
-        with torch.cuda.stream(self._stream):
-            super().begin(slot, search, first_cell)
 
     def step(self, rows_by_slot: list[tuple[int, int]]) -> None:
         with torch.cuda.stream(self._stream):
             super().step(rows_by_slot)
             self._keep_pace()
 
-    def result(self, slot: int) -> Hypothesis:
+    def results(self, slots: list[int]) -> list[Hypothesis]:
         with torch.cuda.stream(self._reading_stream):
-            return super().result(slot)
-
-    def first_tokens(self, slot: int) -> dict[int, float]:
-        with torch.cuda.stream(self._reading_stream):
-            return super().first_tokens(slot)
+            return super().results(slots)
 
     def alignment(self, slot: int, positions: list[int], frames: int) -> NDArray[np.float32]:
         with torch.cuda.stream(self._reading_stream):
             return super().alignment(slot, positions, frames)
 
-    def _run_encoder(self, windows: int) -> None:
-        self._encoder_runs[windows]()
+    def _padded(self, rows: int) -> int:
+        return self._packed_buckets[bisect.bisect_left(self._packed_buckets, rows)]
+
+    def _run_encoder(self, rows: int, *, packed: bool) -> None:
+        self._encoder_runs[rows, packed]()
 
     def _run_step(self, rows: int) -> None:
         self._step_runs[self._row_buckets[bisect.bisect_left(self._row_buckets, rows)]]()
@@ -91,17 +83,18 @@ class GraphRunner(ModelRunner):
             return state.cross_cache[-1, 0].zero_()
 
         def reset_step() -> Tensor:
-            state.begin(0, probe, first_cell=0, ticket=0)
+            state.begin([Start(0, probe, first_cell=0, ticket=0)])
             return state.top_logprobs[probe.first_rows - 1].zero_()
 
         with torch.cuda.stream(self._stream):
-            generator = torch.Generator(state.device).manual_seed(0)
-            self._audio[:] = torch.randn(WINDOW_SAMPLES, generator=generator, device=state.device) * 0.05
+            noise = np.random.default_rng(0).normal(0, 0.05, WINDOW_SAMPLES).astype(np.float32)
             # Largest first, so that the smaller graphs fit in the memory that it took.
-            for windows in encoder_buckets(len(self._audio))[::-1]:
-                self._audio_slots[:windows] = torch.arange(windows)
-                run = partial(ModelRunner._run_encoder, self, windows)
-                self._encoder_runs[windows] = self._prepare(run, reset_encoder, pool, f"encoder at batch {windows}")
+            passes = [(count * FULL_FRAMES, False) for count in range(1, self.limits.encoder_batch + 1)]
+            for rows, packed in sorted([*passes, *((rows, True) for rows in self._packed_buckets)], reverse=True):
+                whole = [Placed(slot, noise, folded=False) for slot in range(rows // FULL_FRAMES)]
+                self._upload([Placed(0, noise[:SAMPLE_RATE], folded=True)] if packed else whole, rows)
+                run = partial(ModelRunner._run_encoder, self, rows, packed=packed)
+                self._encoder_runs[rows, packed] = self._prepare(run, reset_encoder, pool, f"encoder at {rows} rows")
             state.lay_out([(0, probe.first_rows)])
             for rows in self._row_buckets[::-1]:
                 run = partial(ModelRunner._run_step, self, rows)

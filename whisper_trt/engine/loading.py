@@ -5,18 +5,17 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.engine import memory
 from whisper_trt.engine.agreement import check_decoder, check_encoder
 from whisper_trt.engine.backend import Decoder, Encoder
 from whisper_trt.engine.core import EngineCore
+from whisper_trt.engine.encoding import EncoderPass
 from whisper_trt.engine.fp8_encoder import Fp8Encoder
 from whisper_trt.engine.graphs import GraphRunner
-from whisper_trt.engine.requests import Request
-from whisper_trt.engine.runner import ModelRunner
+from whisper_trt.engine.grouping import load_groups
+from whisper_trt.engine.runner import Model, ModelRunner
 from whisper_trt.engine.selection import Choice, choose_backends, load_with_fallback, only
 from whisper_trt.engine.speed import measure_speed
 from whisper_trt.engine.tensorrt.backend import TensorRTDecoder, TensorRTEncoder
@@ -24,6 +23,7 @@ from whisper_trt.engine.tensorrt.flavour import load_flavour
 from whisper_trt.engine.tensorrt.store import EngineStore
 from whisper_trt.engine.threads import in_passing_thread
 from whisper_trt.engine.torch_backend import TorchDecoder, TorchEncoder, placed
+from whisper_trt.engine.warm_up import warm_up
 from whisper_trt.errors import StartupError, WhisperTRTError
 from whisper_trt.kernels.plugins import Plugins, reference_plugins
 from whisper_trt.kernels.reference.fp8 import FP8
@@ -32,7 +32,7 @@ from whisper_trt.kernels.verification import verified_plugins
 from whisper_trt.model.checkpoint import Checkpoint, load_checkpoint, read_checkpoint
 from whisper_trt.model.hub import find_checkpoint
 from whisper_trt.model.layers import decoder_layers, encoder_layers
-from whisper_trt.options import EngineOptions, TranscriptionOptions
+from whisper_trt.options import EngineOptions
 
 logger = logging.getLogger(__name__)
 
@@ -50,11 +50,8 @@ def _start(checkpoint: Checkpoint, options: EngineOptions) -> EngineCore:
     runner = load_runner(checkpoint, options, torch.device(options.device))
     with torch.cuda.device(-1 if options.device == "cpu" else options.device):
         engine = EngineCore(runner, checkpoint, measure_speed(runner), options.device)
-    # Language detection, a beam search and an alignment, so that no client is the first to run any of them.
-    noise = np.random.default_rng(0).normal(0, 0.05, 2 * SAMPLE_RATE).astype(np.float32)
-    text = Request(audio=noise, options=TranscriptionOptions(), language="en", align=True, min_tokens=4, max_tokens=4)
     try:
-        engine.submit(replace(text, language=None), lambda result: text if result.languages else None).result()
+        warm_up(engine, runner)
     except WhisperTRTError as error:
         engine.close()
         raise StartupError(f"The warm-up decode failed. {error} Run `whisper-trt doctor` to find why.") from error
@@ -87,7 +84,10 @@ def _load_on_cpu(checkpoint: Checkpoint, options: EngineOptions, device: torch.d
     capacity = memory.capacity_for(options.max_batch_size or memory.DEFAULT_CPU_SLOTS, dimensions)
     state = DecoderState(dimensions, vocabulary, checkpoint.alignment_heads, capacity, torch.float32, torch.float32)
     logger.info("Plan: %s on the CPU in float32, up to %d windows at once.", checkpoint.name, capacity.slots)
-    return ModelRunner(encoder, decoder, plugins, state, encoder_batch=1)  # One window already fills a CPU.
+    encoder_pass = EncoderPass(checkpoint, device)
+    groups = None if options.full_windows else load_groups(checkpoint, encoder, encoder_pass)
+    model = Model(encoder_pass, encoder, decoder, plugins, groups)
+    return ModelRunner(model, state, encoder_batch=1)  # One window already fills a CPU.
 
 
 def _load_on_gpu(checkpoint: Checkpoint, options: EngineOptions, device: torch.device) -> ModelRunner:
@@ -120,13 +120,15 @@ def _assemble(
 ) -> ModelRunner:
     dimensions, device, cross_dtype = checkpoint.dimensions, vocabulary.flags.device, _cross_dtype(options)
     encoder, decoder, store = _load_backends(checkpoint, options, chosen, plugins, device)
+    encoder_pass = EncoderPass(checkpoint, device)
     available = budget.available()  # Before the engines run, since the plan counts their scratch memory itself.
     if chosen["encoder"] == "tensorrt":
-        check_encoder(encoder, checkpoint, device)
+        check_encoder(encoder, checkpoint, encoder_pass)
     if chosen["decoder"] == "tensorrt":
-        check_decoder(decoder, checkpoint, device)
+        check_decoder(decoder, checkpoint)
+    groups = None if options.full_windows else load_groups(checkpoint, encoder, encoder_pass)
 
-    wanted = options.max_batch_size or memory.DEFAULT_GPU_SLOTS
+    wanted = options.max_batch_size or memory.default_gpu_slots(dimensions)
     if store and wanted > (built_for := store.max_batch_size):
         logger.info("The engines were built for %d windows at once. More will queue.", built_for)
         wanted = built_for
@@ -135,7 +137,7 @@ def _assemble(
         logger.warning("GPU memory holds %d windows at once, not the %d asked for. More will queue.", slots, wanted)
     capacity = memory.capacity_for(slots, dimensions)
     capacity = replace(capacity, rows=min(capacity.rows, decoder.max_rows))
-    encoder_batch = memory.encoder_batch_for(min(slots, encoder.max_windows))
+    encoder_batch = memory.encoder_batch_for(min(slots, encoder.max_rows // dimensions.audio_positions))
     logger.info(
         "Plan: %s on %s, encoder on %s, decoder on %s, cross-attention cache in %s. Up to %d windows at once, "
         "%d rows in a step and %d cached tokens take %.1f GB of the %.1f GB left after the weights.",
@@ -144,7 +146,7 @@ def _assemble(
         *(memory.bytes_needed(slots, checkpoint, cross_dtype) / memory.GIB, available / memory.GIB),
     )
     state = DecoderState(dimensions, vocabulary, checkpoint.alignment_heads, capacity, torch.float16, cross_dtype)
-    runner = GraphRunner(encoder, decoder, plugins, state, encoder_batch)
+    runner = GraphRunner(Model(encoder_pass, encoder, decoder, plugins, groups), state, encoder_batch)
     if store:
         store.flavour.save_compiled_kernels()
     return runner

@@ -9,7 +9,6 @@ from whisper_trt.model.checkpoint import Checkpoint, Dimensions
 from whisper_trt.options import MAX_BEAM_SIZE
 
 GIB = 2**30
-DEFAULT_GPU_SLOTS = 64
 DEFAULT_CPU_SLOTS = 8
 MAX_ENCODER_BATCH = 8
 _USUAL_BEAM_SIZE = 5
@@ -18,6 +17,11 @@ _USUAL_CELLS = _USUAL_BEAM_SIZE * USUAL_MAX_TOKENS + 64  # A search and a short 
 _CONTEXT_BYTES = int(0.6 * GIB)
 # Kernels that load later, cuBLAS workspaces, TensorRT contexts, CUDA graphs and word alignment.
 _LIBRARY_BYTES = int(0.9 * GIB)
+
+
+def default_gpu_slots(dimensions: Dimensions) -> int:
+    """A batch of folded windows is many windows. With few decoder layers, their slots cost little."""
+    return 128 if dimensions.decoder_layers <= 8 else 64
 
 
 def rows_for(slots: int, dimensions: Dimensions) -> int:

@@ -1,8 +1,9 @@
 """What the engine takes and gives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +41,7 @@ class Request:
     min_tokens: int = 0
     max_tokens: int = USUAL_MAX_TOKENS
     cut_loops: bool = True
+    full_window: bool = False  # Otherwise the engine folds it, if that saves work.
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,18 @@ class Result:
     # [text tokens + 1, 20 ms frames]: the attention paid while writing each text token, then what follows the last.
     alignment: NDArray[np.float32] | None = None
     languages: dict[str, float] = field(default_factory=dict)  # If they were asked for: the likeliest few, in order.
+    folded: bool = False
 
 
-# Takes a result, and may give another request for the same audio, which is then not encoded again. It runs on the
-# engine's thread, so it must be quick.
+# Takes a result, and may give another request for the same audio, which is encoded again only to unfold it. It runs
+# on the engine's thread, so it must be quick.
 FollowUp = Callable[[Result], Request | None]
+
+Outcome = TypeVar("Outcome")
+# The same as a generator, whose `send` is the follow-up. What it returns takes the place of the last result.
+Searches = Generator[Request, Result, Outcome]
+# Starts such a generator. It can be pickled, so the engine may be in another process.
+Plan = Callable[[], Searches[Outcome]]
 
 
 def check_options(checkpoint: Checkpoint, options: TranscriptionOptions) -> None:

@@ -1,55 +1,79 @@
 """Runs encoder batches and decoder steps as they are asked for. `graphs.py` adds what makes that fast on a GPU."""
 
+import bisect
 import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from whisper_trt.audio.mel import LogMel
-from whisper_trt.audio.samples import WINDOW_SAMPLES, Samples
+from whisper_trt.audio.samples import WINDOW_SAMPLES
 from whisper_trt.engine.backend import Decoder, Encoder
+from whisper_trt.engine.encoding import EncoderPass
+from whisper_trt.engine.folding import FULL_FRAMES, Groups
+from whisper_trt.engine.packing import MARGINS, Packer, Placed, sample_count, write_samples
 from whisper_trt.engine.scheduler import Limits
+from whisper_trt.kernels import fields
 from whisper_trt.kernels.alignment import alignment_weights
 from whisper_trt.kernels.plugins import Plugins
-from whisper_trt.kernels.state import DecoderState, Hypothesis, Search, upload
+from whisper_trt.kernels.state import DecoderState, Hypothesis, Search, Start, upload
 
-_SILENCE = np.zeros(WINDOW_SAMPLES, np.float32).data
+_MOST_PACKED_ROWS = 6000  # More would make the products no faster, and need more graphs.
+_ROW_MULTIPLE = 32  # A CPU's library prepares its products anew for each number of rows.
+
+
+@dataclass(frozen=True)
+class Model:
+    encoder_pass: EncoderPass
+    encoder: Encoder
+    decoder: Decoder
+    plugins: Plugins
+    groups: Groups | None  # None runs every window in full.
 
 
 class ModelRunner:
-    def __init__(
-        self, encoder: Encoder, decoder: Decoder, plugins: Plugins, state: DecoderState, encoder_batch: int
-    ) -> None:
-        self.encoder, self.decoder, self.plugins, self.state = encoder, decoder, plugins, state
-        self.limits = Limits(state.capacity, state.dimensions.text_positions, encoder_batch, encoder_batch)
-        self._log_mel = LogMel(state.dimensions.mel_bins, state.device)
-        self._audio = torch.zeros(encoder_batch, WINDOW_SAMPLES, device=state.device)
-        self._audio_slots = torch.zeros(encoder_batch, dtype=torch.int32, device=state.device)
-        self._audio_lengths = torch.full_like(self._audio_slots, WINDOW_SAMPLES)
+    def __init__(self, model: Model, state: DecoderState, encoder_batch: int) -> None:
+        self.encoder, self.decoder, self.plugins, self.state = model.encoder, model.decoder, model.plugins, state
+        positions, folds = state.dimensions.text_positions, model.groups is not None
+        self.limits = Limits(state.capacity, positions, encoder_batch, encoder_batch, folds)
+        self._encoder_pass, self._packer = model.encoder_pass, Packer(model.groups)
+        self._most_packed_rows = min(encoder_batch * FULL_FRAMES, _MOST_PACKED_ROWS)
+        self._samples = torch.zeros(encoder_batch * (WINDOW_SAMPLES + MARGINS), device=state.device)
+        self._frames = torch.zeros(
+            encoder_batch * FULL_FRAMES, fields.FRAME_SIZE, dtype=torch.int32, device=state.device
+        )
         self._layout: list[tuple[int, int]] = []
+        self._starts: list[Start] = []  # They go to the device together, with the next step.
         self._tickets = itertools.count()
         self._awaited_tickets = np.full(state.capacity.slots, -1, np.int32)
-        self._stopped_tickets = torch.zeros(state.capacity.slots, dtype=torch.int32, pin_memory=self._audio.is_cuda)
+        self._stopped_tickets = torch.zeros(state.capacity.slots, dtype=torch.int32, pin_memory=self._samples.is_cuda)
         self._stopped_tickets_view = self._stopped_tickets.numpy()
 
-    def encode(self, slots: Sequence[int], windows: Sequence[Samples]) -> None:
-        """Batches come in powers of two, so that a few shapes cover every count with no padding."""
-        done = 0
-        while done < len(windows):
-            count = 1 << (len(windows) - done).bit_length() - 1
-            self._upload_audio(windows[done : done + count])
-            upload(self._audio_slots[:count], np.array(slots[done : done + count]))
-            upload(self._audio_lengths[:count], np.array([len(window) for window in windows[done : done + count]]))
-            self._run_encoder(count)
-            done += count
+    def encode(self, windows: Sequence[Placed]) -> None:
+        """One pass for the full windows, and as few as hold the folded ones."""
+        if full := [window for window in windows if not window.folded]:
+            self._upload(full, len(full) * FULL_FRAMES)
+            self._run_encoder(len(full) * FULL_FRAMES, packed=False)
+        folded = [window for window in windows if window.folded]
+        while folded:
+            totals = list(itertools.accumulate(map(self._packer.rows, folded)))
+            count = bisect.bisect_right(totals, self._most_packed_rows)
+            self._upload(folded[:count], rows := self._padded(totals[count - 1]))
+            self._run_encoder(rows, packed=True)
+            del folded[:count]
 
     def begin(self, slot: int, search: Search, first_cell: int) -> None:
         ticket = self._awaited_tickets[slot] = next(self._tickets) % 2**30 + 1
-        self.state.begin(slot, search, first_cell, ticket)
+        self._starts.append(Start(slot, search, first_cell, ticket))
 
     def step(self, rows_by_slot: list[tuple[int, int]]) -> None:
+        if self._starts:
+            self.state.begin(self._starts)
+            self._starts = []
         if rows_by_slot != self._layout:
             self.state.lay_out(rows_by_slot)
             self._layout = rows_by_slot
@@ -61,36 +85,35 @@ class ModelRunner:
         self._awaited_tickets[slots] = -1
         return slots.tolist()
 
-    def result(self, slot: int) -> Hypothesis:
-        return self.state.result(slot)
-
-    def first_tokens(self, slot: int) -> dict[int, float]:
-        return self.state.first_tokens(slot)
+    def results(self, slots: list[int]) -> list[Hypothesis]:
+        return self.state.results(slots)
 
     def alignment(self, slot: int, positions: list[int], frames: int) -> NDArray[np.float32]:
         return alignment_weights(self.state, slot, positions, frames).cpu().numpy()
 
     def wait(self) -> None:
         """Until the device has done all that it was asked."""
-        if self._audio.is_cuda:
+        if self._samples.is_cuda:
             torch.cuda.synchronize(self.state.device)
 
-    def _upload_audio(self, windows: Sequence[Samples]) -> None:
-        """In one copy, staged through memoryviews: each call into torch or numpy can lose the interpreter's lock."""
-        longest = max(1, *map(len, windows))
-        staged = torch.empty(len(windows), longest, pin_memory=self._audio.is_cuda)
-        for row, window in zip(staged.numpy(), windows, strict=True):
-            row.data[: len(window)] = np.ascontiguousarray(window, np.float32).data
-            row.data[len(window) :] = _SILENCE[len(window) : longest]
-        self._audio[: len(windows), :longest].copy_(staged, non_blocking=True)
-        self._audio[: len(windows), longest:].zero_()
+    def _padded(self, rows: int) -> int:
+        return min(rows + -rows % _ROW_MULTIPLE, self._most_packed_rows)
 
-    def _run_encoder(self, windows: int) -> None:
-        lengths = self._audio_lengths[:windows] if self.state.dimensions.pads_with_zeros else None
-        encoded = self.encoder.encode(self._log_mel(self._audio[:windows], lengths).to(self.state.hidden.dtype))
-        for layer in range(self.state.dimensions.decoder_layers):
-            keys_values = self.encoder.project_cross(layer, encoded)
-            self.plugins.store_cross(self.state, layer, self._audio_slots[:windows], keys_values)
+    def _upload(self, windows: Sequence[Placed], rows: int) -> None:
+        staged = torch.empty(sample_count(windows), pin_memory=self._samples.is_cuda)
+        write_samples(windows, staged.numpy())
+        self._samples[: len(staged)].copy_(staged, non_blocking=True)
+        upload(self._frames[:rows], self._packer.table(windows, rows))
+
+    def _run_encoder(self, rows: int, *, packed: bool) -> None:
+        frames, dimensions = self._frames[:rows], self.state.dimensions
+        attend = partial(self._attend_packed, frames) if packed else None
+        encoded = self._encoder_pass.run(self.encoder, self._samples, frames, attend)
+        for layer in range(dimensions.decoder_layers):
+            self.plugins.store_cross(self.state, layer, frames, self.encoder.project_cross(layer, encoded))
+
+    def _attend_packed(self, frames: Tensor, projected: Tensor) -> Tensor:
+        return self.plugins.packed_attention(projected, frames, self.state.dimensions.encoder_heads)
 
     def _run_step(self, rows: int) -> None:
         state, decoder, plugins = self.state, self.decoder, self.plugins

@@ -9,8 +9,9 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from whisper_trt.audio.samples import Samples
 from whisper_trt.engine.cells import CellPool
+from whisper_trt.engine.folding import FULL_FRAMES, folded_rows
+from whisper_trt.engine.packing import Placed
 from whisper_trt.engine.requests import Priority, Result
 from whisper_trt.engine.sequence import Sequence
 from whisper_trt.errors import DecodingError
@@ -29,21 +30,21 @@ _LIVE_RESERVE = 0.25  # That part: of the slots, of the beam rows and of the cel
 class Limits:
     capacity: Capacity
     longest_first_step: int  # In rows. This many are kept free of beams, so that any search can start.
-    encoder_batch: int
+    encoder_batch: int  # In full windows. A batch of folded ones has as many rows.
     live_encoder_batch: int
+    folds: bool = False
 
 
 class Device(Protocol):
-    """What the scheduler needs of the runner. Only the last three methods wait for the device."""
+    """What the scheduler needs of the runner. Only the last two methods wait for the device."""
 
     @property
     def limits(self) -> Limits: ...
-    def encode(self, slots: list[int], windows: list[Samples]) -> None: ...
+    def encode(self, windows: list[Placed]) -> None: ...
     def begin(self, slot: int, search: Search, first_cell: int) -> None: ...
     def step(self, rows_by_slot: list[tuple[int, int]]) -> None: ...
     def take_stopped(self) -> list[int]: ...
-    def result(self, slot: int) -> Hypothesis: ...
-    def first_tokens(self, slot: int) -> dict[int, float]: ...
+    def results(self, slots: list[int]) -> list[Hypothesis]: ...
     def alignment(self, slot: int, positions: list[int], frames: int) -> NDArray[np.float32]: ...
 
 
@@ -53,6 +54,7 @@ class Statistics:
 
     encoder_batches: int = 0
     encoded_windows: int = 0
+    encoded_frames: int = 0
     decoder_steps: int = 0
     stepped_windows: int = 0
     queue_wait_seconds: float = 0.0
@@ -96,8 +98,9 @@ class Scheduler:
         # Reading results takes the host a while. If an encoder batch is about to start, it can be done during that.
         live_waiting = self._waiting[Priority.FINAL] or self._waiting[Priority.PARTIAL]
         if admitted or not (stepping and live_waiting and self._steps_since_encode <= LIVE_STEPS_PER_ENCODE):
-            for sequence in [held for held in self._held.values() if held.stopped]:
-                self._collect(sequence)
+            stopped = [slot for slot, held in self._held.items() if held.stopped]
+            for slot, hypothesis in zip(stopped, self._runner.results(stopped) if stopped else (), strict=True):
+                self._collect(self._held[slot], hypothesis)
 
     def fail_all(self, error: Exception) -> None:
         """The scheduler is finished after this, and lets go of the device so that its memory is freed."""
@@ -125,18 +128,27 @@ class Scheduler:
             order.insert(0, order.pop())
 
         admitted: list[Sequence] = []
+        free_frames = batch * FULL_FRAMES
         for priority in order:
             queue = self._waiting[priority]
-            most = min(batch, len(admitted) + file_room) if priority == Priority.FILE else batch
+            most = len(admitted) + file_room if priority == Priority.FILE else slots
             while queue and len(admitted) < most:
                 if not queue[0].future.cancelled():
+                    if (frames := self._frames(queue[0])) > free_frames:
+                        return admitted
                     if live and priority == Priority.FILE and self._would_take_reserve(queue[0]):
                         break
                     if not self._hold(queue[0]):
                         return admitted  # Nothing may overtake it, or a large request could wait for ever.
                     admitted.append(queue[0])
+                    free_frames -= frames
                 queue.popleft()
         return admitted
+
+    def _frames(self, sequence: Sequence) -> int:
+        """That it takes of an encoder batch."""
+        may_fold = self._runner.limits.folds and not sequence.request.full_window
+        return folded_rows(len(sequence.request.audio)) if may_fold else FULL_FRAMES
 
     def _would_take_reserve(self, sequence: Sequence) -> bool:
         """Of rows or cells, which wide beams use up before the slots. One file window may always run."""
@@ -169,9 +181,10 @@ class Scheduler:
             sequence.priority != Priority.FILE for sequence in sequences
         )
         self._encodes_since_file = self._encodes_since_file + 1 if files_passed_over else 0
-        self._runner.encode(
-            [sequence.slot for sequence in sequences], [sequence.request.audio for sequence in sequences]
-        )
+        for sequence in sequences:
+            self.statistics.encoded_frames += (frames := self._frames(sequence))
+            sequence.folded = frames < FULL_FRAMES
+        self._runner.encode([Placed(each.slot, each.request.audio, each.folded) for each in sequences])
 
     def _step(self) -> None:
         layout = [(slot, sequence.search.later_rows) for slot, sequence in self._held.items() if sequence.started]
@@ -192,8 +205,7 @@ class Scheduler:
         self.statistics.stepped_windows += len(layout)
         self._runner.step(layout)
 
-    def _collect(self, sequence: Sequence) -> None:
-        hypothesis = self._runner.result(sequence.slot)
+    def _collect(self, sequence: Sequence, hypothesis: Hypothesis) -> None:
         if not math.isfinite(hypothesis.score):
             problem = "The model's output for this audio is not a number; float16 may have overflowed."
             sequence.settle(DecodingError(problem))
@@ -204,15 +216,17 @@ class Scheduler:
 
     def _read_result(self, sequence: Sequence, hypothesis: Hypothesis) -> Result:
         if sequence.request.language is None:
-            return Result(hypothesis, languages=sequence.languages(self._runner.first_tokens(sequence.slot)))
+            return Result(hypothesis, languages=sequence.languages(hypothesis.candidates))
         shape = sequence.alignment_shape(hypothesis)
-        return Result(hypothesis, self._runner.alignment(sequence.slot, *shape) if shape else None)
+        alignment = self._runner.alignment(sequence.slot, *shape) if shape else None
+        return Result(hypothesis, alignment, folded=sequence.folded)
 
     def _make_room(self, sequence: Sequence) -> None:
         """For a further search of the same window. It keeps its slot, and so its encoding, unless it has to wait."""
         search = sequence.search
-        if search.cells > sequence.cells or search.later_rows > sequence.width:
+        unfolds = sequence.folded and sequence.request.full_window
+        if unfolds or search.cells > sequence.cells or search.later_rows > sequence.width:
             self._release(sequence)  # Its slot is the next to be given out.
             sequence.cells, sequence.width = max(search.cells, sequence.cells), max(search.later_rows, sequence.width)
-            if not self._hold(sequence):
+            if unfolds or not self._hold(sequence):
                 self._waiting[sequence.priority].appendleft(sequence)

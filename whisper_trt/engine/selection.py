@@ -8,6 +8,7 @@ import statistics
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,7 +18,7 @@ from filelock import FileLock
 from whisper_trt.engine.backend import Decoder, Encoder
 from whisper_trt.engine.tensorrt.backend import TensorRTDecoder, TensorRTEncoder
 from whisper_trt.engine.tensorrt.flavour import Flavour
-from whisper_trt.engine.tensorrt.store import EngineStore
+from whisper_trt.engine.tensorrt.store import FORMAT_VERSION, EngineStore
 from whisper_trt.engine.torch_backend import TorchDecoder, TorchEncoder, placed
 from whisper_trt.kernels.plugins import Plugins
 from whisper_trt.model.checkpoint import Checkpoint
@@ -28,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 # Every layer costs the same, so a few give the verdict without building, or holding, the whole model twice.
 _TIMED_LAYERS = 4
-_TIMED_WINDOWS = 4
+_TIMED_ENCODER_ROWS = 6000
 _TIMED_ROWS = (16, 320)
 
 Timings = dict[str, dict[str, float]]  # Milliseconds, by part and back end.
@@ -55,7 +56,13 @@ def load_with_fallback(choose: Callable[[], Choice], load: Callable[[Choice], Lo
 
 def choose_backends(checkpoint: Checkpoint, flavour: Flavour, plugins: Plugins, device: torch.device) -> Choice:
     """The faster back end for each part."""
-    setting = checkpoint.dimensions, torch.cuda.get_device_name(device), flavour.title, torch.__version__
+    setting = (
+        checkpoint.dimensions,
+        torch.cuda.get_device_name(device),
+        flavour.title,
+        torch.__version__,
+        FORMAT_VERSION,
+    )
     path = cache_folder() / "verdicts" / f"{hashlib.sha256(repr(setting).encode()).hexdigest()[:16]}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
@@ -79,21 +86,19 @@ def _time_backends(checkpoint: Checkpoint, flavour: Flavour, plugins: Plugins, d
         decoder_layers=min(checkpoint.dimensions.decoder_layers, _TIMED_LAYERS),
     )
     sample = replace(checkpoint, dimensions=dimensions)
-    mel = torch.randn(_TIMED_WINDOWS, 2 * dimensions.audio_positions, dimensions.mel_bins, device=device).half()
-    hidden, attended = torch.randn(2, max(_TIMED_ROWS), dimensions.width, device=device).half()
+    hidden, attended = torch.randn(2, _TIMED_ENCODER_ROWS, dimensions.width, device=device).half()
 
-    def time_encoder(encoder: Encoder) -> float:
-        return _milliseconds(lambda: encoder.encode(mel))
-
-    def time_decoder(decoder: Decoder) -> float:
+    def time_stages(part: Encoder | Decoder, stages: int, row_counts: tuple[int, ...]) -> float:
         def run() -> None:
-            for rows in _TIMED_ROWS:
+            for rows in row_counts:
                 state = hidden[:rows]
-                for index in range(2 * dimensions.decoder_layers + 1):
-                    state, _ = decoder.run_stage(index, state, attended[:rows] if index else None)
+                for index in range(stages):
+                    state, _ = part.run_stage(index, state, attended[:rows] if index else None)
 
         return _milliseconds(run)
 
+    time_encoder = partial(time_stages, stages=dimensions.encoder_layers + 1, row_counts=(_TIMED_ENCODER_ROWS,))
+    time_decoder = partial(time_stages, stages=2 * dimensions.decoder_layers + 1, row_counts=_TIMED_ROWS)
     with tempfile.TemporaryDirectory(dir=cache_folder()) as folder:
         store = EngineStore(sample, flavour, torch.cuda.get_device_capability(device), cache=Path(folder))
         return {

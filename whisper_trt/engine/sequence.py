@@ -4,7 +4,9 @@ import math
 import time
 from concurrent.futures import Future
 from dataclasses import replace
+from typing import Any
 
+from whisper_trt.audio.mel import FRAME_SAMPLES
 from whisper_trt.audio.samples import SAMPLE_RATE, WINDOW_SAMPLES
 from whisper_trt.engine.requests import MAX_CONTEXT_TOKENS, FollowUp, Priority, Request, Result, check_options
 from whisper_trt.errors import OptionError
@@ -12,13 +14,11 @@ from whisper_trt.kernels import fields
 from whisper_trt.kernels.reference.beam_update import is_looping
 from whisper_trt.kernels.state import Hypothesis, Search
 from whisper_trt.model.checkpoint import Checkpoint
-from whisper_trt.model.tokenizer import SECONDS_PER_TIMESTAMP, Tokenizer
-
-_FRAME_SAMPLES = round(SAMPLE_RATE * SECONDS_PER_TIMESTAMP)
+from whisper_trt.model.tokenizer import Tokenizer
 
 
 class Sequence:
-    """One window's searches, one after another, and what it holds meanwhile. Its future gets the last result."""
+    """One window's searches, one after another, and what it holds meanwhile. Its future gets their outcome."""
 
     def __init__(self, request: Request, checkpoint: Checkpoint, follow_up: FollowUp | None = None) -> None:
         check_options(checkpoint, request.options)
@@ -26,10 +26,11 @@ class Sequence:
             raise OptionError(f"A window holds at most 30 s, not {len(request.audio) / SAMPLE_RATE:.2f} s.", "audio")
         self._tokenizer, self._positions = checkpoint.tokenizer, checkpoint.dimensions.text_positions
         self._follow_up = follow_up
-        self._frames = max(math.ceil(len(request.audio) / _FRAME_SAMPLES), 1)
-        self.future: Future[Result] = Future()
+        self._frames = max(math.ceil(len(request.audio) / FRAME_SAMPLES), 1)
+        self.future: Future[Any] = Future()
         self.submitted = time.monotonic()
         self.slot = self.first_cell = -1
+        self.folded = False  # As it was last encoded.
         self._begin(request)
         # Text usually follows a language, and its search has the same size in every one.
         text = self.search if request.language else self._text_search("en")
@@ -39,7 +40,7 @@ class Sequence:
     def priority(self) -> Priority:
         return self.request.priority
 
-    def settle(self, outcome: Result | Exception) -> None:
+    def settle(self, outcome: object) -> None:
         if self.future.done() or not self.future.set_running_or_notify_cancel():
             return
         if isinstance(outcome, Exception):
@@ -51,6 +52,9 @@ class Sequence:
         """Begins the next search, if there is one. Otherwise it settles."""
         try:
             request = self._follow_up(result) if self._follow_up else None
+        except StopIteration as end:
+            self.settle(end.value)
+            return False
         except Exception as error:  # The caller's fault must not stop the engine.
             self.settle(error)
             return False
@@ -85,7 +89,7 @@ class Sequence:
         if self.request.focus is None:
             return search
         start, end = self.request.focus
-        return replace(search, focus=(start // _FRAME_SAMPLES, math.ceil(end / _FRAME_SAMPLES), self._frames))
+        return replace(search, focus=(start // FRAME_SAMPLES, math.ceil(end / FRAME_SAMPLES), self._frames))
 
     def _text_search(self, language: str) -> Search:
         request, options, tokenizer = self.request, self.request.options, self._tokenizer

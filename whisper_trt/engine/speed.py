@@ -8,19 +8,19 @@ import numpy as np
 import torch
 
 from whisper_trt.audio.samples import WINDOW_SAMPLES
-from whisper_trt.engine.graphs import encoder_buckets
+from whisper_trt.engine.packing import Placed
 from whisper_trt.engine.runner import ModelRunner
 from whisper_trt.kernels.state import Search
 
-# While streams are live, an encoder batch is one window, or as many as fit in this time.
-_LIVE_ENCODE_SECONDS = 0.040
+# While streams are live, an encoder batch has the rows of one full window, or of as many as fit in this time.
+_LIVE_ENCODE_SECONDS = 0.045
 
 
 @dataclass(frozen=True)
 class Speed:
     """Measured at start-up, on the batches that live streams make."""
 
-    encode_seconds: float  # For each window.
+    encode_seconds: float  # For each full window.
     step_seconds: float  # For a step of one such batch.
 
 
@@ -37,9 +37,10 @@ def measure_speed(runner: ModelRunner) -> Speed:
 
     noise = np.random.default_rng(0).normal(0, 0.05, WINDOW_SAMPLES).astype(np.float32)
     largest, repeats = runner.limits.encoder_batch, 3 if runner.state.device.type == "cuda" else 1
-    encode_seconds = min(seconds(lambda: runner.encode(range(largest), [noise] * largest)) for _ in range(repeats))
+    windows = [Placed(slot, noise, folded=False) for slot in range(largest)]
+    encode_seconds = min(seconds(lambda: runner.encode(windows)) for _ in range(repeats))
     encode_seconds /= largest
-    batch = max(size for size in encoder_buckets(largest) if size == 1 or size * encode_seconds <= _LIVE_ENCODE_SECONDS)
+    batch = min(max(int(_LIVE_ENCODE_SECONDS / encode_seconds), 1), largest)
     runner.limits = replace(runner.limits, live_encoder_batch=batch)
 
     search = Search(prompt=(1000,), max_tokens=4 * repeats, min_tokens=4 * repeats, width=5)

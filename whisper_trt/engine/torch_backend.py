@@ -5,9 +5,9 @@ import sys
 
 import torch
 from torch import Tensor
-from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention import SDPBackend
 
+from whisper_trt.engine.backend import WITHOUT_CUDNN
 from whisper_trt.kernels.plugins import Plugins
 from whisper_trt.kernels.reference.projection import linear
 from whisper_trt.model.layers import DecoderLayers, EncoderLayers, Layers, Linear, Stage, map_parts
@@ -27,7 +27,7 @@ def placed(layers: Layers, device: torch.device) -> Layers:
     return map_parts(layers, Linear, lambda layer: Linear(pack(layer.weight.contiguous(), _USUAL_ROWS), layer.bias))
 
 
-def _linear_gelu(inputs: Tensor, layer: Linear) -> Tensor:
+def linear_gelu(inputs: Tensor, layer: Linear) -> Tensor:
     """cuBLAS applies GELU, in its tanh form, as it writes the product. A CPU uses the exact form."""
     if layer.weight.is_mkldnn:
         return torch.ops.mkldnn._linear_pointwise(inputs, layer.weight, layer.bias, "gelu", [], "none")
@@ -41,47 +41,24 @@ def run_stage(stage: Stage, plugins: Plugins, hidden: Tensor, attended: Tensor |
     if stage.attention_output and attended is not None:
         branch = plugins.project(attended, stage.attention_output)
     if block := stage.feed_forward:
-        branch = linear(_linear_gelu(plugins.add_norm(hidden, branch, block.norm), block.expand), block.contract)
+        branch = linear(linear_gelu(plugins.add_norm(hidden, branch, block.norm), block.expand), block.contract)
     normed = plugins.add_norm(hidden, branch, stage.norm)
     return plugins.project(normed, stage.projection) if stage.projection else normed
 
 
 class TorchEncoder:
     name = "torch"
-    max_windows = sys.maxsize
-    # In order of preference. Torch takes the first that the device supports.
-    attention_kernels: tuple[SDPBackend, ...] = (
-        SDPBackend.CUDNN_ATTENTION,
-        SDPBackend.FLASH_ATTENTION,
-        SDPBackend.EFFICIENT_ATTENTION,
-        SDPBackend.MATH,
-    )
+    max_rows = sys.maxsize
+    attention_kernels: tuple[SDPBackend, ...] = (SDPBackend.CUDNN_ATTENTION, *WITHOUT_CUDNN)
 
     def __init__(self, layers: EncoderLayers, plugins: Plugins) -> None:
         self._layers, self._plugins = layers, plugins
 
-    def encode(self, mel: Tensor) -> Tensor:
-        windows, layers = len(mel), self._layers
-        hidden = mel
-        for stride, convolution in enumerate(layers.convolutions, start=1):
-            neighbours = functional.pad(hidden, (0, 0, 1, 1)).flatten(1)
-            neighbours = neighbours.unfold(1, 3 * hidden.shape[2], stride * hidden.shape[2]).contiguous()
-            hidden = _linear_gelu(neighbours.flatten(0, 1), convolution).unflatten(0, (windows, -1))
-        hidden = (hidden + layers.positions).flatten(0, 1)
-
-        projected = self._run_stage(0, hidden, None)
-        with sdpa_kernel(list(self.attention_kernels), set_priority=True):
-            for index in range(1, len(layers.stages)):
-                by_head = projected.view(windows, len(layers.positions), 3, layers.heads, -1).permute(2, 0, 3, 1, 4)
-                attended = functional.scaled_dot_product_attention(*by_head)
-                projected = self._run_stage(index, hidden, attended.transpose(1, 2).reshape(hidden.shape))
-        return projected
+    def run_stage(self, index: int, hidden: Tensor, attended: Tensor | None) -> tuple[Tensor, Tensor]:
+        return hidden, run_stage(self._layers.stages[index], self._plugins, hidden, attended)
 
     def project_cross(self, layer: int, encoded: Tensor) -> Tensor:
         return linear(encoded, self._layers.cross_projections[layer])
-
-    def _run_stage(self, index: int, hidden: Tensor, attended: Tensor | None) -> Tensor:
-        return run_stage(self._layers.stages[index], self._plugins, hidden, attended)
 
 
 class TorchDecoder:

@@ -53,13 +53,24 @@ CELLS = 1  # The ancestry table: which cache cell holds each position's key and 
 LOGPROBS = 2
 PLANES = 3
 
-# What a step's row stands for.
+# What a decoder step's row stands for.
 ROW_SLOT = 0  # Negative for padding, and for a search that has stopped.
 ROW_BEAM = 1
 ROW_POSITION = 2
 ROW_CELL = 3
 ROW_FRESH = 4  # How many of the positions before it are rows of this same step, and so not yet in the cache.
 ROW_SIZE = 8
+
+# What a row of an encoder pass stands for: a 20 ms frame of one window. A window's rows lie together.
+FRAME_SLOT = 0  # Negative for the rows that pad the pass, which make one more window.
+FRAME_FIRST = 1  # The window's first row,
+FRAME_END = 2  # and the row after its last.
+FRAME_POSITION = 3
+FRAME_SAMPLE = 4  # Where its audio starts among the pass's samples.
+FRAME_AUDIO_LENGTH = 5  # The window's samples,
+FRAME_AUDIO_LEFT = 6  # and those from this frame on.
+FRAME_BIAS = 7  # A float that is added to its score as a key: the logarithm of the number of frames it stands for.
+FRAME_SIZE = 8
 
 # Rows that read a window's keys and values together. A matrix unit takes no fewer.
 GROUP_ROWS = 16

@@ -14,6 +14,7 @@ from whisper_trt.model.layers import Linear, Norm
 
 @dataclass(frozen=True)
 class Plugins:
+    packed_attention: Callable[[Tensor, Tensor, int], Tensor]
     embed: Callable[[DecoderState, Tensor, Tensor, int], Tensor]
     self_attention: Callable[[DecoderState, int, Tensor], Tensor]
     store_cross: Callable[[DecoderState, int, Tensor, Tensor], None]
@@ -42,6 +43,7 @@ def _load(package: str) -> Plugins:
         return getattr(importlib.import_module(f"whisper_trt.kernels.{package}.{module}"), function)
 
     return Plugins(
+        packed_attention=find("packed_attention", "packed_attention"),
         embed=find("embedding", "embed"),
         self_attention=find("self_attention", "self_attention"),
         store_cross=find("cross_attention", "store_cross"),

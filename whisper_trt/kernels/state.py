@@ -4,8 +4,10 @@ A window holds a *slot* while it is decoded. A step runs *rows*: on a search's f
 prompt and draft, afterwards one for each beam. Each token's self-attention key and value lie in a *cell*.
 """
 
+from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -63,6 +65,13 @@ class Search:
         return len(self.prompt) + self.max_tokens * self.width
 
 
+class Start(NamedTuple):
+    slot: int
+    search: Search
+    first_cell: int
+    ticket: int
+
+
 @dataclass(frozen=True)
 class Hypothesis:
     tokens: tuple[int, ...]  # Without the prompt and without <|endoftext|>.
@@ -70,6 +79,8 @@ class Hypothesis:
     score: float  # The sum of the log-probabilities, that of <|endoftext|> included.
     ending: int
     no_speech_prob: float
+    # From a search for the language: the likeliest tokens, with their log-probabilities.
+    candidates: dict[int, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -126,6 +137,8 @@ class DecoderState:
         self.cross_cache = unwritten(
             layers, slots, 2, heads, dimensions.audio_positions, self.head_size, dtype=cross_dtype
         )
+        self.cross_lengths = zeros(slots) + dimensions.audio_positions  # A folded window has fewer frames,
+        self.cross_biases = zeros(slots, dimensions.audio_positions, dtype=torch.float32)  # and some count for more.
         self.self_cache = unwritten(layers, cells, 2, heads, self.head_size)
         # With these queries kept, word times need no further pass of either network.
         self.alignment_queries = unwritten(cells, len(alignment_heads), self.head_size)
@@ -161,28 +174,18 @@ class DecoderState:
         self.top_logprobs = zeros(rows, fields.BEAMS, dtype=torch.float32)
         self.end_logprobs = zeros(rows, dtype=torch.float32)
 
-    def begin(self, slot: int, search: Search, first_cell: int, ticket: int) -> None:
-        prompt_length = len(search.prompt)
-        record = np.zeros(fields.RECORD_SIZE, np.int32)
-        for column, value in {
-            fields.TICKET: ticket,
-            fields.WIDTH: search.width,
-            fields.PROMPT_LENGTH: prompt_length,
-            fields.MIN_LENGTH: prompt_length + search.min_tokens,
-            fields.MAX_LENGTH: prompt_length + search.max_tokens,
-            fields.START_POSITION: search.start_position,
-            fields.RULES: search.rules,
-            fields.FIRST_CELL: first_cell,
-            fields.FINISH_AFTER: max(round(search.width * search.patience), 1) if search.width > 1 else 1,
-            fields.SEED: search.seed,
-            fields.CUT_LOOPS: search.cut_loops,
-            fields.LENGTH: search.first_rows,
-        }.items():
-            record[column] = value
-        record[[fields.HEARD_FROM, fields.HEARD_UNTIL, fields.PADDING_FROM]] = search.focus
-        record.view(np.float32)[[fields.TEMPERATURE, fields.LENGTH_PENALTY]] = search.temperature, search.length_penalty
-        upload(self.records[slot], record)
-        upload(self.history[slot, 0, fields.TOKENS, : search.first_rows], np.array(search.prompt + search.draft))
+    def begin(self, starts: Sequence[Start]) -> None:
+        """In one copy, whatever their number: each call into torch can lose the interpreter's lock."""
+        longest = max(start.search.first_rows for start in starts)
+        described = array("i")
+        for slot, search, first_cell, ticket in starts:
+            described.append(slot)
+            described.frombytes(_record(search, first_cell, ticket))
+            described.extend((*search.prompt, *search.draft, *[0] * (longest - search.first_rows)))
+        table = torch.empty(len(starts), 1 + fields.RECORD_SIZE + longest, dtype=torch.int32, device=self.device)
+        upload(table, np.frombuffer(described, np.int32).reshape(table.shape))
+        self.records[table[:, 0]] = table[:, 1:-longest]
+        self.history[:, 0, fields.TOKENS, :longest][table[:, 0]] = table[:, -longest:]
 
     def lay_out(self, rows_by_slot: Sequence[tuple[int, int]]) -> None:
         """Gives each (slot, number of rows) its rows, in order."""
@@ -203,26 +206,58 @@ class DecoderState:
         key_splits[0] = max(min(most_splits, self.dimensions.audio_positions // _FEWEST_KEYS_IN_SPLIT), 1)
         upload(self._layout, layout)
 
-    def result(self, slot: int) -> Hypothesis:
-        record = self.records[slot].cpu().numpy()
-        lane = self.history[slot, fields.RESULT_LANE].cpu().numpy()
-        generated = lane[:, record[fields.PROMPT_LENGTH] : record[fields.RESULT_LENGTH]]
-        return Hypothesis(
-            tokens=tuple(generated[fields.TOKENS].tolist()),
-            logprobs=tuple(generated[fields.LOGPROBS].view(np.float32).tolist()),
-            score=float(record.view(np.float32)[fields.RESULT_SCORE]),
-            ending=int(record[fields.RESULT_ENDING]),
-            no_speech_prob=float(record.view(np.float32)[fields.NO_SPEECH]),
-        )
-
-    def first_tokens(self, slot: int) -> dict[int, float]:
-        """After the widest search for one token, from a prompt of one: the likeliest, with their log-probabilities."""
-        beams = self.history[slot, : fields.BEAMS, :, 1].cpu().numpy()
-        pairs = zip(beams[:, fields.TOKENS].tolist(), beams.view(np.float32)[:, fields.LOGPROBS].tolist(), strict=True)
-        return {token: logprob for token, logprob in pairs if logprob > -np.inf}
+    def results(self, slots: Sequence[int]) -> list[Hypothesis]:
+        """In one copy."""
+        upload(chosen := torch.empty(len(slots), dtype=torch.int32, device=self.device), np.array(slots))
+        parts = self.records, self.history[:, fields.RESULT_LANE], self.history[:, : fields.BEAMS, :, 1]
+        table = torch.cat([part[chosen].flatten(1) for part in parts], dim=1).cpu().numpy()
+        return [_hypothesis(row.data, self.dimensions.text_positions) for row in table.view(np.uint8)]
 
     def running_rows(self, rows: int) -> list[tuple[int, slice]]:
         """For the references, which may wait for the device: each running slot, with its rows in this step."""
         slots, counts = self.rows[:rows, fields.ROW_SLOT].unique_consecutive(return_counts=True)
         spans = zip(slots.tolist(), counts.tolist(), counts.cumsum(0).tolist(), strict=True)
         return [(slot, slice(end - count, end)) for slot, count, end in spans if slot >= 0]
+
+
+def _record(search: Search, first_cell: int, ticket: int) -> bytes:
+    record, prompt_length = bytearray(4 * fields.RECORD_SIZE), len(search.prompt)
+    integers, floats = memoryview(record).cast("i"), memoryview(record).cast("f")
+    for column, value in {
+        fields.TICKET: ticket,
+        fields.WIDTH: search.width,
+        fields.PROMPT_LENGTH: prompt_length,
+        fields.MIN_LENGTH: prompt_length + search.min_tokens,
+        fields.MAX_LENGTH: prompt_length + search.max_tokens,
+        fields.START_POSITION: search.start_position,
+        fields.RULES: search.rules,
+        fields.FIRST_CELL: first_cell,
+        fields.FINISH_AFTER: max(round(search.width * search.patience), 1) if search.width > 1 else 1,
+        fields.SEED: search.seed,
+        fields.CUT_LOOPS: search.cut_loops,
+        fields.LENGTH: search.first_rows,
+    }.items():
+        integers[column] = value
+    integers[fields.HEARD_FROM], integers[fields.HEARD_UNTIL], integers[fields.PADDING_FROM] = search.focus
+    floats[fields.TEMPERATURE], floats[fields.LENGTH_PENALTY] = search.temperature, search.length_penalty
+    return bytes(record)
+
+
+def _hypothesis(row: memoryview, positions: int) -> Hypothesis:
+    """From a slot's record, then the planes of its result's lane, then each beam's planes at position 1."""
+    integers, floats = row.cast("i"), row.cast("f")
+    lane, beams = fields.RECORD_SIZE, fields.RECORD_SIZE + fields.PLANES * positions
+    first, end = integers[fields.PROMPT_LENGTH], integers[fields.RESULT_LENGTH]
+    tokens, logprobs = (lane + plane * positions for plane in (fields.TOKENS, fields.LOGPROBS))
+    candidates = {}
+    if integers[fields.RULES] == fields.LANGUAGE:
+        each_beam = integers[beams + fields.TOKENS :: fields.PLANES], floats[beams + fields.LOGPROBS :: fields.PLANES]
+        candidates = {token: logprob for token, logprob in zip(*each_beam, strict=True) if logprob > -np.inf}
+    return Hypothesis(
+        tokens=tuple(integers[tokens + first : tokens + end]),
+        logprobs=tuple(floats[logprobs + first : logprobs + end]),
+        score=floats[fields.RESULT_SCORE],
+        ending=integers[fields.RESULT_ENDING],
+        no_speech_prob=floats[fields.NO_SPEECH],
+        candidates=candidates,
+    )

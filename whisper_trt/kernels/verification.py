@@ -11,7 +11,7 @@ from torch import Tensor
 from whisper_trt.kernels import fields
 from whisper_trt.kernels.plugins import Plugins, gpu_plugins, reference_plugins
 from whisper_trt.kernels.reference.fp8 import FP8, RowScaled
-from whisper_trt.kernels.state import Capacity, DecoderState, Search, Vocabulary
+from whisper_trt.kernels.state import Capacity, DecoderState, Search, Start, Vocabulary
 from whisper_trt.model.checkpoint import Dimensions
 from whisper_trt.model.layers import Linear, Norm, padded_vocabulary
 
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 _WRITTEN = {
     "embed": ("rows", "hidden", "history"),
     "self_attention": ("attended", "self_cache"),
-    "store_cross": ("cross_cache",),
+    "store_cross": ("cross_cache", "cross_lengths", "cross_biases"),
     "cross_attention": ("attended", "alignment_queries"),
     "score_rows": ("top_tokens", "top_logprobs", "end_logprobs", "records"),
     "update_beams": ("records", "history", "stopped_tickets"),
@@ -29,7 +29,7 @@ _WRITTEN = {
 _STARTUP_SEARCHES = (
     Search(prompt=(1, 2, 3), max_tokens=3, rules=fields.TIMESTAMPED_TEXT, width=5),
     Search(prompt=tuple(range(17)), max_tokens=4, start_position=2, draft=(7,)),
-    Search(prompt=(4,), max_tokens=2, temperature=0.5, seed=1, focus=(20, 70, 90)),
+    Search(prompt=(4,), max_tokens=2, temperature=0.5, seed=1, focus=(2, 7, 9)),
 )
 # With nothing beside it, its keys are split as finely as they ever are on this GPU.
 _LONE_SEARCH = Search(prompt=tuple(range(17)), max_tokens=2, min_tokens=2)
@@ -45,6 +45,7 @@ def verified_plugins(dimensions: Dimensions, vocabulary: Vocabulary, cross_dtype
     comparison.failures |= alone.failures
     comparison.run_norms(fp8=cross_dtype == FP8)
     comparison.run_projections()
+    comparison.run_packed_attention()
     for name, reason in comparison.failures.items():
         logger.warning(
             "The %s kernel fails on this GPU (%s). Its plain torch reference runs instead, without CUDA graphs, "
@@ -84,11 +85,11 @@ class Comparison:
     def run_searches(self, adjust_logits: Callable[[Tensor], None] | None = None) -> None:
         state, dimensions = self.state, self.state.dimensions
         slots = list(enumerate(self._searches))[::-1]  # Rows need not come in the order of their slots.
-        slot_numbers = torch.tensor([slot for slot, _ in slots], dtype=torch.int32, device=state.device)
-        keys_values = self._random(len(slots) * dimensions.audio_positions, 2 * dimensions.width)
-        self._compare("store_cross", 0, slot_numbers, keys_values)
+        # The first slot's window is whole, and the others are folded, each shorter than the last.
+        frames = self._frames([*((slot, dimensions.audio_positions // (1 + slot**3)) for slot, _ in slots), (-1, 3)])
+        self._compare("store_cross", 0, frames, self._random(len(frames), 2 * dimensions.width))
         for slot, search in slots:
-            state.begin(slot, search, sum(earlier.cells for earlier in self._searches[:slot]), ticket=slot + 1)
+            state.begin([Start(slot, search, sum(earlier.cells for earlier in self._searches[:slot]), slot + 1)])
         embeddings = self._random(dimensions.vocabulary, dimensions.width)
         positions = self._random(dimensions.text_positions, dimensions.width)
         layout = [(slot, search.first_rows) for slot, search in slots]
@@ -104,6 +105,11 @@ class Comparison:
             self._compare("score_rows", logits)
             self._compare("update_beams", rows)
             layout = [(slot, search.later_rows) for slot, search in slots]
+
+    def run_packed_attention(self, lengths: Sequence[int] = (150, 7, 1, 70, 90)) -> None:
+        dimensions, frames = self.state.dimensions, self._frames(list(enumerate(lengths)))
+        projected = self._random(len(frames), 3 * dimensions.width)
+        self._compare_plain("packed_attention", projected, frames, dimensions.encoder_heads)
 
     def run_norms(self, fp8: bool) -> None:
         width = self.state.dimensions.width
@@ -125,6 +131,20 @@ class Comparison:
 
     def _random(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self._generator, device=self.state.device, dtype=self._dtype)
+
+    def _frames(self, windows: Sequence[tuple[int, int]]) -> Tensor:
+        """The table of an encoder pass, from each window's slot and length."""
+        slots, lengths = torch.tensor(windows, device=self.state.device).T
+        frames = torch.zeros(int(lengths.sum()), fields.FRAME_SIZE, dtype=torch.int32, device=self.state.device)
+        ends = lengths.cumsum(0)
+        for column, values in {
+            fields.FRAME_SLOT: slots,
+            fields.FRAME_FIRST: ends - lengths,
+            fields.FRAME_END: ends,
+        }.items():
+            frames[:, column] = values.repeat_interleave(lengths)
+        frames.view(torch.float32)[:, fields.FRAME_BIAS] = self._random(len(frames)).abs()
+        return frames
 
     def _logits(self, rows: int) -> Tensor:
         """The likely tokens have distinct logits, because the order of equals is not defined."""

@@ -39,9 +39,14 @@ class Dimensions:
     vocabulary: int
 
     @property
+    def is_small(self) -> bool:
+        """Tiny or base."""
+        return self.width <= 512
+
+    @property
     def pads_with_zeros(self) -> bool:
         """Tiny and base hear short audio better if its spectrogram ends in zeros, and not in silence as in training."""
-        return self.width <= 512
+        return self.is_small
 
 
 @dataclass(frozen=True)

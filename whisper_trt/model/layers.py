@@ -50,11 +50,14 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class EncoderLayers:
+class Stem:
     convolutions: tuple[Linear, Linear]  # Strides 1 and 2, each over three frames laid side by side.
     positions: Tensor  # [1500, width]
+
+
+@dataclass(frozen=True)
+class EncoderLayers:
     stages: tuple[Stage, ...]  # Self-attention runs between each and the next.
-    heads: int
     cross_projections: tuple[Linear, ...]  # For each decoder layer, from the encoder's output to keys and values.
 
 
@@ -104,6 +107,12 @@ def padded_vocabulary(size: int) -> int:
     return size + -size % _LOGITS_ALIGNMENT
 
 
+def encoder_stem(checkpoint: Checkpoint) -> Stem:
+    read = _Reader(checkpoint)
+    convolutions = read.convolution("encoder.conv1"), read.convolution("encoder.conv2")
+    return Stem(convolutions, read.tensor("encoder.embed_positions.weight"))
+
+
 def encoder_layers(checkpoint: Checkpoint) -> EncoderLayers:
     read, dimensions = _Reader(checkpoint), checkpoint.dimensions
     stages = []
@@ -113,10 +122,7 @@ def encoder_layers(checkpoint: Checkpoint) -> EncoderLayers:
         attention_output, feed_forward = read.linear(f"{layer}.self_attn.out_proj"), read.feed_forward(layer)
     stages.append(Stage(attention_output, feed_forward, read.norm("encoder.layer_norm"), None))
     return EncoderLayers(
-        (read.convolution("encoder.conv1"), read.convolution("encoder.conv2")),
-        read.tensor("encoder.embed_positions.weight"),
         tuple(stages),
-        dimensions.encoder_heads,
         tuple(read.joined(f"decoder.layers.{index}.encoder_attn", "kv") for index in range(dimensions.decoder_layers)),
     )
 

@@ -1,4 +1,4 @@
-"""Limits how many streams, or files, are open at once."""
+"""Counts what is open, across all of a server's processes, and limits it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,21 +6,42 @@ from contextlib import contextmanager
 from whisper_trt.server.refusals import Cause, Refusal
 
 
+class Count:
+    """A total to which each process adds its own cell. No cell has two writers, so it needs no lock."""
+
+    def __init__(self, cells: "memoryview[int] | list[int] | None" = None, own: int = 0) -> None:
+        self._cells, self._own = cells or [0], own
+
+    @property
+    def total(self) -> int:
+        return sum(self._cells)
+
+    @property
+    def ahead_of_least(self) -> int:
+        return self._cells[self._own] - min(self._cells)
+
+    def add(self, amount: int) -> None:
+        self._cells[self._own] += amount
+
+
 class AdmissionLimit:
     """Unlike a semaphore, it refuses at once and never queues."""
 
-    def __init__(self, limit: int, noun: str) -> None:
-        self.limit, self._noun = limit, noun
-        self.in_use = 0
+    def __init__(self, limit: int, noun: str, count: Count) -> None:
+        self.limit, self._noun, self._count = limit, noun, count
+
+    @property
+    def in_use(self) -> int:
+        return self._count.total
 
     @contextmanager
     def take(self) -> Iterator[None]:
-        if self.in_use >= self.limit:
-            raise Refusal(
-                Cause.OVERLOADED, f"The server is full (limit on {self._noun}: {self.limit}). Try again soon."
-            )
-        self.in_use += 1
+        self._count.add(1)  # Before looking, so that two processes cannot both take the last place.
         try:
+            if self._count.total > self.limit:
+                raise Refusal(
+                    Cause.OVERLOADED, f"The server is full (limit on {self._noun}: {self.limit}). Try again soon."
+                )
             yield
         finally:
-            self.in_use -= 1
+            self._count.add(-1)

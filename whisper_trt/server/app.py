@@ -20,15 +20,16 @@ from whisper_trt.server.openai.realtime import serve_realtime
 from whisper_trt.server.refusals import Cause, Refusal, error_response
 from whisper_trt.server.service import Service
 from whisper_trt.server.settings import ServerSettings
+from whisper_trt.server.sharing import Shared
 from whisper_trt.server.whisperlive.adapter import serve_whisperlive
 from whisper_trt.transcription.runtime import Runtime
 
 _PAGE = Path(__file__).with_name("page")
 
 
-def create_app(model: Runtime, settings: ServerSettings) -> Starlette:
+def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None = None) -> Starlette:
     """Runs under any ASGI host, in one event loop, with no lifespan event. `app.state.service` is its `Service`."""
-    service = Service(model, settings)
+    service = Service(model, settings, shared or Shared())
     routes = [
         WebSocketRoute("/v1/realtime", serve_realtime),
         WebSocketRoute("/{path:path}", serve_whisperlive),

@@ -50,10 +50,13 @@ class Host(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         for listener in sockets or ():
             self._listen(listener)
-        await super().startup(sockets)
+        await self.start_accepting(sockets or [])
         service, scheme = self.service, "https" if self.config.is_ssl else "http"
         for listener in sockets or ():
             logger.info("Listening on %s://%s (limit on streams: %d)", scheme, address(listener), service.streams.limit)
+
+    async def start_accepting(self, listeners: list[socket.socket]) -> None:
+        await super().startup(listeners)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """A second signal gives up on the open requests."""

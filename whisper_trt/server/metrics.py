@@ -5,17 +5,20 @@ from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from whisper_trt.engine.core import EngineCore
+from whisper_trt.engine.core import Engine
 from whisper_trt.server.admission import AdmissionLimit
 from whisper_trt.server.refusals import Cause
+from whisper_trt.server.sharing import Shared
 
 _PREFIX = "whisper_trt_"
 _LATENCY_BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 30)
 _ENGINE_TOTALS = {
     "encoder_batches": "Passes through the encoder.",
     "encoded_windows": "Windows in those passes.",
+    "encoded_frames": "Their 20 ms frames: 1500 for a full window, and fewer for a folded one.",
     "decoder_steps": "Steps of the decoder.",
     "stepped_windows": "Windows in those steps.",
     "queue_wait_seconds": "Time that windows waited for the encoder.",
@@ -24,11 +27,19 @@ _ENGINE_TOTALS = {
 
 class Metrics:
     def __init__(
-        self, engine: EngineCore, streams: AdmissionLimit, files: AdmissionLimit, is_healthy: Callable[[], bool]
+        self,
+        engine: Engine,
+        streams: AdmissionLimit,
+        files: AdmissionLimit,
+        shared: Shared,
+        is_healthy: Callable[[], bool],
     ) -> None:
         self.registry = CollectorRegistry()
         self.registry.register(_Readings(engine, streams, files, is_healthy))
-        ProcessCollector(registry=self.registry)
+        ProcessCollector(pid=lambda: shared.engine_pid or "self", registry=self.registry)
+        self._own_registry = None if shared.folder else self.registry
+        if shared.folder:  # It reads the counters and histograms of every process, this one's too.
+            MultiProcessCollector(self.registry, str(shared.folder))
         self.admitted = self._counter("requests", "Streams and files admitted.", "protocol")
         self.errors = self._counter("errors", "Errors and refusals that clients were told of.", "code")
         for cause in Cause:
@@ -39,19 +50,19 @@ class Metrics:
         self.final_latency = self._latency("final")
 
     def _counter(self, name: str, description: str, label: str) -> Counter:
-        return Counter(_PREFIX + name, description, [label], registry=self.registry)
+        return Counter(_PREFIX + name, description, [label], registry=self._own_registry)
 
     def _latency(self, kind: str) -> Histogram:
         description = f"From the arrival of a {kind} segment's last sample until its text is ready."
         name = f"{_PREFIX}{kind}_latency_seconds"
-        return Histogram(name, description, buckets=_LATENCY_BUCKETS, registry=self.registry)
+        return Histogram(name, description, buckets=_LATENCY_BUCKETS, registry=self._own_registry)
 
 
 @dataclass(eq=False)
 class _Readings(Collector):
     """Values that are kept elsewhere, and read when they are asked for."""
 
-    engine: EngineCore
+    engine: Engine
     streams: AdmissionLimit
     files: AdmissionLimit
     is_healthy: Callable[[], bool]

@@ -6,11 +6,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from whisper_trt.engine.core import Engine
 from whisper_trt.errors import WhisperTRTError
 from whisper_trt.server.admission import AdmissionLimit
 from whisper_trt.server.metrics import Metrics
 from whisper_trt.server.refusals import Cause, Refusal
 from whisper_trt.server.settings import ServerSettings
+from whisper_trt.server.sharing import Shared
 from whisper_trt.transcription.recognizer import Recognizer
 from whisper_trt.transcription.runtime import Runtime
 
@@ -22,17 +24,25 @@ _ADMITTED_PER_RUNNING_FILE = 16
 _SECONDS_TO_TELL_CLIENTS = 3
 
 
+def engine_fault(engine: Engine, timeout: float) -> str | None:
+    if engine.failure:
+        return str(engine.failure)
+    return (
+        f"The engine is stuck: one step has taken more than {timeout:g} s." if engine.busy_seconds > timeout else None
+    )
+
+
 class Service:
-    def __init__(self, runtime: Runtime, settings: ServerSettings) -> None:
-        self.engine, self.settings = runtime.engine, settings
+    def __init__(self, runtime: Runtime, settings: ServerSettings, shared: Shared) -> None:
+        self.engine, self.settings, self.shared = runtime.engine, settings, shared
         self.recognizer = Recognizer(runtime)
-        self.streams = AdmissionLimit(settings.max_clients or runtime.stream_capacity, "streams")
+        self.streams = AdmissionLimit(settings.max_clients or runtime.stream_capacity, "streams", shared.streams)
         self.files = AdmissionLimit(
-            settings.max_files or _ADMITTED_PER_RUNNING_FILE * runtime.file_concurrency, "files"
+            settings.max_files or _ADMITTED_PER_RUNNING_FILE * runtime.file_concurrency, "files", shared.files
         )
         self.file_semaphore = asyncio.Semaphore(runtime.file_concurrency)
-        self.metrics = Metrics(self.engine, self.streams, self.files, is_healthy=lambda: not self.fault)
-        self.upload_bytes = 0  # Of the files that are arriving, waiting or being transcribed.
+        self.metrics = Metrics(self.engine, self.streams, self.files, shared, is_healthy=lambda: not self.fault)
+        self.upload_bytes = shared.upload_bytes  # Of the files that are arriving, waiting or being transcribed.
         self.connections = 0  # Admitted or not, until each has been told why it ends.
         self._fault: str | None = None
         self._drain_deadline: float | None = None
@@ -40,12 +50,7 @@ class Service:
     @property
     def fault(self) -> str | None:
         """Why no request can succeed. It never clears: a device that hung once cannot be trusted."""
-        if self._fault is None:
-            engine, limit = self.engine, self.settings.engine_timeout
-            if engine.failure:
-                self._fault = str(engine.failure)
-            elif engine.busy_seconds > limit:
-                self._fault = f"The engine is stuck: one step has taken more than {limit:g} s."
+        self._fault = self._fault or engine_fault(self.engine, self.settings.engine_timeout)
         return self._fault
 
     @property

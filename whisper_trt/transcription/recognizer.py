@@ -11,7 +11,7 @@ from whisper_trt.audio.decoding import CHUNK_SAMPLES, AudioFile, ReadingReport, 
 from whisper_trt.audio.mislabelled import FloatCheck
 from whisper_trt.audio.readers import Descriptor
 from whisper_trt.audio.samples import Samples
-from whisper_trt.engine.requests import FollowUp, Request, Result, check_options
+from whisper_trt.engine.requests import Outcome, Plan, check_options
 from whisper_trt.errors import AudioError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.transcription.files.recording import FileTranscription, SharedByFiles
@@ -21,6 +21,9 @@ from whisper_trt.transcription.runtime import MOST_READERS, Runtime
 from whisper_trt.transcription.speech.batched_vad import BatchedVad
 from whisper_trt.transcription.window.transcriber import WindowTranscriber
 
+# In the engine at once, for each full window of a live batch. More would only grow stale in its queue.
+_FULL_PARTIALS, _FOLDED_PARTIALS = 4, 15
+
 
 class Recognizer:
     def __init__(self, runtime: Runtime) -> None:
@@ -29,7 +32,8 @@ class Recognizer:
         limits, on_cpu = runtime.engine.limits, runtime.engine.device == "cpu"
         # Enough of each to have the next batch waiting, even while some windows wait for an earlier one's language.
         windows = asyncio.Semaphore(2 * limits.capacity.slots + 2 * limits.encoder_batch)
-        self._partial_semaphore = asyncio.Semaphore(1 if on_cpu else 4 * limits.live_encoder_batch)
+        partials = limits.live_encoder_batch * (_FOLDED_PARTIALS if limits.folds else _FULL_PARTIALS)
+        self._partial_semaphore = asyncio.Semaphore(1 if on_cpu else math.ceil(partials / runtime.front_ends))
         self._files = SharedByFiles(runtime.vad, runtime.file_threads, asyncio.Semaphore(MOST_READERS), windows)
 
     def check(self, options: TranscriptionOptions) -> None:
@@ -62,10 +66,10 @@ class Recognizer:
 
     def _transcriber(self, options: TranscriptionOptions) -> WindowTranscriber:
         self.check(options)
-        return WindowTranscriber(self._decode, self.runtime.engine.checkpoint, options)
+        return WindowTranscriber(self._run, self.runtime.engine.checkpoint, options)
 
-    async def _decode(self, request: Request, follow_up: FollowUp) -> Result:
-        return await asyncio.wrap_future(self.runtime.engine.submit(request, follow_up))
+    async def _run(self, plan: Plan[Outcome]) -> Outcome:
+        return await asyncio.wrap_future(self.runtime.engine.run(plan))
 
 
 def _array_chunks(audio: np.ndarray) -> Generator[Samples, None, None]:

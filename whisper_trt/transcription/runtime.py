@@ -8,15 +8,17 @@ import numpy as np
 from whisper_trt.audio.readers import ReaderPool
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.audio.vad import SileroVad, VadState
-from whisper_trt.engine.core import EngineCore
+from whisper_trt.engine.core import Engine
 from whisper_trt.engine.loading import load_engine
 from whisper_trt.engine.scheduler import LIVE_STEPS_PER_ENCODE
 from whisper_trt.engine.threads import in_passing_thread, use_one_core
 from whisper_trt.options import EngineOptions
 
 MOST_READERS = 16
-# For each stream on a GPU: a final about every six seconds, and a partial often enough to stay within 1.5 s.
-_GPU_WINDOWS_A_SECOND = 1.1
+# What a stream on a GPU takes to keep its lag within a second, counted in full windows.
+_FULL_WINDOWS_A_SECOND = 1.4
+_FOLDED_WINDOWS_A_SECOND = 0.38
+_STREAMS_A_FRONT_END = 130  # With more, its one core is the limit.
 # A CPU cannot give partials at that rate even to one stream. It takes as many as it can keep up with in finals.
 _CPU_WINDOWS_A_SECOND = 0.2
 # Other programs disturb a CPU's one timing, and streams that fall behind catch up by sharing windows.
@@ -24,22 +26,22 @@ _FEWEST_CPU_STREAMS = 4
 
 
 class Runtime:
-    def __init__(self, engine: EngineCore, vad: SileroVad) -> None:
+    def __init__(self, engine: Engine, vad: SileroVad, front_ends: int = 1) -> None:
         self.engine, self.vad = engine, vad
+        self.front_ends = front_ends  # The processes that share the engine.
         # How many files to work on at once, to keep the device busy.
         self.file_concurrency = 2 if engine.device == "cpu" else min(os.cpu_count() or 1, MOST_READERS)
         self.readers = ReaderPool(spare=MOST_READERS)
         # The VAD's products are too small to share between cores, so each thread keeps to one.
         self.file_threads = ThreadPoolExecutor(self.file_concurrency, "whisper-trt-file", use_one_core)
         self.live_thread = ThreadPoolExecutor(1, "whisper-trt-live", use_one_core)
+        self.live_thread.submit(vad.detect, [(VadState(), np.zeros(SAMPLE_RATE, np.float32))]).result()
 
     @classmethod
     def load(cls, options: EngineOptions) -> "Runtime":
         """`options` have been through `startup.prepare`."""
         vad = in_passing_thread(SileroVad)
-        runtime = cls(load_engine(options), vad)
-        runtime.live_thread.submit(vad.detect, [(VadState(), np.zeros(SAMPLE_RATE, np.float32))]).result()
-        return runtime
+        return cls(load_engine(options), vad)
 
     @property
     def stream_capacity(self) -> int:
@@ -48,7 +50,8 @@ class Runtime:
         window_seconds = speed.encode_seconds + LIVE_STEPS_PER_ENCODE * speed.step_seconds / batch
         if self.engine.device == "cpu":
             return max(int(1 / (window_seconds * _CPU_WINDOWS_A_SECOND)), _FEWEST_CPU_STREAMS)
-        return max(int(1 / (window_seconds * _GPU_WINDOWS_A_SECOND)), 1)
+        rate = _FOLDED_WINDOWS_A_SECOND if self.engine.limits.folds else _FULL_WINDOWS_A_SECOND
+        return min(max(int(1 / (window_seconds * rate)), 1), _STREAMS_A_FRONT_END * self.front_ends)
 
     @property
     def files_to_fill_batch(self) -> int:

@@ -10,6 +10,7 @@ from tests.server.running import running
 from tests.support import silence
 from whisper_trt import LiveSegment
 from whisper_trt.cli import main
+from whisper_trt.clients.bench import load
 from whisper_trt.clients.bench.load import Clip, Message, StreamRecord, run_streams
 from whisper_trt.clients.bench.scoring import score
 
@@ -27,7 +28,8 @@ def final(time, end, text):
 def healthy(**changes):
     """Speech from 0 to 3 s with a short breath in it, and from 8 to 9 s."""
     messages = [
-        *(partial(1.05, 1), partial(2.45, 2.4), partial(3.6, 2.8, " One, two"), final(3.6, 2.8, " One, two")),
+        *(partial(0.55, 0.5), partial(1.05, 1), partial(1.75, 1.7), partial(2.45, 2.4)),
+        *(partial(3.6, 2.8, " One, two"), final(3.6, 2.8, " One, two")),
         *(partial(8.55, 8.5), final(9.8, 9, " three four.")),
     ]
     sent_at = [count / 10 for count in range(1, 110)]
@@ -39,7 +41,9 @@ def test_the_figures_of_a_stream_that_holds():
     report = score([healthy()])
     assert report.failures() == []
     assert (report.ends_of_speech, report.dropped, report.wer) == (2, 0, 0)
-    assert report.update_gap_worst == pytest.approx(1.05)  # The five silent seconds do not count.
+    assert report.update_gap_worst == pytest.approx(0.7)  # The five silent seconds do not count.
+    assert (report.lag_p50, report.lag_p95) == pytest.approx((0.3, 0.63), abs=0.08)
+    assert report.partial_error == 100  # Each said "a".
     assert (report.final_latency_p50, report.final_latency_p95) == pytest.approx((0.7, 0.79))
     assert report.partial_latency_p95 == pytest.approx(0.05)  # Nor does the final text's turn as a partial.
 
@@ -49,7 +53,11 @@ def test_the_figures_of_a_stream_that_holds():
     [
         ({"admitted": False}, "streams refused: 1"),
         ({"error": "Lost."}, "streams broken off: 1"),
-        ({"messages": healthy().messages[1:]}, "longest speech without an update: 2.05 s, over 1.50 s"),
+        ({"messages": healthy().messages[3:]}, "95th percentile of lag"),
+        (
+            {"messages": [partial(0.5, 0.5, ""), partial(1.5, 1.5, " "), *healthy().messages[3:]]},
+            "95th percentile of lag",
+        ),
         ({"messages": [*healthy().messages[:-1], partial(9.8, 9, " three four")]}, "ends of speech never completed: 1"),
         ({"messages": [*healthy().messages[:-1], final(11, 9, " three four")]}, "95th percentile of final latency"),
         ({"reference": "one two three five"}, "word error rate: 12.50%, over 1.00%"),
@@ -62,10 +70,10 @@ def test_each_limit_can_fail_alone(changes, failure):
 
 def test_word_errors_count_from_one_streams_rate_and_by_character_in_chinese():
     report = score(
-        [healthy(reference="今天天气很好。", messages=[*healthy().messages[:2], final(3.5, 9, "今天天汽很好")])]
+        [healthy(reference="今天天气很好。", messages=[*healthy().messages[:4], final(3.5, 9, "今天天汽很好")])]
     )
     assert report.wer == pytest.approx(100 / 6)
-    assert report.failures(solo_wer=16) == []
+    assert report.failures(most_wer=17) == []
 
 
 def test_nothing_measured_does_not_hold():
@@ -145,3 +153,11 @@ def test_the_command_names_what_is_wrong(bench, capsys, flags, problem):
     with closed_port() as port:
         assert main([*bench, "--url", f"ws://127.0.0.1:{port}", *flags]) != 0
     assert problem in capsys.readouterr().err
+
+
+def test_a_large_load_is_shared_among_processes(model, monkeypatch):
+    monkeypatch.setattr(load, "_STREAMS_A_PROCESS", 2)
+    clips = [Clip(audio, [(0, 0.9)], text) for audio, text in (speech(3, seed) for seed in range(4))]
+    with running(model) as server:
+        records = load.run_load(server.url, clips, 4, 0, **QUICKLY)
+    assert sorted(record.text for record in records) == sorted(clip.text for clip in clips)

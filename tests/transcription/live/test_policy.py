@@ -165,7 +165,7 @@ def test_a_final_follows_the_utterances_before_it_and_repeats_none_of_them():
     finals = [request for request in driver.requests if request.priority == Priority.FINAL]
     lead_ins = [tiny_checkpoint().tokenizer.decode(request.prefix).strip() for request in finals]
     assert lead_ins[:3] == ["", spoken[0][1], f"{spoken[0][1]} {spoken[1][1]}"]
-    assert lead_ins[-1] == " ".join(text for _, text in spoken[4:8])
+    assert lead_ins[-1] == " ".join(text for _, text in spoken[2:8])
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -83,9 +83,28 @@ def test_speech_under_a_stretched_word_is_decoded_again(second):
     assert requests[0].align(skipping.hypothesis)
 
 
+def test_a_number_that_is_read_slowly_is_not_taken_for_skipped_speech():
+    answer = said(0, " The code is 70023.", 6)
+    starts = [0, 0.3, 0.6, *np.linspace(1, 6, len(answer.hypothesis.tokens) - 4)]
+    assert [text for *_, text in decode(aligned(answer, *starts), seconds=6)[0]] == [" The code is 70023."]
+
+
 def test_every_pass_over_a_window_with_a_seam_has_the_word_times_by_which_it_is_joined():
     _, requests = decode(said(0, " One.", 9), said(0, " Two.", 11), starts_in_speech=True)
     assert [request.align for request in requests] == [True, True]
+
+
+@pytest.mark.parametrize(
+    "bad", [said(" Blah.", logprob=-1.5), said(" All is", logprob=-0.95)], ids=["improbable", "cut off"]
+)
+def test_a_folded_result_that_is_suspect_is_tried_again_in_a_full_window(bad):
+    segments, requests = decode(replace(bad, folded=True), said(" All is well."), seconds=2)
+    assert segments == [(0, 2, " All is well.")] and [each.full_window for each in requests] == [False, True]
+
+
+@pytest.mark.parametrize("given", [{"seconds": 13}, {"seconds": 1, "doubt": 0.02}, {"seconds": 1, "hotwords": "Well"}])
+def test_what_is_never_folded(given):
+    assert decode(said(" All is well."), **given)[1][0].full_window
 
 
 def test_a_window_has_a_budget_of_retries():
@@ -145,9 +164,9 @@ def test_no_speech_gives_no_text(answer):
     [
         (" Two.", 0.4, 0.1, 0.1, True),
         (" Two.", 0.4, 0.4, 0.1, False),
-        (" Two.", 0.4, 0.4, 0.4, True),
-        (" Yahoo!", 1.5, 0.4, 0.4, False),
-        (" On your marks.", 1.5, 0.4, 0.4, True),
+        (" Two.", 0.4, 0.3, 0.4, True),
+        (" Yahoo!", 1.5, 0.3, 0.4, False),
+        (" On your marks.", 1.5, 0.3, 0.4, True),
         (" Thank you.", 0.4, 0.1, 0.5, False),
         (" Thank you.", 0.4, 0.1, 0.9, True),
         (" Thank you.", 0.4, 0, 0.5, True),

@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from tests.scripted import WORDS, say, scripted_model
+from tests import scripted
+from tests.scripted import WORDS, answer, say, scripted_model
 from tests.support import silence
 from tests.transcription.streaming import chunked, completed, stream_events, transcribe
+from whisper_trt.model.checkpoint import Dimensions
 from whisper_trt.transcription.live.events import LanguageDetected
 from whisper_trt.transcription.window.language import LanguageBelief, Utterance
 
@@ -55,3 +59,12 @@ def test_each_utterance_is_transcribed_in_its_own_language(live, language, expec
     assert [(each.language, each.text.strip()) for each in segments] == list(
         zip(expected.split(), (ENGLISH, GERMAN, ENGLISH), strict=True)
     )
+
+
+def test_with_a_larger_model_each_utterance_is_heard_apart_although_the_window_shows_one_language(monkeypatch):
+    monkeypatch.setattr(Dimensions, "is_small", False)
+    monkeypatch.setattr(scripted, "answer", lambda *given: answer(given[0], replace(given[1], focus=None), given[2]))
+    with scripted_model() as model:
+        model.engine.language = lambda words: "de" if words[0] in GERMAN.split() else "en"
+        segments = transcribe(model, np.concatenate([say(ENGLISH), silence(0.8), say(GERMAN)])).segments
+    assert [segment.language for segment in segments] == ["en", "de"]

@@ -1,11 +1,17 @@
 """Speaks to a server from many clients at real time, and records what each one hears and when."""
 
 import asyncio
+import gc
 import itertools
+import math
+import multiprocessing
+import os
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +27,7 @@ _FRAME_BYTES = 2 * to_samples(FRAME_SECONDS)
 _SILENT_FRAME = bytes(_FRAME_BYTES)
 _FRAMES_BETWEEN_CLIPS = 10
 _SHORTEST_SHARE_SECONDS = 10
+_STREAMS_A_PROCESS = 150
 # Its multiples spread evenly for any count, and do not line the streams' frames up as equal steps would.
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -74,10 +81,31 @@ def clip_from_files(paths: Sequence[str], seconds: float) -> Clip:
     return Clip(np.resize(np.concatenate(parts), to_samples(seconds)))
 
 
+def run_load(url: str, clips: Sequence[Clip], streams: int, seconds: float, **settings: Any) -> list[StreamRecord]:
+    """`run_streams`, in as many processes as it takes to keep time."""
+    processes = min(math.ceil(streams / _STREAMS_A_PROCESS), os.cpu_count() or 1)
+    shares = [range(first, streams, processes) for first in range(processes)]
+    run = partial(_run_share, url, clips, seconds, settings)
+    if processes == 1:
+        return run(shares[0])
+    with ProcessPoolExecutor(processes, mp_context=multiprocessing.get_context("spawn")) as pool:
+        return [record for records in pool.map(run, shares) for record in records]
+
+
+def _run_share(
+    url: str, clips: Sequence[Clip], seconds: float, settings: dict[str, Any], share: range
+) -> list[StreamRecord]:
+    gc.disable()  # Walking the records would hold every stream up, and they are all kept anyway.
+    try:
+        return asyncio.run(run_streams(url, clips, share, seconds, **settings))
+    finally:
+        gc.enable()
+
+
 async def run_streams(
     url: str,
     clips: Sequence[Clip],
-    streams: int,
+    streams: int | range,
     seconds: float,
     *,
     api_key: str | None = None,
@@ -107,9 +135,9 @@ async def run_streams(
         except TimeoutError:
             record.error = f"The server had not finished {patience_seconds:g} s after the audio ended."
 
-    scripts = [_script(framed, index, seconds) for index in range(streams)]
-    await asyncio.gather(*(run(index, *script) for index, script in enumerate(scripts)))
-    return [record for record, _ in scripts]
+    scripts = {n: _script(framed, n, seconds) for n in (range(streams) if isinstance(streams, int) else streams)}
+    await asyncio.gather(*(run(index, *script) for index, script in scripts.items()))
+    return [record for record, _ in scripts.values()]
 
 
 def _frames(audio: Samples) -> list[bytes]:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
@@ -12,9 +12,9 @@ from rapidfuzz.distance import Levenshtein
 from whisper_trt.clients.bench.load import FRAME_SECONDS, Interval, StreamRecord
 from whisper_trt.results import Segment
 
-LONGEST_UPDATE_GAP = 1.5  # Seconds of speech.
-LONGEST_FINAL_LATENCY = 1.0  # At the 95th percentile.
-MOST_EXTRA_WER = 1.0  # Points above one stream's.
+LONGEST_LAG = LONGEST_FINAL_LATENCY = 1.0  # At the 95th percentile.
+MOST_EXTRA_WER = 0.5  # Points above one stream's, against a reference.
+MOST_UNLIKE_WORDS = 1.0  # Percent, where one stream's text is the reference: a difference may be for the better.
 _PAUSE_SECONDS = 0.7  # Without speech, for what came before to count as an end of speech.
 _REACH_SECONDS = 0.3  # Segment times are no more exact than this.
 _WITHOUT_SPACES = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
@@ -30,26 +30,29 @@ class Report:
     broken: int  # Admitted streams that did not end normally.
     dropped: int  # Ends of speech that no completed text reached.
     ends_of_speech: int
+    lag_p50: float | None
+    lag_p95: float | None
     update_gap_worst: float | None
     update_gap_p95: float | None
     final_latency_p50: float | None
     final_latency_p95: float | None
     partial_latency_p95: float | None
     wer: float | None  # In percent, over the admitted streams.
+    partial_error: float | None  # The percentage of the partials' words that their finals changed.
     generator_lateness_p99: float | None
     generator_lateness_worst: float | None
 
-    def failures(self, solo_wer: float = 0.0) -> list[str]:
-        """Why this count of streams does not hold. Empty if it does. `solo_wer` is that of one stream alone."""
+    def failures(self, most_wer: float = MOST_UNLIKE_WORDS) -> list[str]:
+        """Why this count of streams does not hold. Empty if it does."""
         counts = {
             "streams refused": self.refused,
             "streams broken off": self.broken,
             "ends of speech never completed": self.dropped,
         }
         limits = [
-            ("longest speech without an update", self.update_gap_worst, LONGEST_UPDATE_GAP, " s"),
+            ("95th percentile of lag", self.lag_p95, LONGEST_LAG, " s"),
             ("95th percentile of final latency", self.final_latency_p95, LONGEST_FINAL_LATENCY, " s"),
-            ("word error rate", self.wer, solo_wer + MOST_EXTRA_WER, "%"),
+            ("word error rate", self.wer, most_wer, "%"),
         ]
         failures = [f"{name}: {count}" for name, count in counts.items() if count]
         for name, value, limit, unit in limits:
@@ -65,6 +68,7 @@ def plain_words(text: str) -> str:
 
 def score(records: Sequence[StreamRecord], normalize: Callable[[str], str] = plain_words) -> Report:
     admitted = [record for record in records if record.admitted]
+    lags = [lag for record in admitted for lag in _lags(record)]
     gaps = [gap for record in admitted for gap in _update_gaps(record)]
     ends = [latency for record in admitted for latency in _final_latencies(record)]
     finals = [latency for latency in ends if latency is not None]
@@ -75,12 +79,15 @@ def score(records: Sequence[StreamRecord], normalize: Callable[[str], str] = pla
         broken=sum(record.error is not None for record in admitted),
         dropped=len(ends) - len(finals),
         ends_of_speech=len(ends),
+        lag_p50=_percentile(lags, 50),
+        lag_p95=_percentile(lags, 95),
         update_gap_worst=_percentile(gaps, 100),
         update_gap_p95=_percentile(gaps, 95),
         final_latency_p50=_percentile(finals, 50),
         final_latency_p95=_percentile(finals, 95),
         partial_latency_p95=_percentile([late for record in admitted for late in _partial_latencies(record)], 95),
-        wer=_word_error_rate(admitted, normalize),
+        wer=_error_rate([[_words(normalize(text)) for text in (r.reference, r.text)] for r in admitted if r.reference]),
+        partial_error=_error_rate([pair for record in admitted for pair in _partials_with_finals(record)]),
         generator_lateness_p99=_percentile(lateness, 99),
         generator_lateness_worst=_percentile(lateness, 100),
     )
@@ -91,12 +98,27 @@ def speech_spans(segments: Sequence[Segment]) -> list[Interval]:
     return [(part.start, part.end) for segment in segments for part in segment.words or (segment,)]
 
 
+def _lags(record: StreamRecord) -> list[float]:
+    """At each frame of speech, the age of the oldest speech that no text yet covers."""
+    if not record.speech:
+        return []
+    starts, ends = np.array(record.speech).T
+    frames = np.concatenate([np.arange(start, end, FRAME_SECONDS) for start, end in record.speech])
+    texts = [
+        (m.time, s.end + _REACH_SECONDS * s.completed) for m in record.messages for s in m.segments if s.text.strip()
+    ]
+    times, reaches = np.array([(0, 0), *texts]).T
+    covered = np.maximum.accumulate(reaches)[np.searchsorted(times, frames, side="right") - 1]
+    first_uncovered = np.append(starts, math.inf)[np.searchsorted(ends, covered, side="right")]
+    return (frames - np.maximum(covered, first_uncovered)).clip(min=0).tolist()
+
+
 def _update_gaps(record: StreamRecord) -> list[float]:
     """The seconds of speech before the first update, between updates, and after the last."""
     if not record.speech:
         return []
     starts, ends = np.array(record.speech).T
-    times = np.array([0, *(message.time for message in record.messages), math.inf])
+    times = np.array([0, *(m.time for m in record.messages if any(s.text.strip() for s in m.segments)), math.inf])
     gaps = np.diff((times[:, None].clip(starts, ends) - starts).sum(axis=1))
     return gaps[gaps > 0].tolist()
 
@@ -122,9 +144,23 @@ def _partial_latencies(record: StreamRecord) -> Iterator[float]:
                     yield message.time - record.sent_at[frame]
 
 
-def _word_error_rate(records: Sequence[StreamRecord], normalize: Callable[[str], str]) -> float | None:
+def _partials_with_finals(record: StreamRecord) -> Iterator[list[list[str]]]:
+    """For each partial: as many words of the final text from its start on, and its own words."""
+    finals = [(segment.end, _words(plain_words(segment.text))) for segment in record.completed]
+    shown_finals = {(segment.end, segment.text) for segment in record.completed}
+    for segment in (segment for message in record.messages for segment in message.segments):
+        if (segment.end, segment.text) not in shown_finals:
+            own = _words(plain_words(segment.text))
+            later = (word for end, words in finals if end > segment.start for word in words)
+            yield [list(islice(later, len(own))), own]
+
+
+def _words(text: str) -> list[str]:
     """In a script without spaces, each character counts as a word."""
-    pairs = [[_WORD.findall(normalize(text)) for text in (r.reference, r.text)] for r in records if r.reference]
+    return _WORD.findall(text)
+
+
+def _error_rate(pairs: Sequence[Sequence[list[str]]]) -> float | None:
     words = sum(len(reference) for reference, _ in pairs)
     return 100 * sum(Levenshtein.distance(*pair) for pair in pairs) / words if words else None
 

@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend
 
+from whisper_trt.engine.backend import WITHOUT_CUDNN
 from whisper_trt.engine.tensorrt.flavour import Flavour
 from whisper_trt.engine.tensorrt.store import EngineStore
 from whisper_trt.errors import EngineError
@@ -71,13 +73,15 @@ def _load(store: EngineStore, part: str, buffers: _Buffers) -> list[_Engine]:
 
 
 class TensorRTEncoder:
-    def __init__(self, store: EngineStore, device: torch.device) -> None:
-        self._buffers = _Buffers(device)
-        self._encoder, *self._cross_projections = _load(store, "encoder", self._buffers)
-        self.name, self.max_windows = store.flavour.name, self._encoder.largest
+    attention_kernels: tuple[SDPBackend, ...] = WITHOUT_CUDNN  # TensorRT must work where cuDNN does not.
 
-    def encode(self, mel: Tensor) -> Tensor:
-        return self._encoder(mel=self._buffers.get("mel", mel.shape).copy_(mel))["encoded"].flatten(0, 1)
+    def __init__(self, store: EngineStore, device: torch.device) -> None:
+        engines, stages = _load(store, "encoder", _Buffers(device)), store.checkpoint.dimensions.encoder_layers + 1
+        self._stages, self._cross_projections = engines[:stages], engines[stages:]
+        self.name, self.max_rows = store.flavour.name, min(each.largest for each in engines)
+
+    def run_stage(self, index: int, hidden: Tensor, attended: Tensor | None) -> tuple[Tensor, Tensor]:
+        return _run_stage(self._stages, index, hidden, attended=attended)
 
     def project_cross(self, layer: int, encoded: Tensor) -> Tensor:
         return self._cross_projections[layer](encoded=encoded)["keys_values"]
@@ -92,6 +96,10 @@ class TensorRTDecoder:
         self.positions = layers.positions.to(device, torch.float16)
 
     def run_stage(self, index: int, hidden: Tensor, attended: Tensor | None) -> tuple[Tensor, Tensor]:
-        # Stages alternate lanes, because an engine may not write over its own input.
-        outputs = self._stages[index](index % 2, hidden=hidden, attended=attended, embeddings=self.embeddings)
-        return outputs.get("next_hidden", hidden), outputs["projected"]
+        return _run_stage(self._stages, index, hidden, attended=attended, embeddings=self.embeddings)
+
+
+def _run_stage(stages: list[_Engine], index: int, hidden: Tensor, **inputs: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Stages alternate lanes, because an engine may not write over its own input."""
+    outputs = stages[index](index % 2, hidden=hidden, **inputs)
+    return outputs.get("next_hidden", hidden), outputs["projected"]

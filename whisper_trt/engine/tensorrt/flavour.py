@@ -19,8 +19,6 @@ logger = logging.getLogger(__name__)
 
 # The newest parts of the API that the networks and the runtime use.
 _RECENT_NAMES = (
-    "CausalMaskKind",
-    "INetworkDefinition.add_attention_v2",
     "INetworkDefinition.add_normalization_v2",
     "ICudaEngine.device_memory_size_v2",
     "IExecutionContext.execute_async_v3",

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import shlex
 import shutil
 import time
 import zlib
@@ -22,7 +23,7 @@ from whisper_trt.options import MAX_BATCH_SIZE, MAX_BEAM_SIZE, cache_folder
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1  # Raise it when a network's inputs, outputs or arithmetic change.
+FORMAT_VERSION = 2  # Raise it when a network's inputs, outputs or arithmetic change.
 PARTS = ("encoder", "decoder")
 _MANIFEST = "manifest.json"
 
@@ -58,8 +59,9 @@ class EngineStore:
         """The serialised engines, in the order of `engine_names`."""
         if self._given and (difference := self._difference(part)):
             raise StartupError(
-                f"The engines in {self.folder / part} cannot be used: {difference}. Build them again with "
-                "`whisper-trt build --output`, or leave out --engine-dir to have them built and cached."
+                f"The engines in {self.folder / part} cannot be used: {difference}. Build them again with `whisper-trt "
+                f"build --model {shlex.quote(self.checkpoint.name)} --output {shlex.quote(str(self.folder))}`, and any "
+                "--lora, or leave out --engine-dir to have them built and cached."
             )
         if not self._given:
             self.ensure(part)

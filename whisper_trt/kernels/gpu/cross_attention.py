@@ -10,6 +10,7 @@ from whisper_trt.kernels.state import DecoderState
 
 _GROUP_ROWS = tl.constexpr(fields.GROUP_ROWS)
 _MAX_KEY_SPLITS = tl.constexpr(fields.MAX_KEY_SPLITS)
+_LOG2_E = tl.constexpr(1.4426950408889634)
 _STORE_BLOCK = 64
 # By bytes for each cached number. Each fits the shared memory of every supported GPU, which a test checks.
 _LAUNCH = {
@@ -24,32 +25,41 @@ _FEW_ROWS_LAUNCH = {"BLOCK": 64}
 _TURING_LAUNCH = {"BLOCK": 32, "num_warps": 4, "num_stages": 2}
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["rows"])
 def _store_cross(
     keys_values: tl.tensor,
-    slots: tl.tensor,
+    frames: tl.tensor,
+    rows: int,
     cache: tl.tensor,
+    lengths: tl.tensor,
+    biases: tl.tensor,
     LIMIT: tl.constexpr,
     HEADS: tl.constexpr,
     HEAD_SIZE: tl.constexpr,
     FRAMES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    plane, window = tl.program_id(0), tl.program_id(2)  # A plane is one head's keys, or its values.
-    frames = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[:, None]
-    columns = tl.arange(0, HEAD_SIZE)[None, :]
-    tile = tl.load(
-        keys_values + ((window * FRAMES + frames) * 2 * HEADS + plane) * HEAD_SIZE + columns, frames < FRAMES
-    )
+    plane, own = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)  # One head's keys, or its values.
+    described, columns = frames + own * fields.FRAME_SIZE, tl.arange(0, HEAD_SIZE)[None, :]
+    slots = tl.load(described + fields.FRAME_SLOT, own < rows, -1).to(tl.int64)
+    kept = slots >= 0
+    within = own - tl.load(described + fields.FRAME_FIRST, kept, 0)
+    tile = tl.load(keys_values + (own[:, None] * 2 * HEADS + plane) * HEAD_SIZE + columns, kept[:, None])
     tile = tl.minimum(tl.maximum(tile.to(tl.float32), -LIMIT), LIMIT)
-    destination = cache + (tl.load(slots + window).to(tl.int64) * 2 * HEADS + plane) * FRAMES * HEAD_SIZE
-    tl.store(destination + frames * HEAD_SIZE + columns, tile.to(cache.dtype.element_ty), frames < FRAMES)
+    destination = cache + ((slots * 2 * HEADS + plane) * FRAMES + within)[:, None] * HEAD_SIZE + columns
+    tl.store(destination, tile.to(cache.dtype.element_ty), kept[:, None])
+    if plane == 0:
+        bias = tl.load(described + fields.FRAME_BIAS, kept, 0).to(tl.float32, bitcast=True)
+        tl.store(biases + slots * FRAMES + within, bias, kept)
+        tl.store(lengths + slots, tl.load(described + fields.FRAME_END, kept, 0) - own, kept & (within == 0))
 
 
 @triton.jit(do_not_specialize=["groups", "alignment_heads"], do_not_specialize_on_alignment=["alignment_index"])
 def _cross_attention(
     queries: tl.tensor,
     cache: tl.tensor,
+    lengths: tl.tensor,
+    biases: tl.tensor,
     attended: tl.tensor,
     rows: tl.tensor,
     records: tl.tensor,
@@ -88,23 +98,26 @@ def _cross_attention(
 
     keys_at = cache + (slot.to(tl.int64) * 2 * HEADS + head) * FRAMES * HEAD_SIZE
     values_at = keys_at + HEADS * FRAMES * HEAD_SIZE
-    blocks = (FRAMES + BLOCK - 1) // BLOCK
-    peak = tl.full([_GROUP_ROWS], float("-inf"), tl.float32)
+    length = tl.load(lengths + slot)
+    blocks = (length + BLOCK - 1) // BLOCK
+    peak = tl.full([_GROUP_ROWS], -1e30, tl.float32)  # A split of a short window may have no block.
     total = tl.zeros([_GROUP_ROWS], tl.float32)
     mixed = tl.zeros([_GROUP_ROWS, HEAD_SIZE], tl.float32)
     for block in range(split * blocks // splits, (split + 1) * blocks // splits):
         frames = block * BLOCK + tl.arange(0, BLOCK)
-        tile, inside = frames[:, None] * HEAD_SIZE + columns[None, :], (frames < FRAMES)[:, None]
+        tile, inside = frames[:, None] * HEAD_SIZE + columns[None, :], (frames < length)[:, None]
         keys = tl.load(keys_at + tile, inside, 0.0).to(query.dtype)
         values = tl.load(values_at + tile, inside, 0.0).to(query.dtype)
-        scores = tl.dot(query, tl.trans(keys), input_precision="ieee") * (HEAD_SIZE**-0.5 * 1.4426950408889634)
-        heard = (frames >= heard_from) & ((frames < heard_until) | (frames >= padding_from)) & (frames < FRAMES)
+        scores = tl.dot(query, tl.trans(keys), input_precision="ieee") * (HEAD_SIZE**-0.5 * _LOG2_E)
+        scores += tl.load(biases + slot * FRAMES + frames, frames < length, 0.0)[None, :] * _LOG2_E
+        heard = (frames >= heard_from) & ((frames < heard_until) | (frames >= padding_from)) & (frames < length)
         scores = tl.where(heard[None, :], scores, -1e30)  # In base 2. Finite, since a whole block may be skipped.
         new_peak = tl.maximum(peak, tl.max(scores, 1))
         weights, fade = tl.exp2(scores - new_peak[:, None]), tl.exp2(peak - new_peak)
         total = total * fade + tl.sum(weights, 1)
         mixed = tl.dot(weights.to(query.dtype), values, mixed * fade[:, None], input_precision="ieee")
         peak = new_peak
+    total = tl.maximum(total, 1.0)
     mixed = mixed / total[:, None]
 
     kept_as = tl.load(alignment_index + head)
@@ -150,16 +163,19 @@ def _merge_splits(
     return merged / total
 
 
-def store_cross(state: DecoderState, layer: int, slots: Tensor, keys_values: Tensor) -> None:
-    heads, frames = state.dimensions.decoder_heads, state.dimensions.audio_positions
-    _store_cross[(2 * heads, triton.cdiv(frames, _STORE_BLOCK), len(slots))](
+def store_cross(state: DecoderState, layer: int, frames: Tensor, keys_values: Tensor) -> None:
+    heads = state.dimensions.decoder_heads
+    _store_cross[(2 * heads, triton.cdiv(len(frames), _STORE_BLOCK))](
         keys_values,
-        slots,
+        frames,
+        len(frames),
         state.cross_cache[layer],
+        state.cross_lengths,
+        state.cross_biases,
         LIMIT=torch.finfo(state.cross_cache.dtype).max,
         HEADS=heads,
         HEAD_SIZE=state.head_size,
-        FRAMES=frames,
+        FRAMES=state.dimensions.audio_positions,
         BLOCK=_STORE_BLOCK,
     )
 
@@ -175,6 +191,8 @@ def cross_attention(state: DecoderState, layer: int, queries: Tensor) -> Tensor:
     _cross_attention[(max(groups * heads, state.split_programs),)](
         queries,
         state.cross_cache[layer],
+        state.cross_lengths,
+        state.cross_biases,
         state.attended,
         state.rows,
         state.records,

@@ -49,11 +49,11 @@ async def receive_upload(request: Request, service: Service) -> AsyncIterator[Up
         added = len(message.get("body", b""))
         _check_size(received + added, added, service)
         received += added
-        service.upload_bytes += added
+        service.upload_bytes.add(added)
         return message
 
     def release() -> None:
-        service.upload_bytes -= received
+        service.upload_bytes.add(-received)
 
     async with AsyncExitStack() as stack:
         stack.callback(release)
@@ -76,5 +76,5 @@ def _check_size(size: int, added: int, service: Service) -> None:
     most, most_in_all = service.settings.max_upload_mb, service.settings.upload_disk_mb
     if size > min(most, most_in_all) * MEGABYTE:
         raise Refusal(Cause.TOO_LARGE, f"The upload is larger than the limit of {min(most, most_in_all):g} MB.", "file")
-    if service.upload_bytes + added > most_in_all * MEGABYTE:
+    if service.upload_bytes.total + added > most_in_all * MEGABYTE:
         raise Refusal(Cause.OVERLOADED, f"The server is full (limit on uploads: {most_in_all:g} MB). Try again soon.")

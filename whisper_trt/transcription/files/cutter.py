@@ -1,7 +1,7 @@
 """Cuts a recording into windows as it is read, holding only the audio that a window may still need."""
 
-from whisper_trt.audio.samples import SampleBuffer, Samples, sanitize, to_samples
-from whisper_trt.audio.vad import SileroVad, VadState
+from whisper_trt.audio.samples import SampleBuffer, Samples, to_samples
+from whisper_trt.audio.vad import Probabilities
 from whisper_trt.transcription.speech.spans import Span, SpeechTracker
 from whisper_trt.transcription.speech.windows import PADDING_BEFORE, SEAM, Window, plan_window
 
@@ -10,8 +10,7 @@ _LONGEST_WAIT = to_samples(60)
 
 
 class WindowCutter:
-    def __init__(self, vad: SileroVad, threshold: float) -> None:
-        self._vad, self._state = vad, VadState()
+    def __init__(self, threshold: float) -> None:
         self._tracker = SpeechTracker(threshold)
         self._buffer = SampleBuffer()
         self._floor = 0
@@ -21,10 +20,9 @@ class WindowCutter:
     def samples(self) -> int:
         return self._buffer.end
 
-    def push(self, chunk: Samples) -> list[tuple[Window, Samples]]:
-        chunk = sanitize(chunk)
+    def push(self, chunk: Samples, probabilities: Probabilities) -> list[tuple[Window, Samples]]:
         self._buffer.append(chunk)
-        self._tracker.push(self._vad.detect([(self._state, chunk)])[0].tolist())
+        self._tracker.push(probabilities.tolist())
         windows = self._cut(everything=False)
         self._buffer.forget_before(self._tracker.next_start - PADDING_BEFORE)
         return windows

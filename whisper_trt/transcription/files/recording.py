@@ -1,15 +1,18 @@
 """Transcribes one recording: its windows decode in parallel, and its segments come out in order."""
 
 import asyncio
+import itertools
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Executor, Future
 from contextlib import aclosing
 from dataclasses import dataclass
 
+import numpy as np
+
 from whisper_trt.audio.decoding import ReadingReport
-from whisper_trt.audio.samples import SAMPLE_RATE, Samples
-from whisper_trt.audio.vad import SileroVad
+from whisper_trt.audio.samples import SAMPLE_RATE, Samples, sanitize
+from whisper_trt.audio.vad import Frames, SileroVad, VadState
 from whisper_trt.engine.requests import Priority
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment, Transcript
@@ -20,6 +23,10 @@ from whisper_trt.transcription.window.transcriber import WindowText, WindowTrans
 
 _MOST_WINDOWS_AHEAD = 256  # Of the reader of `segments`.
 
+_CHUNKS_JOINED = 3  # Every call into numpy or torch hands the interpreter's lock to another thread, which takes time.
+_CHUNKS_AHEAD = 1  # Of the one that is being cut, beside those that are being read and described.
+
+_Described = tuple[Samples, Frames, "Future[Samples]"]
 _Decoded = tuple[Window, "asyncio.Task[WindowText]"]
 
 
@@ -44,7 +51,7 @@ class FileTranscription:
     ) -> None:
         self._chunks, self._transcriber, self._shared = chunks, transcriber, shared
         self._report = report
-        self._cutter = WindowCutter(shared.vad, options.vad_threshold)
+        self._cutter = WindowCutter(options.vad_threshold)
         self._stitcher = Stitcher(options.word_timestamps)
         self._forced_language = options.forced_language
         self._seconds_by_language: defaultdict[str | None, float] = defaultdict(float)
@@ -114,17 +121,42 @@ class FileTranscription:
         return decoding
 
     async def _windows(self) -> AsyncGenerator[tuple[Window, Samples], None]:
-        def read_on() -> list[tuple[Window, Samples]] | None:
-            chunk = next(self._chunks, None)
-            return None if chunk is None else self._cutter.push(chunk)
+        """One thread reads on, others describe the chunks that it has read, and one more judges and cuts them."""
+        vad, threads, state = self._shared.vad, self._shared.threads, VadState()
+        sizes = itertools.chain([1], itertools.repeat(_CHUNKS_JOINED))  # The first text should not wait.
+        described: asyncio.Queue[_Described | None] = asyncio.Queue(_CHUNKS_AHEAD)
 
-        reading: Future[list[tuple[Window, Samples]] | None] = self._shared.threads.submit(read_on)
+        def read_on() -> _Described | None:
+            if not (parts := list(itertools.islice(self._chunks, next(sizes)))):
+                return None
+            frames = vad.prepare([(state, chunk := sanitize(np.concatenate(parts)))])
+            return chunk, frames, threads.submit(vad.describe, frames)
+
+        async def read_all() -> None:
+            reading = threads.submit(read_on)
+            try:
+                while item := await asyncio.wrap_future(reading):
+                    reading = threads.submit(read_on)
+                    await described.put(item)
+            except Exception:
+                await described.put(None)
+                raise
+            finally:
+                reading.add_done_callback(lambda _: self._chunks.close())  # A generator cannot be closed as it runs.
+            await described.put(None)
+
+        def cut(chunk: Samples, frames: Frames, features: Samples) -> list[tuple[Window, Samples]]:
+            return self._cutter.push(chunk, vad.judge(frames, features)[0])
+
+        reader = asyncio.create_task(read_all())
         try:
-            while (windows := await asyncio.wrap_future(reading)) is not None:
-                reading = self._shared.threads.submit(read_on)
-                for window in windows:
+            while item := await described.get():
+                cutting = threads.submit(cut, item[0], item[1], await asyncio.wrap_future(item[2]))
+                for window in await asyncio.wrap_future(cutting):
                     yield window
+            await reader
             for window in self._cutter.finish():
                 yield window
         finally:
-            reading.add_done_callback(lambda _: self._chunks.close())  # A generator cannot be closed while it runs.
+            if not reader.cancel() and not reader.cancelled():
+                reader.exception()

@@ -19,7 +19,7 @@ from whisper_trt.transcription.live.events import (
     SpeechStopped,
 )
 from whisper_trt.transcription.speech.spans import Span, SpeechTracker
-from whisper_trt.transcription.speech.windows import PADDING_AFTER, PADDING_BEFORE, SEAM, Window, plan_window
+from whisper_trt.transcription.speech.windows import PADDING, PADDING_BEFORE, SEAM, Window, plan_window
 from whisper_trt.transcription.text.seams import Stitcher
 from whisper_trt.transcription.text.timing import follow
 
@@ -97,7 +97,7 @@ class LivePolicy:
                 quiet = self._tracker.position - self._tracker.speech_end
                 if quiet >= to_samples(self.settings.pause_seconds):
                     # The rest of the pause goes to the next utterance.
-                    events += self._close(self._tracker.speech_end + min(PADDING_AFTER, quiet // 2))
+                    events += self._close(self._tracker.speech_end + min(PADDING, quiet // 2))
         return events + self._settle()
 
     def flush(self) -> list[Event]:
@@ -158,6 +158,7 @@ class LivePolicy:
         self._partial_asked_at = self._heard
         if self._closings or not speech:
             return None
+        start = max(start, speech[0].start - PADDING)  # Less than a final has: partials are most of the work.
         window, _ = plan_window(speech, Span(start, self._heard))
         return Work(window, self._partial.tokens if self._partial else ())
 

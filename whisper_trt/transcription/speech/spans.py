@@ -24,7 +24,7 @@ class Span(NamedTuple):
 
     start: int
     end: int
-    doubt: float = 0.0  # One minus the VAD's mean probability for it, or zero if it is surely speech.
+    doubt: float = 0.0  # One minus the VAD's probability for it, or zero if it is surely speech.
 
     @property
     def length(self) -> int:
@@ -125,5 +125,6 @@ class SpeechTracker:
             return span
         if span.length < _SHORTEST_GAP:
             return None
-        heard = self._probabilities[: (span.end - self._start) // SPEECH_FRAME_SAMPLES - 1]
-        return span._replace(doubt=max(1 - sum(heard) / len(heard), 1 - _SURE_PROBABILITY))
+        heard = sorted(self._probabilities[: (span.end - self._start) // SPEECH_FRAME_SAMPLES - 1])
+        surer_half = heard[len(heard) // 2 :]  # The rest are a word's edges and consonants.
+        return span._replace(doubt=max(1 - sum(surer_half) / len(surer_half), 1 - _SURE_PROBABILITY))

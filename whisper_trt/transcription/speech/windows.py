@@ -9,9 +9,9 @@ import numpy as np
 from whisper_trt.audio.samples import SAMPLE_RATE, WINDOW_SAMPLES, SampleBuffer, Samples, to_samples
 from whisper_trt.transcription.speech.spans import Span
 
-# Kept before and after speech, since the VAD misses soft endings, and under noise the whole first word.
+# Kept after speech and before it, since the VAD misses soft endings, and under noise the whole first word.
+PADDING = to_samples(0.4)
 PADDING_BEFORE = to_samples(0.8)
-PADDING_AFTER = to_samples(0.4)
 # A longer silence is left out: Whisper invents text for silence, and it wastes the window.
 LONGEST_KEPT_GAP = to_samples(2.0)
 # Where speech has to be cut, the words this close to the cut are left to the next window, which also hears
@@ -105,7 +105,7 @@ def plan_window(speech: Sequence[Span], available: Span, starts_in_speech: bool 
     best: tuple[float, tuple[Span, ...], int] | None = None
     for index, span in enumerate(speech):
         gap = speech[index + 1].start - span.end if index + 1 < len(speech) else None
-        end = min(span.end + (PADDING_AFTER if gap is None else min(PADDING_AFTER, gap // 2)), available.end)
+        end = min(span.end + (PADDING if gap is None else min(PADDING, gap // 2)), available.end)
         if index and span.start - speech[index - 1].end <= LONGEST_KEPT_GAP:
             pieces[-1] = Span(pieces[-1].start, end)
         else:

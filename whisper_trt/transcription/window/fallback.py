@@ -1,18 +1,12 @@
-"""Searches a window's text again, in other ways, while the guards reject it. The window is encoded only once."""
+"""Searches a window's text again, in other ways, while the guards reject it. The window keeps its encoding."""
 
-from collections.abc import Awaitable, Callable, Generator, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
-from whisper_trt.engine.requests import FollowUp, Request, Result
+from whisper_trt.engine.requests import Request, Searches
 from whisper_trt.kernels import fields
 from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.transcription.window.guards import Attempt
-
-Outcome = TypeVar("Outcome")
-Decode = Callable[[Request, FollowUp], Awaitable[Result]]
-# Yields requests for one piece of audio, and is sent each one's result on the engine's thread.
-Searches = Generator[Request, Result, Outcome]
 
 _RETRY_BEAM_SIZE = 5
 _RETRY_TEMPERATURES = (0.2, 0.5, 0.8)
@@ -29,20 +23,6 @@ class RetryBudget:
         affordable = searches <= self.left
         self.left -= searches * affordable
         return affordable
-
-
-async def run_searches(decode: Decode, searches: Searches[Outcome]) -> Outcome:
-    outcome: list[Outcome] = []
-
-    def follow_up(result: Result) -> Request | None:
-        try:
-            return searches.send(result)
-        except StopIteration as end:
-            outcome.append(end.value)
-            return None
-
-    await decode(next(searches), follow_up)
-    return outcome[0]
 
 
 def search_once(tokenizer: Tokenizer, request: Request) -> Searches[Attempt]:

@@ -1,6 +1,7 @@
 """Judges the text of a window: is it a loop, a guess, or invented for a sound that is not speech?"""
 
 import itertools
+import math
 import zlib
 from dataclasses import dataclass
 
@@ -15,6 +16,8 @@ from whisper_trt.transcription.text.words import comparable, token_times
 _HIGHEST_COMPRESSION_RATIO = 2.4
 _LOWEST_AVERAGE_LOGPROB = -1.0
 
+_LOWEST_END_LOGPROB = math.log(0.4)
+
 # A loop's tokens pile up on one moment of the audio. Of real speech, only punctuation and the ends of words do.
 _MOST_PILED_TOKENS = 0.25
 
@@ -23,6 +26,7 @@ _WORD_SAMPLES = to_samples(0.5)
 # What the subtitles that Whisper learned from have where nobody speaks. It offers these for any noise.
 _STOCK_TEXTS = {"you", "thankyou", "thanksforwatching", "music", "applause", "laughter"}
 _CLEARLY_HEARD = 0.8
+_WEIGHT_OF_DOUBT = 0.75
 
 
 def compression_ratio(text: str) -> float:
@@ -64,6 +68,13 @@ class Attempt:
         return self.avg_logprob < _LOWEST_AVERAGE_LOGPROB
 
     @property
+    def may_have_stopped_early(self) -> bool:
+        """Folding's own way to fail: the text breaks off in mid-sentence, although the model would rather go on."""
+        hypothesis = self.result.hypothesis
+        unsure_of_end = hypothesis.score - sum(hypothesis.logprobs) < _LOWEST_END_LOGPROB
+        return self.result.folded and unsure_of_end and self.text[-1:].isalnum()
+
+    @property
     def silent(self) -> bool:
         unheard = self.result.hypothesis.no_speech_prob > self.request.options.no_speech_threshold
         return (unheard and (self.improbable or self.loops)) or not any(map(str.isalnum, self.text))
@@ -79,6 +90,8 @@ def is_invented(window: Window, segment: Segment, confidence: float) -> bool:
     `segment` is in the window's own time. `confidence` is the probability of its first token: for any noise, the later
     tokens follow from the first.
     """
+    if not any(span.doubt for span in window.speech):
+        return False
     stretches = window.locate(segment.start, segment.end)
     overlaps = {span: sum(map(span.overlap, stretches)) for span in window.speech}
     under = [span for span, overlap in overlaps.items() if overlap > min(span.length / 2, _SLIVER)] or window.speech
@@ -89,4 +102,4 @@ def is_invented(window: Window, segment: Segment, confidence: float) -> bool:
     # The odds against speech add up over a sound that lasts longer than its words would take to say.
     spoken = min(sum(span.length for span in under), _WORD_SAMPLES * max(len(segment.text.split()), 1))
     odds = sum(span.doubt / max(1 - span.doubt, 0.01) * span.length for span in under) / spoken
-    return confidence < min(odds, 1) / 2
+    return confidence < min(_WEIGHT_OF_DOUBT * odds, 0.5)

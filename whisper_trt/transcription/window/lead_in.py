@@ -9,19 +9,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from whisper_trt.audio.samples import Samples, to_samples
+from whisper_trt.audio.mel import FRAME_SAMPLES
+from whisper_trt.audio.samples import Samples
 from whisper_trt.engine.requests import Request, Result
-from whisper_trt.model.tokenizer import SECONDS_PER_TIMESTAMP
 from whisper_trt.results import Segment
 from whisper_trt.transcription.speech.windows import Window
 
-_LONGEST = to_samples(18)  # With the longest phrase, this fills a window.
 _MOST_TOKENS = 100
-_FRAME_SAMPLES = to_samples(SECONDS_PER_TIMESTAMP)
 
 
 @dataclass(frozen=True)
 class LeadIn:
+    longest: int  # In samples, with the phrase that follows it.
     language: str | None = None  # None if there is no lead-in.
     utterances: tuple[tuple[Samples, tuple[int, ...]], ...] = ()  # The audio and the tokens of each.
 
@@ -39,13 +38,20 @@ class LeadIn:
             return self
         language = segments[0].language
         if window.starts_in_speech or window.ends_in_speech or any(each.language != language for each in segments):
-            return LeadIn()
-        whole_frames = audio[: len(audio) // _FRAME_SAMPLES * _FRAME_SAMPLES].copy()
+            return LeadIn(self.longest)
+        whole_frames = audio[: len(audio) // FRAME_SAMPLES * FRAME_SAMPLES].copy()
         latest = whole_frames, tuple(token for segment in segments for token in segment.tokens)
-        lead_in = LeadIn(language, (*(self.utterances if language == self.language else ()), latest))
-        while lead_in.samples > _LONGEST or len(lead_in.tokens) > _MOST_TOKENS:
+        return LeadIn(
+            self.longest, language, (*(self.utterances if language == self.language else ()), latest)
+        ).fitted_to(0)
+
+    def fitted_to(self, phrase_samples: int) -> "LeadIn":
+        lead_in = self
+        while lead_in.utterances and (
+            lead_in.samples + phrase_samples > self.longest or len(lead_in.tokens) > _MOST_TOKENS
+        ):
             lead_in = replace(lead_in, utterances=lead_in.utterances[1:])
-        return lead_in if lead_in.utterances else LeadIn()
+        return lead_in if lead_in.utterances else LeadIn(self.longest)
 
     def put_before(self, request: Request) -> Request:
         audio = np.concatenate([*(audio for audio, _ in self.utterances), request.audio])
@@ -54,4 +60,4 @@ class LeadIn:
     def take_from(self, result: Result) -> Result:
         if result.alignment is None:
             return result
-        return replace(result, alignment=result.alignment[:, self.samples // _FRAME_SAMPLES :])
+        return replace(result, alignment=result.alignment[:, self.samples // FRAME_SAMPLES :])

@@ -38,7 +38,8 @@ def is_sparse(window: Window, tokenizer: Tokenizer, tokens: Sequence[int]) -> bo
 def omissions(window: Window, segments: Sequence[Segment], *, promises_more: bool) -> list[Stretch]:
     """In order. Any words that start within a stretch are misplaced."""
     edges = [0.0, *(time for segment in segments for time in (segment.start, segment.end)), window.seconds]
-    stretches = [each for segment in segments for each in _under_stretched_words(window, segment)]
+    pairs = itertools.zip_longest(segments, segments[1:])
+    stretches = [each for segment, following in pairs for each in _under_stretched_words(window, segment, following)]
     for start, end in zip(edges[::2], edges[1::2], strict=True):
         least = _PROMISED_SECONDS if promises_more and end == window.seconds else _LONGEST_WORD_SECONDS
         if window.speech_between(start, end) >= least:
@@ -72,14 +73,20 @@ def make_room(
     return [*before, *(_moved_to(start, each) for each in misplaced)], after
 
 
-def _under_stretched_words(window: Window, segment: Segment) -> Iterator[Stretch]:
+def _under_stretched_words(window: Window, segment: Segment, following: Segment | None) -> Iterator[Stretch]:
     """Whisper can skip speech and leave no gap in its timestamps. The alignment then stretches a word over it."""
-    starts = [min(max(word.start, segment.start), segment.end) for word in words_of([segment])[1:]]
-    words = itertools.pairwise([segment.start, *starts, segment.end] if segment.words else [])
-    for stretched, group in itertools.groupby(words, lambda word: window.speech_between(*word) > _LONGEST_WORD_SECONDS):
+    words, next_words = words_of([segment]), words_of([following] if following else [])
+    end = min(max(next_words[0].start, segment.start), segment.end) if next_words else segment.end
+    edges = [segment.start, *(min(max(word.start, segment.start), end) for word in words[1:]), end]
+
+    def is_stretched(index: int) -> bool:
+        spoken_words = max(sum(map(str.isdigit, words[index].word)), 1)  # A number may be read out digit by digit.
+        return window.speech_between(edges[index], edges[index + 1]) > _LONGEST_WORD_SECONDS * spoken_words
+
+    for stretched, group in itertools.groupby(range(len(words)), is_stretched):
         run = list(group)
-        if stretched and window.speech_between(run[0][0], run[-1][1]) >= _SKIPPED_SECONDS:
-            yield run[0][0], run[-1][1]
+        if stretched and window.speech_between(edges[run[0]], edges[run[-1] + 1]) >= _SKIPPED_SECONDS:
+            yield edges[run[0]], edges[run[-1] + 1]
 
 
 def _divide(segments: list[Segment], time: float) -> tuple[list[Segment], list[Segment]]:

@@ -1,80 +1,53 @@
 """Gets the whole text of one window in one language, however many passes through the engine that takes."""
 
-import itertools
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from whisper_trt.audio.samples import SAMPLE_RATE, Samples, to_samples
-from whisper_trt.engine.requests import USUAL_MAX_TOKENS, Priority, Request
+from whisper_trt.audio.samples import Samples
+from whisper_trt.engine.requests import Plan
 from whisper_trt.kernels import fields
-from whisper_trt.kernels.state import Hypothesis
-from whisper_trt.model.tokenizer import Tokenizer
-from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment
 from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.segments import read_segments, without_loop
 from whisper_trt.transcription.text.timing import place
-from whisper_trt.transcription.window.fallback import (
-    Decode,
-    RetryBudget,
-    Searches,
-    run_searches,
-    search_once,
-    search_with_fallback,
-)
-from whisper_trt.transcription.window.guards import Attempt, compression_ratio, is_invented, is_repetitive
+from whisper_trt.transcription.window.fallback import RetryBudget
+from whisper_trt.transcription.window.guards import Attempt, compression_ratio, is_invented
+from whisper_trt.transcription.window.language import LanguageBelief, Utterance
 from whisper_trt.transcription.window.lead_in import LeadIn
-from whisper_trt.transcription.window.omissions import Stretch, is_sparse, make_room, omissions
-from whisper_trt.transcription.window.prompts import script_tokens
+from whisper_trt.transcription.window.omissions import Stretch, make_room, omissions
+from whisper_trt.transcription.window.searches import Searcher, middle_pause
+
+Run = Callable[[Plan[Any]], Awaitable[Any]]  # Gives the plan's outcome.
 
 _LEAST_PROGRESS_SECONDS = 1.0
-_SHORTEST_HALF_SECONDS = 2.0
-_LONGEST_PHRASE = to_samples(12)
-_SHORTEST_PAUSE = to_samples(0.5)
 
 
 class WindowPasses:
     """The first pass over one window, and any further passes over its parts. They share one budget."""
 
-    def __init__(
-        self,
-        decode: Decode,
-        tokenizer: Tokenizer,
-        options: TranscriptionOptions,
-        prompt: tuple[int, ...],
-        priority: Priority,
-    ) -> None:
-        self._decode, self._tokenizer, self._options = decode, tokenizer, options
-        self._prompt, self._priority = prompt, priority
+    def __init__(self, run: Run, searcher: Searcher) -> None:
+        self._run, self._searcher, self._tokenizer = run, searcher, searcher.tokenizer
         self._budget = RetryBudget()
 
-    def request(self, window: Window, audio: Samples, language: str | None) -> Request:
-        def shows_trouble(hypothesis: Hypothesis) -> bool:
-            repeats = hypothesis.ending == fields.LOOPING or is_repetitive(self._tokenizer.decode(hypothesis.tokens))
-            return repeats or is_sparse(window, self._tokenizer, hypothesis.tokens)
+    async def listen(self, window: Window, audio: Samples, utterance: Utterance) -> Utterance:
+        """Its language, when it is heard apart from the rest of the window."""
+        part, its_audio = window.part(utterance.start, utterance.end, audio)
+        searcher = replace(self._searcher, prompt=())  # Listening uses none, and a prompt would keep it from folding.
+        (alone,) = await self._run(partial(searcher.languages, part, its_audio, [(0, part.seconds)]))
+        return utterance._replace(probabilities=alone.probabilities)
 
-        return Request(
-            audio=audio,
-            options=self._options,
-            language=language,
-            priority=self._priority,
-            context=(*self._prompt, *script_tokens(self._tokenizer, self._options, language or "")),
-            timestamps=not is_one_phrase(window),
-            align=self._options.word_timestamps or len(window.pieces) > 1 or shows_trouble,
-            # Short windows reserve less of the cache. Scripts that take a token for each byte reach 25 a second.
-            max_tokens=min(32 + 25 * len(audio) // SAMPLE_RATE, USUAL_MAX_TOKENS),
-        )
-
-    def searches(self, window: Window, audio: Samples, language: str) -> Searches[Attempt]:
-        """All that can be done with one encoding."""
-        first = yield from search_once(self._tokenizer, self.request(window, audio, language))
-        # Halves cure repetition better than sampling does, and sampling finds text for any noise in the end.
-        if (first.repetitive and self._middle_pause(window)) or (window.doubtful and not self._prompt):
-            return first
-        bare_context = script_tokens(self._tokenizer, self._options, language)
-        return (yield from search_with_fallback(self._tokenizer, first, bare_context, self._budget))
+    async def begin(self, window: Window, audio: Samples, belief: LanguageBelief) -> tuple[list[Utterance], Attempt]:
+        """For a window whose language is not known. `complete` finishes it."""
+        plan = partial(self._searcher.languages_and_text, window, audio, belief, self._budget.left)
+        utterances, attempt, self._budget.left = await self._run(plan)
+        return utterances, attempt
 
     async def transcribe(self, window: Window, audio: Samples, language: str) -> list[Segment]:
-        return await self.complete(window, await run_searches(self._decode, self.searches(window, audio, language)))
+        plan = partial(self._searcher.text, window, audio, language, self._budget.left)
+        attempt, self._budget.left = await self._run(plan)
+        return await self.complete(window, attempt)
 
     async def transcribe_after(self, lead_in: LeadIn, window: Window, audio: Samples, language: str) -> list[Segment]:
         """For a window that is one phrase. If the lead-in confuses the model, the window is transcribed alone."""
@@ -84,8 +57,8 @@ class WindowPasses:
             if not await self.transcribe(window, audio, language):
                 return []
             window = replace(window, speech=tuple(span._replace(doubt=0.0) for span in window.speech))
-        request = self.request(window, audio, language)
-        led = await run_searches(self._decode, search_once(self._tokenizer, lead_in.put_before(request)))
+        request = self._searcher.request(window, audio, language)
+        led = await self._run(partial(self._searcher.once, lead_in.put_before(request)))
         # Text that does not begin as the lead-in's does, with a space or without, continues its last word.
         begins_anew = led.text[:1].isspace() == self._tokenizer.decode(lead_in.tokens)[:1].isspace()
         if begins_anew and led.acceptable and not led.silent and led.result.hypothesis.ending == fields.ENDED:
@@ -96,7 +69,7 @@ class WindowPasses:
         """The segments that an attempt leads to, in the recording's time."""
         if attempt.silent:
             return []
-        if attempt.repetitive and (middle := self._middle_pause(window)):
+        if attempt.repetitive and (middle := middle_pause(window, self._budget.left)):
             self._budget.spend(2)
             halves = (0, middle), (middle, window.seconds)
             return [segment for half in halves for segment in await self._transcribe_part(window, attempt, half)]
@@ -115,13 +88,8 @@ class WindowPasses:
 
     async def _transcribe_part(self, window: Window, attempt: Attempt, stretch: Stretch) -> list[Segment]:
         assert attempt.request.language
+        self._searcher = replace(self._searcher, folds=False)  # A part is what the model has already found hard.
         return await self.transcribe(*window.part(*stretch, attempt.request.audio), attempt.request.language)
-
-    def _middle_pause(self, window: Window) -> float | None:
-        """Where to divide a window, if it can be: at a long pause that is near its middle."""
-        margins = [(time, length, min(time, window.seconds - time)) for time, length in window.pauses()]
-        usable = [(length * margin, time) for time, length, margin in margins if margin >= _SHORTEST_HALF_SECONDS]
-        return max(usable)[1] if usable and self._budget.left >= 2 else None
 
     def _read(self, window: Window, attempt: Attempt) -> tuple[list[Segment], list[Segment], bool]:
         """The segments in the window's own time, those of them that were invented, and whether more was promised."""
@@ -144,9 +112,3 @@ class WindowPasses:
         judged = zip(segments, reading.confidences, strict=False)
         invented = [segment for segment, confidence in judged if is_invented(window, segment, confidence)]
         return segments, invented, reading.promises_more or unclosed is not None
-
-
-def is_one_phrase(window: Window) -> bool:
-    """It needs no timestamps, since the VAD knows where it is, and Whisper hears better without them."""
-    gaps = (after.start - before.end for before, after in itertools.pairwise(window.speech))
-    return window.end - window.start <= _LONGEST_PHRASE and all(gap < _SHORTEST_PAUSE for gap in gaps)

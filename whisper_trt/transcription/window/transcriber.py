@@ -3,20 +3,20 @@
 import asyncio
 import itertools
 from dataclasses import dataclass, replace
+from functools import partial
 
-from whisper_trt.audio.samples import SAMPLE_RATE, Samples, to_samples
+from whisper_trt.audio.samples import SAMPLE_RATE, WINDOW_SAMPLES, Samples, to_samples
 from whisper_trt.engine.requests import Priority
 from whisper_trt.model.checkpoint import Checkpoint
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment
 from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.segments import without_loop
-from whisper_trt.transcription.window.fallback import Decode, Searches, run_searches, search_once
-from whisper_trt.transcription.window.guards import Attempt
-from whisper_trt.transcription.window.language import LanguageBelief, Utterance, joined, may_be_mixed, utterance_bounds
+from whisper_trt.transcription.window.language import LanguageBelief, Utterance, joined, may_be_mixed
 from whisper_trt.transcription.window.lead_in import LeadIn
-from whisper_trt.transcription.window.passes import WindowPasses, is_one_phrase
+from whisper_trt.transcription.window.passes import Run, WindowPasses
 from whisper_trt.transcription.window.prompts import prompt_tokens
+from whisper_trt.transcription.window.searches import Searcher, is_one_phrase
 
 
 @dataclass(frozen=True)
@@ -26,15 +26,20 @@ class WindowText:
 
 
 class WindowTranscriber:
-    def __init__(self, decode: Decode, checkpoint: Checkpoint, options: TranscriptionOptions) -> None:
-        self._decode, self._tokenizer, self._options = decode, checkpoint.tokenizer, options
+    def __init__(self, run: Run, checkpoint: Checkpoint, options: TranscriptionOptions) -> None:
+        self._run, self._tokenizer, self._options = run, checkpoint.tokenizer, options
         self._prompt = prompt_tokens(self._tokenizer, options)
+        greedy = replace(options, beam_size=1, temperature=0.0)
+        self._partial_searcher = Searcher(self._tokenizer, greedy, self._prompt, Priority.PARTIAL)
         self._forced = "en" if checkpoint.english_only else options.forced_language
-        self._belief = LanguageBelief(tuple(options.languages))
+        self._belief = LanguageBelief(tuple(options.languages), self._forced or "", float(bool(self._forced)))
+        # In one window, tiny and base show at least a trace of every language. Turbo often shows only one.
+        self._hides_languages = not checkpoint.dimensions.is_small
         self._belief_is_current = asyncio.Event()  # Once it has taken in every final that has been asked for.
         self._belief_is_current.set()
-        self._lead_in = LeadIn()
-        self._latest_partial: tuple[Window, Utterance] | None = None
+        # Tiny and base gain from all the lead-in that a window holds. Turbo gains nothing from more than this.
+        self._lead_in = LeadIn(WINDOW_SAMPLES if checkpoint.dimensions.is_small else to_samples(12))
+        self._last_listened: tuple[Window, Utterance] | None = None  # By a partial.
 
     async def final(self, window: Window, audio: Samples, priority: Priority) -> WindowText:
         """Calls may overlap, and must begin in the order of their windows."""
@@ -42,19 +47,14 @@ class WindowTranscriber:
         if self._forced:
             return WindowText(tuple(await passes.transcribe(window, audio, self._forced)), {self._forced: 1.0})
 
-        def listen_and_search() -> Searches[tuple[list[Utterance], Attempt]]:
-            """In the language that the windows decided so far suggest, which nearly always stands."""
-            utterances = yield from _listen(passes, window, audio, utterance_bounds(window))
-            language = self._belief.after(joined(utterances)).language
-            apart = utterances if may_be_mixed(utterances) else [joined(utterances)]
-            return apart, (yield from passes.searches(window, audio, language))
-
         earlier, own = self._belief_is_current, asyncio.Event()
         self._belief_is_current = own
         try:
-            utterances, attempt = await run_searches(self._decode, listen_and_search())
-            if len(utterances) > 1:  # In one encoding, each language colours its neighbours. Apart, they are clear.
-                utterances = [await self._listen_apart(passes, window, audio, each) for each in utterances]
+            utterances, attempt = await passes.begin(window, audio, self._belief)
+            if len(utterances) > 1 and (self._hides_languages or may_be_mixed(utterances)):
+                utterances = [await passes.listen(window, audio, each) for each in utterances]
+            else:
+                utterances = [joined(utterances)]
             await earlier.wait()
             beliefs = list(itertools.accumulate(utterances, LanguageBelief.after, initial=self._belief))[1:]
             if not (window.doubtful or attempt.silent):
@@ -73,15 +73,13 @@ class WindowTranscriber:
 
     async def live_final(self, window: Window, audio: Samples, priority: Priority) -> WindowText:
         """Each call follows the one before, whose speech is its lead-in."""
-        if self._lead_in.language and is_one_phrase(window):
+        if is_one_phrase(window) and (lead_in := self._lead_in.fitted_to(len(audio))).language:
             passes = self._passes(window, priority)
-            if not (self._forced or window.doubtful):
-                self._belief = self._belief.after(await self._listen_to_phrase(passes, window, audio))
-            language, probability = (
-                (self._forced, 1.0) if self._forced else (self._belief.language, self._belief.probability)
-            )
-            segments = await passes.transcribe_after(self._lead_in, window, audio, language)
-            text = WindowText(tuple(segments), {language: probability})
+            if not (self._forced or window.doubtful):  # The lead-in would colour its language, so it is heard alone.
+                whole = Utterance(0, window.seconds, window.speech_seconds, {})
+                self._belief = self._belief.after(self._heard_in(window) or await passes.listen(window, audio, whole))
+            segments = await passes.transcribe_after(lead_in, window, audio, self._belief.language)
+            text = WindowText(tuple(segments), {self._belief.language: self._belief.probability})
         else:
             text = await self.final(window, audio, priority)
         self._lead_in = self._lead_in.after(window, audio, text.segments)
@@ -89,21 +87,12 @@ class WindowTranscriber:
 
     async def partial(self, window: Window, audio: Samples, draft: tuple[int, ...]) -> WindowText:
         """One greedy pass and no retries: the next partial or the final will replace it."""
-        greedy = replace(self._options, beam_size=1, temperature=0.0)
-        passes = WindowPasses(self._decode, self._tokenizer, greedy, self._prompt, Priority.PARTIAL)
-
-        def listen_and_search() -> Searches[tuple[LanguageBelief, Attempt]]:
-            if self._forced:
-                belief = LanguageBelief(language=self._forced, probability=1.0)
-            else:
-                (heard,) = yield from _listen(passes, window, audio, [(0, window.seconds)])
-                belief, self._latest_partial = self._belief.after(heard), (window, heard)
-            request = replace(
-                passes.request(window, audio, belief.language), timestamps=False, align=False, draft=draft
-            )
-            return belief, (yield from search_once(self._tokenizer, request))
-
-        belief, attempt = await run_searches(self._decode, listen_and_search())
+        known = self._heard_in(window)
+        belief = self._belief.after(known) if known else self._belief
+        language = belief.language if known or self._forced else belief
+        heard, attempt = await self._run(partial(self._partial_searcher.partial, window, audio, draft, language))
+        if heard:
+            belief, self._last_listened = belief.after(heard), (window, heard)
         times = window.speech[0].start / SAMPLE_RATE, window.end / SAMPLE_RATE
         segments = [Segment(*times, attempt.text, tokens=attempt.result.hypothesis.tokens, language=belief.language)]
         if attempt.loops:
@@ -114,31 +103,12 @@ class WindowTranscriber:
         """Text is joined across a seam word by word, so that of every part of such a window needs word times."""
         has_seam = window.starts_in_speech or window.ends_in_speech
         options = replace(self._options, word_timestamps=True) if has_seam else self._options
-        return WindowPasses(self._decode, self._tokenizer, options, self._prompt, priority)
+        return WindowPasses(self._run, Searcher(self._tokenizer, options, self._prompt, priority))
 
-    async def _listen_to_phrase(self, passes: WindowPasses, window: Window, audio: Samples) -> Utterance:
-        """The lead-in would colour its language. A partial has usually heard it alone, which saves an encoding."""
-        whole = Utterance(0, window.seconds, window.speech_seconds, {})
-        if self._latest_partial:
-            earlier, heard = self._latest_partial
+    def _heard_in(self, window: Window) -> Utterance | None:
+        """The window's language, if a partial has listened to at least half of its speech."""
+        if self._last_listened:
+            earlier, heard = self._last_listened
             if earlier.start >= window.start and earlier.speech_seconds >= window.speech_seconds / 2:
-                return whole._replace(probabilities=heard.probabilities)
-        return await self._listen_apart(passes, window, audio, whole)
-
-    async def _listen_apart(
-        self, passes: WindowPasses, window: Window, audio: Samples, utterance: Utterance
-    ) -> Utterance:
-        part, its_audio = window.part(utterance.start, utterance.end, audio)
-        (alone,) = await run_searches(self._decode, _listen(passes, part, its_audio, [(0, part.seconds)]))
-        return utterance._replace(probabilities=alone.probabilities)
-
-
-def _listen(
-    passes: WindowPasses, window: Window, audio: Samples, bounds: list[tuple[float, float]]
-) -> Searches[list[Utterance]]:
-    """Each utterance's language takes one decoder step, in which the window's other utterances are hidden."""
-    request, utterances = passes.request(window, audio, None), []
-    for start, end in bounds:
-        result = yield replace(request, focus=(to_samples(start), to_samples(end)) if len(bounds) > 1 else None)
-        utterances.append(Utterance(start, end, window.speech_between(start, end), result.languages))
-    return utterances
+                return heard._replace(speech_seconds=window.speech_seconds)
+        return None

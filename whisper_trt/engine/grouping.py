@@ -1,0 +1,62 @@
+"""Finds a checkpoint's groups of padding frames, and keeps them in the cache."""
+
+import json
+import logging
+import os
+from dataclasses import asdict
+
+import torch
+from torch import Tensor
+
+from whisper_trt.audio.decoding import read_audio
+from whisper_trt.audio.mel import FRAME_SAMPLES
+from whisper_trt.engine.backend import Encoder
+from whisper_trt.engine.encoding import EncoderPass
+from whisper_trt.engine.folding import FIRST_GROUPED, FULL_FRAMES, GROUPS, Groups, find_groups, squared_distances
+from whisper_trt.engine.warm_up import SENTENCE
+from whisper_trt.model.checkpoint import Checkpoint
+from whisper_trt.options import cache_folder
+
+logger = logging.getLogger(__name__)
+
+_METHOD_VERSION = 1
+
+
+def load_groups(checkpoint: Checkpoint, encoder: Encoder, encoder_pass: EncoderPass) -> Groups:
+    path = cache_folder() / "groups" / f"{checkpoint.weights_hash[:16]}-{_METHOD_VERSION}.json"
+    try:
+        groups = Groups(**{name: tuple(map(int, each)) for name, each in json.loads(path.read_text()).items()})
+        if _is_whole(groups):
+            return groups
+    except (OSError, ValueError, TypeError, AttributeError):
+        pass  # It is missing or damaged, and takes one encoder pass to make again.
+    groups = _describe_and_group(encoder, encoder_pass)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_suffix(f".{os.getpid()}")
+        unfinished.write_text(json.dumps(asdict(groups)))
+        unfinished.replace(path)
+    except OSError as error:
+        logger.info("The groups for folded windows cannot be cached (%s), so each start finds them again.", error)
+    return groups
+
+
+def _is_whole(groups: Groups) -> bool:
+    in_range = set(groups.labels) == set(range(GROUPS)) and set(groups.medoids) <= set(range(FULL_FRAMES))
+    return in_range and (len(groups.medoids), len(groups.labels)) == (GROUPS, FULL_FRAMES - FIRST_GROUPED)
+
+
+@torch.no_grad()
+def _describe_and_group(encoder: Encoder, encoder_pass: EncoderPass) -> Groups:
+    """After 1 s of speech, each frame is described by its keys and values in every layer, and by its output."""
+    total = torch.zeros(())
+
+    def attend(projected: Tensor) -> Tensor:
+        nonlocal total
+        _, keys, values = projected.chunk(3, dim=1)
+        total = total + squared_distances(keys) + squared_distances(values)
+        return encoder_pass.attend_in_full_windows(encoder, projected)
+
+    speech = read_audio(SENTENCE)[: FIRST_GROUPED * FRAME_SAMPLES]  # Groups found on silence fit less well.
+    encoded = encoder_pass.run(encoder, *encoder_pass.lay_out(speech), attend)
+    return find_groups(total + squared_distances(encoded))

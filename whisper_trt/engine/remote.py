@@ -1,0 +1,138 @@
+"""An engine that is in another process: `serve_plans` is that process's end, and `RemoteEngine` is a caller's."""
+
+import itertools
+import pickle
+import threading
+import time
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from whisper_trt.audio.samples import Samples
+from whisper_trt.engine.channel import Channel, Pickler, Unpickler
+from whisper_trt.engine.core import Engine
+from whisper_trt.engine.requests import Outcome, Plan
+from whisper_trt.engine.scheduler import Statistics
+from whisper_trt.errors import EngineError
+
+_STATUS = 0  # In place of a call's number.
+
+
+@dataclass(frozen=True)
+class _Status:
+    statistics: Statistics
+    windows: int
+    busy_seconds: float
+    gpu_memory_bytes: int
+    failure: EngineError | None
+
+
+def introduce(engine: Engine, channel: Channel) -> None:
+    checkpoint = replace(engine.checkpoint, weights={})
+    channel.send(_STATUS, pickle.dumps((checkpoint, engine.speed, engine.limits, engine.device, engine.backends)))
+
+
+def send_status(engine: Engine, channels: list[Channel]) -> None:
+    """A caller takes the time since the last of these for time in which the engine was stuck."""
+    memory = 0 if engine.failure else engine.gpu_memory_bytes
+    status = pickle.dumps(_Status(engine.statistics, engine.windows, engine.busy_seconds, memory, engine.failure))
+    for channel in channels:
+        channel.send(_STATUS, status)
+
+
+def serve_plans(engine: Engine, channel: Channel) -> None:
+    """Returns when the caller's process has gone, and cancels its work. An empty message cancels one call."""
+    running: dict[int, Future[Any]] = {}
+
+    def reply(call: int, audio: Samples, future: Future[Any]) -> None:
+        running.pop(call, None)
+        if not future.cancelled():
+            channel.send(call, Pickler(audio).dumps(future.exception() or future.result()))
+
+    with suppress(EOFError):
+        while True:
+            call, data, audio = channel.receive()
+            if not data:
+                running.get(call, Future()).cancel()
+                continue
+            try:
+                running[call] = engine.run(Unpickler(data, engine.checkpoint.tokenizer, audio).load())
+            except Exception as error:  # It is raised in the caller, as it would be in one process.
+                channel.send(call, pickle.dumps(error))
+            else:
+                running[call].add_done_callback(partial(reply, call, audio))
+    for future in list(running.values()):
+        future.cancel()
+
+
+class RemoteEngine:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self.checkpoint, self.speed, self.limits, self.device, self.backends = pickle.loads(channel.receive()[1])
+        self.failure: EngineError | None = None
+        self._status, self._status_time = _Status(Statistics(), 0, 0.0, 0, None), time.monotonic()
+        self._numbers = itertools.count(_STATUS + 1)
+        self._calls: dict[int, tuple[Future[Any], Samples | None]] = {}
+        self._failing = threading.Lock()  # No call may be added after the last have been failed.
+        threading.Thread(target=self._receive, name="whisper-trt-remote", daemon=True).start()
+
+    @property
+    def statistics(self) -> Statistics:
+        return self._status.statistics
+
+    @property
+    def windows(self) -> int:
+        return self._status.windows
+
+    @property
+    def busy_seconds(self) -> float:
+        return max(self._status.busy_seconds, time.monotonic() - self._status_time)
+
+    @property
+    def gpu_memory_bytes(self) -> int:
+        return self._status.gpu_memory_bytes
+
+    def run(self, plan: Plan[Outcome]) -> Future[Outcome]:
+        future: Future[Outcome] = Future()
+        call, data = next(self._numbers), (pickler := Pickler()).dumps(plan)
+        with self._failing:
+            if self.failure:
+                raise EngineError(str(self.failure))
+            self._calls[call] = future, pickler.audio
+        self._channel.send(call, data, pickler.audio)
+        future.add_done_callback(partial(self._forget, call))
+        return future
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _forget(self, call: int, future: Future[Any]) -> None:
+        del self._calls[call]
+        if future.cancelled():
+            self._channel.send(call, b"")
+
+    def _receive(self) -> None:
+        try:
+            while not self._status.failure:
+                call, data, _ = self._channel.receive()
+                if call == _STATUS:
+                    self._status, self._status_time = pickle.loads(data), time.monotonic()
+                elif waiting := self._calls.get(call):
+                    _settle(waiting[0], Unpickler(data, self.checkpoint.tokenizer, waiting[1]).load())
+        except EOFError:
+            pass
+        finally:
+            with self._failing:
+                self.failure = self._status.failure or EngineError("The engine has stopped: its process has ended.")
+            for future, _ in list(self._calls.values()):
+                _settle(future, self.failure)
+
+
+def _settle(future: Future[Any], outcome: object) -> None:
+    with suppress(InvalidStateError):  # It has just been cancelled.
+        if isinstance(outcome, Exception):
+            future.set_exception(outcome)
+        else:
+            future.set_result(outcome)
