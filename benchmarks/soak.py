@@ -30,7 +30,8 @@ from whisper_trt.audio.samples import SAMPLE_RATE, Samples
 _SAMPLES = Path(__file__).parents[1] / "samples"
 # Short timeouts let stalled clients be seen out many times, and troublemakers must not be kept out by WAIT.
 _SERVE_FLAGS = ("--port", "0", "--max-clients", "1000", "--handshake-timeout", "3", "--idle-timeout", "10")
-_WARM_UP_SHARE = 0.1
+_WARM_UP_SECONDS = 60
+_ROUND_SECONDS = 300  # After each, the server is let go idle and its memory is read.
 _HIGHEST_WER = 10  # Of a complete transcript, in percent: a misheard word or two, never a lost sentence.
 # Pools of threads and of decoding processes fill on demand, and an allocator keeps some of what it is given back.
 _ALLOWED_GROWTH = {"memory, MB": 100, "threads": 4, "open files": 8, "streams": 0, "uploads": 0}
@@ -44,6 +45,7 @@ class Outcome:
     surprises: list[str] = field(default_factory=list)
     before: dict[str, int] = field(default_factory=dict)
     after: dict[str, int] = field(default_factory=dict)
+    memory_by_round: list[int] = field(default_factory=list)
 
     @property
     def complete(self) -> int:
@@ -63,10 +65,12 @@ async def soak(url: str, pid: int, speech: Samples, text: str, *, seconds: float
     outcome = Outcome(text)
     async with httpx.AsyncClient(trust_env=False, timeout=60, limits=httpx.Limits(max_keepalive_connections=0)) as http:
         clients = Clients(url, speech, http)
-        await _crowd(clients, outcome, _WARM_UP_SHARE * seconds, streams)
+        await _crowd(clients, outcome, min(_WARM_UP_SECONDS, seconds), streams)
         outcome.before = await _readings(clients, psutil.Process(pid))
-        await _crowd(clients, outcome, seconds, streams)
-        outcome.after = await _readings(clients, psutil.Process(pid))
+        for _ in range(rounds := max(round(seconds / _ROUND_SECONDS), 1)):
+            await _crowd(clients, outcome, seconds / rounds, streams)
+            outcome.after = await _readings(clients, psutil.Process(pid))
+            outcome.memory_by_round.append(outcome.after["memory, MB"])
     return outcome
 
 
@@ -142,6 +146,7 @@ def main() -> int:
     print("| Server | Start | End |\n|---|---|---|")
     for name, before in outcome.before.items():
         print(f"| {name} | {before} | {outcome.after[name]} |")
+    print(f"\nMemory after each round, MB: {', '.join(map(str, outcome.memory_by_round))}.")
     heard = outcome.transcripts
     print(f"\nHealthy streams complete: {outcome.complete} of {len(heard)}.")
     if heard:
