@@ -37,7 +37,7 @@ TORCH_READY := $(VENV)/.torch$(CUDA)
 SERVER_READY := $(VENV)/.server$(CUDA)
 TESTS_READY := $(VENV)/.tests$(CUDA)
 
-.PHONY: run install client test test-gpu test-newest test-oldest lint constraints
+.PHONY: run install client test test-gpu test-agents test-newest test-oldest lint constraints
 
 run: $(SERVER_READY)
 	exec $(BIN)/whisper-trt serve $(ARGS)
@@ -46,7 +46,7 @@ install: $(SERVER_READY)
 
 # Enough for `stream`, `mic` and `transcribe` against a server, without torch.
 client: $(BIN)/uv
-	$(INSTALL) av httpx numpy rapidfuzz rich sounddevice soundfile websockets
+	$(INSTALL) av certifi httpx numpy rapidfuzz rich sounddevice soundfile websockets
 	$(INSTALL) --no-deps --editable .
 
 # One thread for each worker: threads that compete for a core slow torch down many times over.
@@ -55,6 +55,12 @@ test: $(TESTS_READY)
 
 test-gpu: $(TESTS_READY)
 	$(BIN)/python -m pytest -s -m gpu $(ARGS)
+
+# Pipecat and LiveKit pin packages of their own, so they are installed apart from the server.
+test-agents: $(SERVER_READY)
+	$(BIN)/uv venv --allow-existing --python $(BIN)/python .venv-agents
+	$(BIN)/uv pip install --python .venv-agents --requirements tests/agents/requirements.txt
+	WHISPER_TRT_PYTHON=$(abspath $(BIN)/python) .venv-agents/bin/python -m pytest tests/agents $(ARGS)
 
 # The newest release of every package, under $(PYTHON). It leaves out torch's gigabytes, and so the tests that need it.
 test-newest: $(BIN)/uv

@@ -9,7 +9,7 @@ import traceback
 from importlib.metadata import distributions
 from pathlib import Path
 
-from benchmarks import accuracy, conversation, files, long, report, startup, streams, utterances, windows
+from benchmarks import accuracy, conversation, files, finalize, long, report, startup, streams, utterances, windows
 from benchmarks.setting import VARIANTS, Figures, Setting, gpu_name
 
 _SECTIONS = {
@@ -17,6 +17,7 @@ _SECTIONS = {
     "files": files.measure,
     "streams": streams.measure,
     "calls": streams.measure_calls,
+    "finalize": finalize.measure,
     "utterances": utterances.measure,
     "folding": utterances.measure_folding,
     "accuracy": accuracy.measure,

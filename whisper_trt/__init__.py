@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from whisper_trt.clients.client import AsyncClient, Client
     from whisper_trt.clients.connection import LiveSegment
 
+__version__ = "0.1.0"
 __all__ = ["AsyncClient", "Client", "LiveSegment", "Segment", "Transcriber", "Transcript", "WhisperTRTError", "Word"]
 
 

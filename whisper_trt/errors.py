@@ -26,7 +26,7 @@ class ReaderStoppedError(AudioError):
 
 
 class OutputError(WhisperTRTError):
-    """Standard output cannot be written."""
+    """A file, or standard output, cannot be written."""
 
 
 class StartupError(WhisperTRTError):

@@ -115,6 +115,18 @@ class EngineOptions:
             object.__setattr__(self, "backend", "tensorrt")
 
 
+@dataclass(frozen=True)
+class CueLayout:
+    """The size of a subtitle. A Chinese, Japanese or Korean character is two columns wide."""
+
+    max_line_width: int = 42
+    max_line_count: int = 2
+
+    def __post_init__(self) -> None:
+        check_number("max_line_width", self.max_line_width, 4, 1000, whole=True)
+        check_number("max_line_count", self.max_line_count, 1, 10, whole=True)
+
+
 def cache_folder() -> Path:
     """Where engines and timing verdicts are kept. Everything in it can be made again."""
     if chosen := os.environ.get("WHISPER_TRT_CACHE"):

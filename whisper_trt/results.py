@@ -1,7 +1,11 @@
 """What transcription returns. Times are seconds from the start of the file or stream."""
 
 import logging
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
+
+from whisper_trt.options import CueLayout
 
 logger = logging.getLogger(__name__)
 
@@ -13,6 +17,7 @@ class Word:
     word: str  # With its leading space and its punctuation, so that a segment's words join to its text.
     probability: float
     tokens: tuple[int, ...] = field(default=(), repr=False)
+    logprobs: tuple[float, ...] = field(default=(), repr=False, compare=False)  # One for each token.
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +33,7 @@ class Segment:
     compression_ratio: float = field(default=0.0, repr=False)
     no_speech_prob: float = field(default=0.0, repr=False)
     language: str | None = field(default=None, compare=False)  # The one that was spoken, even in a translation.
+    logprobs: tuple[float, ...] = field(default=(), repr=False, compare=False)  # One for each token.
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,10 +42,23 @@ class Transcript:
     language: str | None  # The one that was spoken longest. None if none was given and nobody spoke.
     duration: float
     warnings: tuple[str, ...] = ()  # What the text may lack, and why.
+    language_probability: float | None = field(default=None, compare=False)  # 1 if it was given.
 
     @property
     def text(self) -> str:
         return "".join(segment.text for segment in self.segments).strip()
+
+    def save(self, path: str | os.PathLike[str], *, max_line_width: int = 42, max_line_count: int = 2) -> None:
+        """Writes a file in the format of its extension: .txt, .srt, .vtt, .tsv or .json."""
+        from whisper_trt.formats.saving import save
+
+        save(self, Path(path), CueLayout(max_line_width, max_line_count))
+
+    def render(self, format: str, *, max_line_width: int = 42, max_line_count: int = 2) -> str:
+        """What `save` would write."""
+        from whisper_trt.formats.writers import render
+
+        return render(self, format, CueLayout(max_line_width, max_line_count))
 
 
 def log_warnings(transcript: Transcript) -> Transcript:

@@ -6,6 +6,7 @@ import threading
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from whisper_trt.errors import EngineError, StartupError
+from whisper_trt.keywords import own_keywords
 from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.results import Transcript, log_warnings
 
@@ -34,7 +35,7 @@ class Transcriber:
     """
 
     def __init__(self, model: str | os.PathLike[str] | None = None, **options: Any) -> None:
-        self._model = load_model(EngineOptions(model=model, **options))
+        self._model = load_model(EngineOptions(model=model, **own_keywords(options, EngineOptions)))
 
         from whisper_trt.transcription.recognizer import Recognizer
 
@@ -51,7 +52,7 @@ class Transcriber:
         """
         if self._loop.is_closed():
             raise EngineError("This Transcriber has been closed.")
-        file = self._recognizer.open_file(audio, TranscriptionOptions(**options))
+        file = self._recognizer.open_file(audio, TranscriptionOptions(**own_keywords(options, TranscriptionOptions)))
         future = asyncio.run_coroutine_threadsafe(file.transcript(), self._loop)
         try:
             return log_warnings(future.result())

@@ -1,5 +1,7 @@
 """Writes audio and video files with PyAV."""
 
+from types import SimpleNamespace
+
 import av
 import numpy as np
 
@@ -41,3 +43,20 @@ def likeness(found, original):
     size, reach = 1 << (len(found) + len(original)).bit_length(), SAMPLE_RATE // 10
     products = np.fft.irfft(np.fft.rfft(found, size) * np.fft.rfft(original, size).conj())
     return np.roll(products, reach)[: 2 * reach].max() / (np.linalg.norm(found) * np.linalg.norm(original))
+
+
+def streamable(audio, container):
+    """16 kHz mono, as a recorder writes it to a pipe: with no index and no length."""
+    codec = {"wav": "pcm_s16le", "flac": "flac", "mp3": "mp3", "adts": "aac", "mp4": "aac", "mpegts": "aac"}
+    options = {
+        "mp4": {"movflags": "empty_moov", "frag_duration": "200000"},
+        "ogg": {"page_duration": "100000"},
+        "webm": {"cluster_time_limit": "200"},
+    }
+    written = bytearray()
+    with av.open(SimpleNamespace(write=written.extend), "w", container, options.get(container)) as output:
+        track = output.add_stream(codec.get(container, "libopus"), 16000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(audio[None], "flt", "mono")
+        frame.sample_rate, frame.pts = 16000, 0
+        output.mux([*track.encode(frame), *track.encode(None)])
+    return bytes(written)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.audio.media import likeness, write_media
+from tests.audio.media import likeness, streamable, write_media
 from tests.support import sample
 from whisper_trt.audio.decoding import ReadingReport, read_chunks
 from whisper_trt.audio.pcm import PcmDecoder, PcmFormat
@@ -109,3 +109,9 @@ def test_samples_that_are_not_the_floats_that_were_declared_are_refused(data, ca
     with pytest.raises(AudioError, match=cause):
         for start in range(0, len(content), 4096):
             list(decoder.decode(content[start : start + 4096]))
+
+
+def test_a_wav_file_that_was_written_to_a_pipe_is_whole():
+    report = ReadingReport()
+    chunks = read_chunks(io.BytesIO(streamable(np.zeros(50_001, np.float32), "wav")), report=report)
+    assert (sum(map(len, chunks)), report.warnings) == (50_001, [])

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import time
+from importlib.metadata import version
 
 import pytest
 
@@ -32,7 +33,7 @@ def test_help_loads_no_slow_library(command):
 def test_the_clients_need_none_of_the_servers_libraries(server, tmp_path):
     text = write_talk(tmp_path / "a.wav")
     program = (
-        "import whisper_trt.clients.microphone.dictation, whisper_trt.clients.bench.scoring\n"
+        "import whisper_trt.clients.captioning, whisper_trt.clients.bench.scoring\n"
         "print(whisper_trt.Client(sys.argv[2]).transcribe(sys.argv[1]).text)\n"
         "for command in ('transcribe', 'stream'): main([command, sys.argv[1], '--url', sys.argv[2]])"
     )
@@ -65,3 +66,18 @@ def test_captions_show_markup_and_control_characters_as_text(monkeypatch, capsys
     assert "[bold]done[/red] :smile: [2J\n" in shown
     assert "\x1b[2m[/]open\x1b[0m" in shown
     assert "█" * 16 in shown and "-20 dB" in shown
+
+
+def test_version():
+    assert run_without(SLOW_LIBRARIES, "main()", "--version").stdout == f"whisper-trt {version('whisper-trt')}\n"
+
+
+def test_several_formats_with_openai_whispers_flags(server, tmp_path, capsys):
+    write_talk(tmp_path / "a.wav")
+    command, out = ["transcribe", str(tmp_path / "a.wav"), "--url", server.url], tmp_path / "out"
+    assert main([*command, "--format", "srt,vtt"]) == 2 and "--output-dir" in capsys.readouterr().err
+    assert main([*command, "--format", "srt,vtt", "--output-dir", str(out)]) == 0
+    assert sorted(path.name for path in out.iterdir()) == ["a.srt", "a.vtt"]
+    narrow = ["--max-line-width", "20", "--max_line_count", "1", "--skip-existing"]
+    assert main([*command, "--output_format", "all", "--output_dir", str(out), *narrow]) == 0
+    assert len(list(out.iterdir())) == 5 and (out / "a.srt").read_text().count("-->") > 1

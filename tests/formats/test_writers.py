@@ -14,6 +14,7 @@ from whisper_trt import Segment, Transcript, Word
 from whisper_trt.errors import OptionError
 from whisper_trt.formats.subtitles import cues, one_line
 from whisper_trt.formats.writers import FORMATS, render
+from whisper_trt.options import CueLayout
 
 ENGLISH = (
     " Early in the morning, an old farmer walked down to the river with his dog. The water was much higher than"
@@ -149,3 +150,29 @@ def test_any_text_at_any_pace_is_kept_and_readable(spoken):
         segments.append(Segment(time, time + seconds, text))
         time += seconds
     assert_readable(Transcript(tuple(segments), None, time))
+
+
+def test_a_sentence_that_a_segment_or_a_pause_cuts_leaves_no_orphan():
+    parts = re.findall(r" \S+", " He sat down by the fire, and called for a loaf of bread and a bottle of good red")
+    first, last = evenly_timed(parts, 6.5), (Word(8.1, 8.6, " wine.", 1),)
+    segments = (Segment(0, 6.5, "".join(parts), first), Segment(8.1, 8.6, " wine.", last))
+    shown = [" ".join(cue.lines) for cue in assert_readable(Transcript(segments, "en", 10))]
+    assert shown == ["He sat down by the fire,", "and called for a loaf of bread and a bottle of good red wine."]
+
+
+@pytest.mark.parametrize("text", [ENGLISH, CHINESE.replace("。", ""), THAI], ids=["en", "zh", "th"])
+@pytest.mark.parametrize(("width", "count"), [(12, 1), (20, 3), (80, 1)])
+def test_the_size_of_cues_can_be_set(text, width, count):
+    shown = cues(saying(text, 10), CueLayout(width, count))
+    assert max(len(cue.lines) for cue in shown) == count
+    assert width / 2 < max(cell_len(line) for cue in shown for line in cue.lines) <= width
+    assert "".join(line for cue in shown for line in cue.lines).replace(" ", "") == text.replace(" ", "")
+
+
+def test_a_transcript_saves_itself_in_the_format_of_the_extension(tmp_path):
+    for format in FORMATS:
+        PLAIN.save(tmp_path / f"a.{format.upper()}", max_line_width=6)
+        assert (tmp_path / f"a.{format.upper()}").read_text() == PLAIN.render(format, max_line_width=6)
+    assert "Good\nnight." in (tmp_path / "a.SRT").read_text()
+    with pytest.raises(OptionError, match="extension must be one of txt"):
+        PLAIN.save(tmp_path / "a.doc")

@@ -148,3 +148,14 @@ def test_other_routes_are_refused_in_the_same_shape(server):
     assert HTTP.post(f"{server.url}/v1/audio/speech").json()["error"]["code"] == "not_found"
     reply = HTTP.get(f"{server.url}/v1/audio/transcriptions")
     assert (reply.status_code, reply.headers["allow"], reply.json()["error"]["code"]) == (405, "POST", "wrong_method")
+
+
+@pytest.mark.parametrize("words", [False, True])
+def test_log_probabilities_are_the_models_own(serve, tiny_model, words):
+    fields = {"response_format": "verbose_json", "include[]": "logprobs", "language": "en"}
+    fields["timestamp_granularities[]"] = "word" if words else "segment"
+    body = upload(serve(tiny_model), sample_path("weather").read_bytes(), **fields).json()
+    assert b"".join(bytes(each["bytes"]) for each in body["logprobs"]).decode().strip() == body["text"]
+    values = [each["logprob"] for each in body["logprobs"]]
+    assert len(set(values)) == len(values) and max(values) <= 0
+    assert sum(values) / len(values) == pytest.approx(body["segments"][0]["avg_logprob"], abs=0.3)

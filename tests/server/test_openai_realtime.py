@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 import openai
 import pytest
+from websockets.exceptions import ConnectionClosed
 
 from tests.scripted import say, speech
 from tests.server.clients import healthy_stream, raw, sentences
@@ -202,7 +203,7 @@ def test_bad_events_are_named_and_change_nothing(server):
             ({"transcription": {"prompt": "a" * 10_001}}, "transcription.prompt"),
             ({"format": {"type": "audio/opus"}}, "format.type"),
             ({"format": {"type": "audio/pcm", "rate": 1}}, "format.rate"),
-            ({"turn_detection": {"type": "semantic_vad"}}, "turn_detection.type"),
+            ({"turn_detection": {"type": "other_vad"}}, "turn_detection.type"),
             ({"turn_detection": {"type": "server_vad", "threshold": 2}}, "turn_detection.threshold"),
         ):
             error = session.configure(**changes).error
@@ -218,8 +219,8 @@ def test_bad_events_are_named_and_change_nothing(server):
 
 def test_a_full_server_says_so(serve):
     server = serve(max_clients=1)
-    with realtime(server), realtime(server) as second:
-        assert (second.created.error.type, second.created.error.code) == ("rate_limit_error", "overloaded")
+    with realtime(server), pytest.raises(ConnectionClosed, match=r"1013 .* The server is full"), realtime(server):
+        pass
 
 
 def test_a_drain_completes_a_turn_that_was_not_committed(server):
@@ -228,4 +229,31 @@ def test_a_drain_completes_a_turn_that_was_not_committed(server):
         session.configure()
         server.service.drain()
         assert session.transcript() == "apple bread"
-        assert session.connection.recv().error.code == "shutting_down"
+        with pytest.raises(ConnectionClosed, match=r"1012 .* shutting down"):
+            session.connection.recv()
+
+
+def test_log_probabilities_spell_each_delta_and_the_turn(server):
+    with realtime(server) as session:
+        include = ["item.input_audio_transcription.logprobs"]
+        session.connection.session.update(session={"type": "transcription", "include": include})
+        assert session.until("session.updated")[-1].session.include == include
+        session.append(say("apple bread"), silence(1))
+        for event in session.until("completed")[-2:]:
+            assert [(each.token, each.logprob) for each in event.logprobs] == [(" apple", -0.1), (" bread", -0.1)]
+
+
+def test_semantic_vad_is_reported_as_the_pause_that_stands_for_it(server):
+    with realtime(server) as session:
+        updated = session.configure(turn_detection={"type": "semantic_vad", "eagerness": "low"})
+        detection = fields(updated)["session"]["audio"]["input"]["turn_detection"]
+        assert (detection["type"], detection["silence_duration_ms"]) == ("server_vad", 1200)
+
+
+@pytest.mark.parametrize("name", ["gpt-live-transcribe", "gpt-realtime-whisper"])
+def test_a_model_with_no_turn_detection_gives_one_completion_for_one_commit(server, name):
+    audio, text = sentences(3)
+    with realtime(server, transcription={"model": name}) as session:
+        session.append(audio)
+        session.buffer.commit()
+        assert session.transcript() == text

@@ -30,7 +30,7 @@ AudioFile = str | os.PathLike[str] | BinaryIO
 CHUNK_SAMPLES = 30 * SAMPLE_RATE
 _CODEC_PADDING_SECONDS = 0.2
 # Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise. From 19 it takes them.
-_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 @dataclass
@@ -71,7 +71,20 @@ def read_audio(file: AudioFile) -> Samples:
 
 def open_container(file: BinaryIO | ogg.Link) -> InputContainer:
     """FFmpeg reads only the file object that it is handed, so a playlist cannot make it open another file or a URL."""
-    return av.open(file, "r", container_options={"protocol_whitelist": "none"}, **_ANY_TAGS)
+    return av.open(file, "r", container_options={"protocol_whitelist": "none"}, **ANY_TAGS)
+
+
+def choose_track(container: InputContainer, name: str, number: int | None) -> AudioStream:
+    tracks = list(container.streams.audio)
+    if not tracks:
+        raise AudioError(f"{name} has no audio track.")
+    default = next((track for track in tracks if track.disposition & av.stream.Disposition.default), tracks[0])
+    number = number or tracks.index(default) + 1
+    if number > len(tracks):
+        raise AudioError(f"{name} has no audio track {number}: it has {len(tracks)}.")
+    if tracks[number - 1].codec_context is None:
+        raise AudioError(f"{name} cannot be read: the codec of its audio is unknown.")
+    return tracks[number - 1]
 
 
 class _Reading:
@@ -107,13 +120,13 @@ class _Reading:
             shared = self._share and SharedTimeline(container, track, self._name, self._share)
             timeline = shared or Timeline(container, track, self._name)
             # Joined files change rate or channels part-way, and a resampler takes only one kind of frame.
-            for kind, group in itertools.groupby(timeline.play(), _kind):
+            for kind, group in itertools.groupby(timeline.play(), frame_kind):
                 run: Any = group
                 if kind:
                     yield from self._resampled(run, kind[0])
                 else:
                     gap = to_samples(sum(run))
-                    yield from _silence(to_samples(shared.resumed_at) - self._samples if shared else gap)
+                    yield from silence(to_samples(shared.resumed_at) - self._samples if shared else gap)
             if shared and shared.skipping:
                 return  # Another reader has the end, and tells of what is missing.
             remarks = " ".join(message for _, _, message in opening_log)
@@ -128,21 +141,11 @@ class _Reading:
                 yield mix_to_mono(planes) * np.float32(math.sqrt(len(planes)))  # At the level of FFmpeg's own mix.
 
     def _choose_track(self, container: InputContainer) -> AudioStream:
-        tracks = list(container.streams.audio)
-        if not tracks:
-            raise AudioError(f"{self._name} has no audio track.")
-        default = next((track for track in tracks if track.disposition & av.stream.Disposition.default), tracks[0])
-        number = self._track or tracks.index(default) + 1
-        if number > len(tracks):
-            raise AudioError(f"{self._name} has no audio track {number}: it has {len(tracks)}.")
-        if tracks[number - 1].codec_context is None:
-            raise AudioError(f"{self._name} cannot be read: the codec of its audio is unknown.")
+        track, tracks = choose_track(container, self._name, self._track), list(container.streams.audio)
         if len(tracks) > 1:
-            advice = "Choose another with --track, or the option track."
-            self.report.if_no_speech = [
-                f"{self._name} has no speech on audio track {number} of {len(tracks)}. {advice}"
-            ]
-        return tracks[number - 1]
+            problem = f"{self._name} has no speech on audio track {tracks.index(track) + 1} of {len(tracks)}."
+            self.report.if_no_speech = [f"{problem} Choose another with --track, or the option track."]
+        return track
 
     def _is_plainly_too_long(self, file: BinaryIO) -> bool:
         """Without decoding. A stated length may be a guess from the first frames, so the packets have the last word."""
@@ -156,12 +159,12 @@ class _Reading:
         return longer
 
 
-def _kind(frame: av.AudioFrame | float) -> tuple[int, str, int, str] | None:
+def frame_kind(frame: av.AudioFrame | float) -> tuple[int, str, int, str] | None:
     """None for silence."""
     if isinstance(frame, float):
         return None
     return frame.layout.nb_channels, frame.layout.name, frame.rate, frame.format.name
 
 
-def _silence(count: int) -> Iterator[Samples]:
+def silence(count: int) -> Iterator[Samples]:
     return (np.zeros(min(CHUNK_SAMPLES, count - start), np.float32) for start in range(0, count, CHUNK_SAMPLES))

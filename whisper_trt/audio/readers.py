@@ -43,17 +43,23 @@ class _Order(NamedTuple):
     track: int | None
 
 
+def start_child(module: str, connection: socket.socket, *arguments: str) -> "subprocess.Popen[bytes]":
+    """multiprocessing would run the user's main module again in the child."""
+    command = [sys.executable, "-P", "-m", module, str(connection.fileno()), *arguments]
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    return subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, pass_fds=[connection.fileno()], env=environment, start_new_session=True
+    )
+
+
 class _Reader:
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
-            # multiprocessing would run the user's main module again in the child.
-            command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
-            paths = os.pathsep.join(map(os.path.abspath, sys.path))
-            environment = os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"}
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], env=environment, start_new_session=True
-            )
+            self._process = start_child(__name__, theirs)
         # Unlike settimeout, this leaves the socket blocking, as Connection needs.
         ours.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", _HANG_SECONDS, 0))
         self._socket = ours

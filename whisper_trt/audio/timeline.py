@@ -32,6 +32,8 @@ class Timeline:
     def __init__(self, container: InputContainer, track: AudioStream, name: str) -> None:
         self._container, self._track, self._name = container, track, name
         self._untimed = container.format.name in _UNTIMED_FORMATS
+        # The last packet of a WAV file that was written to a pipe is marked, only for being short.
+        self._marks_damage = container.format.name != "wav"
         self.position = 0.0
         self.gaps: list[tuple[float, float]] = []
         self.damaged_at: list[float] = []
@@ -70,7 +72,7 @@ class Timeline:
             with av.logging.Capture() as log:
                 if (packet := next(packets, None)) is None:
                     break
-                broken = packet.is_corrupt or any(
+                broken = (packet.is_corrupt and self._marks_damage) or any(
                     level <= av.logging.ERROR and source == self._container.format.name for level, source, _ in log
                 )
                 try:

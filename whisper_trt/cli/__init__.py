@@ -7,12 +7,13 @@ import os
 import sys
 from collections.abc import Sequence
 
+from whisper_trt import __version__
 from whisper_trt.errors import OptionError, WhisperTRTError
 
 _COMMANDS = {
     "serve": "Run the server.",
     "transcribe": "Transcribe files or folders, in this process or on a server.",
-    "stream": "Stream a file to a server, and print the text as it arrives.",
+    "stream": "Caption a file, standard input or a URL as it arrives, through a server.",
     "mic": "Caption a microphone through a server.",
     "bench": "Measure whether a server holds a number of live streams.",
     "build": "Build TensorRT engines ahead of time.",
@@ -23,6 +24,7 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog="whisper-trt", description="Fast Whisper speech recognition.")
+    parser.add_argument("--version", action="version", version=f"whisper-trt {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)

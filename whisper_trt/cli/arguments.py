@@ -1,11 +1,15 @@
-"""The flags that the client commands share: which server to use, and how to transcribe."""
+"""The flags that the client commands share: which server to use, how to transcribe, and what to write."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from whisper_trt.clients.endpoint import DEFAULT_URL, KEY_VARIABLE
+from whisper_trt.errors import OptionError
 from whisper_trt.flags import given_fields
-from whisper_trt.options import MAX_BEAM_SIZE, TASKS, TranscriptionOptions
+from whisper_trt.formats.saving import prepare_folder
+from whisper_trt.formats.writers import FORMATS
+from whisper_trt.options import MAX_BEAM_SIZE, TASKS, CueLayout, TranscriptionOptions
 
 
 def add_connection_arguments(parser: argparse.ArgumentParser, default_url: str | None = DEFAULT_URL) -> None:
@@ -32,3 +36,31 @@ def add_track_argument(parser: argparse.ArgumentParser) -> None:
 def transcription_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The keyword arguments for `TranscriptionOptions` that the user gave."""
     return given_fields(arguments, TranscriptionOptions)
+
+
+def add_cue_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("subtitles").add_argument
+    for name, meaning in (("max_line_width", "columns in a line"), ("max_line_count", "lines in a cue")):
+        described = f"{meaning} (default: {getattr(CueLayout, name)})"
+        add("--" + name.replace("_", "-"), f"--{name}", type=int, metavar="N", help=described)
+
+
+def cue_layout(arguments: argparse.Namespace) -> CueLayout:
+    return CueLayout(**given_fields(arguments, CueLayout))
+
+
+def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output", type=Path, metavar="FILE", help=f"save the text, as {extensions(FORMATS)}")
+    add_cue_arguments(parser)
+
+
+def check_destination(flag: str, path: Path | None, formats: tuple[str, ...] = FORMATS) -> None:
+    if path is None:
+        return
+    if path.suffix[1:].lower() not in formats or path.is_dir():
+        raise OptionError(f"{flag} must name a file that ends in {extensions(formats)}, not {str(path)!r}.")
+    prepare_folder(path.parent)
+
+
+def extensions(formats: tuple[str, ...]) -> str:
+    return ", ".join(f".{name}" for name in formats[:-1]) + f" or .{formats[-1]}"

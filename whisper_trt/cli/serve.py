@@ -12,6 +12,7 @@ from whisper_trt.flags import add_engine_arguments, engine_options
 from whisper_trt.options import EngineOptions, check_number
 from whisper_trt.server.flags import add_server_arguments, server_settings
 from whisper_trt.server.listening import Tls, address, bind, is_loopback
+from whisper_trt.server.log_format import FORMATS, LEVELS, LogSettings
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.startup.interpreter import share_interpreter
 
@@ -28,12 +29,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ssl-certfile", metavar="PEM", help="serve HTTPS and WSS with this certificate chain")
     add("--ssl-keyfile", metavar="PEM", help="its private key, if that is in another file")
     add("--front-ends", type=int, metavar="N", help="processes that take clients (default: on a GPU, 1 for 3 cores)")
+    add = parser.add_argument_group("log").add_argument
+    add("--log-level", type=str.lower, choices=LEVELS, default="info", help="info has each request (default: info)")
+    add("--log-format", choices=FORMATS, default="text", help="json is an object on each line (default: text)")
     add_engine_arguments(parser)
     add_server_arguments(parser)
     whisperlive_flags.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    (log := LogSettings(arguments.log_level, arguments.log_format)).apply()
     other_ports = whisperlive_flags.apply(arguments)
     settings, options = server_settings(arguments), EngineOptions(**engine_options(arguments))
     if arguments.ssl_keyfile and not arguments.ssl_certfile:
@@ -48,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
             logger.warning(
                 "Warning: anyone who can reach %s can use this server. Set --api-key.", address(listeners[0])
             )
-        return _serve(options, settings, listeners, tls, arguments.front_ends)
+        return _serve(options, settings, listeners, tls, arguments.front_ends, log)
 
 
 def _serve(
@@ -57,6 +62,7 @@ def _serve(
     listeners: list[socket.socket],
     tls: Tls | None,
     front_ends: int | None,
+    log: LogSettings,
 ) -> int:
     from whisper_trt.transcriber import load_model
 
@@ -71,7 +77,7 @@ def _serve(
     share_interpreter()
     if front_ends and front_ends > 1:
         logger.info("Starting %d front ends.", front_ends)
-        fault = supervise(model.engine, front_ends, settings, listeners, tls)
+        fault = supervise(model.engine, front_ends, settings, listeners, tls, log)
     else:
         (host := Host(create_app(model, settings), tls)).run(listeners)
         fault = host.service.fault

@@ -1,48 +1,43 @@
-"""`whisper-trt stream`: sends a file as a live stream, and prints the text as it arrives."""
+"""`whisper-trt stream`: captions a file, standard input or a URL as it arrives, through a server."""
 
 import argparse
 import asyncio
-import itertools
-from contextlib import aclosing
 
 from whisper_trt.cli.arguments import (
     add_connection_arguments,
+    add_output_arguments,
     add_track_argument,
     add_transcription_arguments,
+    check_destination,
+    cue_layout,
     transcription_options,
 )
 from whisper_trt.options import TranscriptionOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="an audio or video file")
-    parser.add_argument("--real-time", action="store_true", help="send at the pace of speech (default: full speed)")
+    parser.add_argument("source", metavar="SOURCE", help="a file, - for standard input, or a URL (HTTP, HLS, RTSP)")
+    parser.add_argument("--real-time", action="store_true", help="send at the pace of speech (default: as it comes)")
+    add_output_arguments(parser)
     add_connection_arguments(parser)
     add_track_argument(parser)
     add_transcription_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    asyncio.run(_stream(arguments))
-    return 0
-
-
-async def _stream(arguments: argparse.Namespace) -> None:
-    from whisper_trt.audio.decoding import read_chunks
-    from whisper_trt.clients.captions import Captions
+    from whisper_trt.clients.captioning import caption
     from whisper_trt.clients.client import AsyncClient
-    from whisper_trt.clients.live_audio import at_real_time, live_chunks
+    from whisper_trt.clients.media_source import MediaSource
     from whisper_trt.clients.terminal import print_in_utf8
 
     client = AsyncClient(arguments.url, api_key=arguments.api_key)
-    options = transcription_options(arguments)
-    rest = read_chunks(arguments.file, track=TranscriptionOptions(**options).track)
-    opening = list(itertools.islice(rest, 1))  # A bad file is reported before the server admits a stream.
-    chunks = itertools.chain(opening, rest)
-    audio = at_real_time(live_chunks(chunks)) if arguments.real_time else chunks
+    options, layout = transcription_options(arguments), cue_layout(arguments)
+    check_destination("--output", arguments.output)
+    source = MediaSource(arguments.source, TranscriptionOptions(**options).track)
     print_in_utf8()
-    captions = Captions()
-    async with aclosing(client.stream(audio, **options)) as segments:
-        with captions.shown():
-            async for segment in segments:
-                captions.add(segment)
+    segments = client.stream(source.blocks(paced=arguments.real_time), **options)
+    try:
+        was_stopped = asyncio.run(caption(source, segments, arguments.output, layout))
+    except asyncio.CancelledError:
+        return 130
+    return 130 if was_stopped and not source.is_live else 0  # Only a live source is meant to be ended by hand.

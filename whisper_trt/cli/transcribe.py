@@ -5,15 +5,17 @@ import asyncio
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from whisper_trt.cli.arguments import (
     add_connection_arguments,
+    add_cue_arguments,
     add_track_argument,
     add_transcription_arguments,
+    cue_layout,
     transcription_options,
 )
 from whisper_trt.clients.endpoint import Endpoint, remote_options
@@ -31,10 +33,18 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="an audio or video file, a folder of them, or - for standard input")
-    add("--format", choices=FORMATS, default="txt", help="(default: txt)")
-    add("--output-dir", type=Path, metavar="DIR", help="write DIR/<stem>.<format> (default: standard output)")
+    formats = f"of {', '.join(FORMATS)}, with commas between them, or all (default: txt)"
+    add("--format", "--output_format", "--output-format", type=_formats, action="extend", metavar="LIST", help=formats)
+    add(
+        "--output-dir",
+        "--output_dir",
+        type=Path,
+        metavar="DIR",
+        help="write DIR/<stem>.<format> (default: standard output)",
+    )
     add("--skip-existing", action="store_true", help="leave out inputs whose output is already in --output-dir")
     add("--ray", metavar="ADDRESS", help="spread the files over this Ray cluster, such as auto or ray://host:10001")
+    add_cue_arguments(parser)
     add_connection_arguments(parser, default_url=None)
     add_track_argument(parser)
     add_transcription_arguments(parser)
@@ -53,13 +63,21 @@ def run(arguments: argparse.Namespace) -> int:
         batch = Batch(
             arguments.inputs,
             Path(scratch),
-            arguments.format,
+            list(dict.fromkeys(arguments.format or ["txt"])),
+            cue_layout(arguments),
             arguments.output_dir,
             skip_existing=arguments.skip_existing,
         )
         if batch.jobs:
             _run_batch(batch, arguments, engine, options)
     return 1 if batch.failed else 0
+
+
+def _formats(text: str) -> Sequence[str]:
+    names = [name.strip().lower() for name in text.split(",")]
+    if unknown := [name for name in names if name not in (*FORMATS, "all")]:
+        raise argparse.ArgumentTypeError(f"invalid choice: {unknown[0]!r} (choose from {', '.join(FORMATS)}, all)")
+    return FORMATS if "all" in names else names
 
 
 @contextmanager

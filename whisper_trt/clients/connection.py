@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import time
 import uuid
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
@@ -41,12 +42,20 @@ def to_pcm(samples: Samples) -> bytes:
     return (np.nan_to_num(samples, posinf=0, neginf=0) * 32768).round().clip(-32768, 32767).astype("<i2").tobytes()
 
 
+class _WatchedConnection(ClientConnection):
+    last_heard = 0.0
+
+    def data_received(self, data: bytes) -> None:
+        self.last_heard = time.monotonic()
+        super().data_received(data)
+
+
 @asynccontextmanager
 async def open_connection(endpoint: Endpoint, options: Mapping[str, Any]) -> AsyncIterator["LiveConnection"]:
     """Enters once the server is ready. `options` are keys of the handshake."""
     socket = await _connect(endpoint)
     try:
-        connection = LiveConnection(socket, endpoint.name)
+        connection = LiveConnection(socket, endpoint)
         await connection.begin(options)
         yield connection
     finally:
@@ -54,24 +63,31 @@ async def open_connection(endpoint: Endpoint, options: Mapping[str, Any]) -> Asy
         socket.transport.abort()
 
 
-async def _connect(endpoint: Endpoint) -> ClientConnection:
+async def _connect(endpoint: Endpoint) -> _WatchedConnection:
     try:
         # A server that holds the sender back reads no pings either, so an unanswered one proves nothing.
-        return await connect(
-            endpoint.websocket_url, additional_headers=endpoint.headers, compression=None, ping_timeout=None
+        # It still sends its own, and `_next_frame` listens for any sign of life.
+        socket = await connect(
+            endpoint.websocket_url,
+            additional_headers=endpoint.headers,
+            compression=None,
+            ping_timeout=None,
+            create_connection=_WatchedConnection,
         )
     except InvalidStatus as error:
         reason = bytes(error.response.body).decode(errors="replace") or error.response.reason_phrase
         raise endpoint.refusal(error.response.status_code, reason) from error
     except (OSError, InvalidHandshake) as error:
         raise endpoint.unreachable(error) from error
+    assert isinstance(socket, _WatchedConnection)
+    return socket
 
 
 class LiveConnection:
     """One task may send while another reads `updates`, which is the one that reports a lost connection."""
 
-    def __init__(self, socket: ClientConnection, name: str) -> None:
-        self._socket, self._name = socket, name
+    def __init__(self, socket: _WatchedConnection, endpoint: Endpoint) -> None:
+        self._socket, self._name, self._patience = socket, endpoint.name, endpoint.dead_after_seconds
         self._completed: deque[tuple[str, str, str]] = deque(maxlen=_MOST_REPEATED_SEGMENTS)
         self._language: str | None = None
         self._ended = False
@@ -111,7 +127,7 @@ class LiveConnection:
 
     async def _receive(self) -> dict[str, Any]:
         try:
-            message = json.loads(await self._socket.recv())
+            message = json.loads(await self._next_frame())
             status, detail = message.get("status"), one_line(str(message.get("message")))
         except (ValueError, AttributeError) as error:
             raise UnusableServerError(f"{self._name} does not speak WhisperLive's protocol.") from error
@@ -126,6 +142,14 @@ class LiveConnection:
         if detail == "DISCONNECT":
             raise UnavailableError(f"{self._name} ended the stream. {reason}".strip())
         return message
+
+    async def _next_frame(self) -> str | bytes:
+        began = time.monotonic()
+        while (quiet := time.monotonic() - max(self._socket.last_heard, began)) < self._patience:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._patience - quiet):
+                    return await self._socket.recv()
+        raise UnavailableError(f"Nothing has come from {self._name} for {self._patience:g} s, not even a ping.")
 
     def _news(self, listed: list[dict[str, Any]]) -> list[LiveSegment]:
         news = []

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableServerError
 from whisper_trt.errors import OptionError
 from whisper_trt.formats.subtitles import one_line
+from whisper_trt.keywords import own_keywords
 from whisper_trt.options import TranscriptionOptions
 
 DEFAULT_URL = "ws://localhost:9090"
@@ -24,6 +25,7 @@ _REMOTE_OPTIONS = ("language", "task", "beam_size", "initial_prompt", "hotwords"
 
 def remote_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """Checked before any audio is sent. Those that are not given are left to the server."""
+    given = own_keywords(given, TranscriptionOptions)
     for name in given:
         if name not in _REMOTE_OPTIONS:
             raise OptionError(f"A server takes no option {name!r}. It takes {', '.join(_REMOTE_OPTIONS)}.", name)
@@ -33,6 +35,8 @@ def remote_options(given: Mapping[str, Any]) -> dict[str, Any]:
 
 class Endpoint:
     """One port serves both protocols, so a URL of either kind gives both addresses."""
+
+    dead_after_seconds = 45.0  # With no sign of life. A server pings every 20 s.
 
     def __init__(self, url: str = DEFAULT_URL, api_key: str | None = None) -> None:
         advice = f"Give one such as {DEFAULT_URL}; ws, wss, http and https all work."

@@ -5,14 +5,14 @@ import io
 import logging
 import os
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Coroutine, Mapping
+from contextlib import ExitStack, suppress
 from typing import Any, BinaryIO
 
 import httpx
 
 from whisper_trt.clients.endpoint import Endpoint
-from whisper_trt.clients.errors import ServerError, UnusableServerError
+from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableServerError
 from whisper_trt.errors import AudioError, OptionError, WhisperTRTError
 from whisper_trt.formats.subtitles import one_line
 from whisper_trt.results import Segment, Transcript, Word
@@ -29,7 +29,8 @@ class Uploader:
     def __init__(self, endpoint: Endpoint, retry_seconds: float) -> None:
         self._endpoint, self._retry_seconds = endpoint, retry_seconds
         # The answer comes only when the whole file is done, which may take hours.
-        self._http = httpx.AsyncClient(headers=endpoint.headers, timeout=httpx.Timeout(None, connect=10))
+        timeout, limits = httpx.Timeout(None, connect=10), httpx.Limits(max_connections=None)
+        self._http = httpx.AsyncClient(headers=endpoint.headers, timeout=timeout, limits=limits)
         self._told_of_waiting = False
 
     async def aclose(self) -> None:
@@ -57,9 +58,8 @@ class Uploader:
         readers_stopped = 0
         while True:
             try:
-                response = await self._http.post(
-                    self._endpoint.http_url(route), data=form, files={"file": (name, file)}
-                )
+                url = self._endpoint.http_url(route)
+                response = await self._while_reachable(self._http.post(url, data=form, files={"file": (name, file)}))
             except (httpx.ConnectError, httpx.ConnectTimeout) as error:
                 raise self._endpoint.unreachable(error) from error
             except httpx.TransportError as error:
@@ -75,6 +75,32 @@ class Uploader:
                 logger.warning("%s is busy. Waiting for a turn.", self._endpoint.name)
                 self._told_of_waiting = True
             await asyncio.sleep(wait)
+
+    async def _while_reachable(self, request: Coroutine[Any, Any, httpx.Response]) -> httpx.Response:
+        """A server is silent while it works on a file, so its health is asked for. Any answer will do."""
+        answer, patience = asyncio.create_task(request), self._endpoint.dead_after_seconds
+        try:
+            while not (await asyncio.wait([answer], timeout=patience / 5))[0]:
+                probe = asyncio.create_task(self._answers_within(patience * 4 / 5))
+                try:
+                    await asyncio.wait([answer, probe], return_when=asyncio.FIRST_COMPLETED)
+                finally:
+                    probe.cancel()
+                if not answer.done() and not probe.result():
+                    raise UnavailableError(f"Nothing has come from {self._endpoint.name} for {patience:g} s.")
+            return answer.result()
+        finally:
+            answer.cancel()
+
+    async def _answers_within(self, seconds: float) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while True:
+                    with suppress(httpx.TransportError):
+                        await self._http.get(self._endpoint.http_url("/health"))
+                        return True
+                    await asyncio.sleep(_SHORTEST_WAIT_SECONDS)
+        return False
 
     def _refusal(self, response: httpx.Response) -> WhisperTRTError:
         try:
@@ -101,7 +127,8 @@ def _form(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _read_transcript(answer: dict[str, Any]) -> Transcript:
     segments = tuple(_read_segment(fields) for fields in answer["segments"])
-    return Transcript(segments, answer["language_code"], answer["duration"], tuple(answer.get("warnings", ())))
+    warnings, probability = tuple(answer.get("warnings", ())), answer.get("language_probability")
+    return Transcript(segments, answer["language_code"], answer["duration"], warnings, probability)
 
 
 def _read_segment(fields: dict[str, Any]) -> Segment:

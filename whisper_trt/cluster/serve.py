@@ -10,6 +10,7 @@ from whisper_trt.errors import EngineError, OptionError, StartupError
 from whisper_trt.flags import add_engine_arguments, engine_options
 from whisper_trt.options import EngineOptions, check_number
 from whisper_trt.server.flags import add_server_arguments, server_settings
+from whisper_trt.server.log_format import LogSettings
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.startup.interpreter import share_interpreter
 from whisper_trt.transcriber import load_model
@@ -57,8 +58,7 @@ def build(arguments: dict[str, Any]) -> serve.Application:
 
 class _Replica:
     def __init__(self, engine: EngineOptions, settings: ServerSettings) -> None:
-        logging.basicConfig(format="%(message)s")
-        logging.getLogger("whisper_trt").setLevel(logging.INFO)
+        LogSettings().apply()
         if not settings.api_key:
             logger.warning("Warning: anyone who can reach Ray's proxy can use this server. Set WHISPER_TRT_API_KEY.")
         model = load_model(engine)

@@ -5,7 +5,10 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from whisper_trt.errors import OptionError
+from whisper_trt.errors import OptionError, OutputError
+from whisper_trt.formats.writers import FORMATS, render
+from whisper_trt.options import CueLayout, check_choice
+from whisper_trt.results import Transcript
 
 
 def prepare_folder(folder: Path) -> None:
@@ -15,6 +18,15 @@ def prepare_folder(folder: Path) -> None:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise OptionError(f"Files cannot be written in {folder}: {error.strerror}.") from error
+
+
+def save(transcript: Transcript, path: Path, layout: CueLayout) -> None:
+    """In the format of the extension."""
+    check_choice("The file's extension", format := path.suffix[1:].lower(), FORMATS)
+    try:
+        write_atomically(path, render(transcript, format, layout))
+    except OSError as error:
+        raise OutputError(f"{path} cannot be written: {error.strerror}.") from error
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -1,21 +1,33 @@
-"""Cuts a transcript into cues that can be read: at most two short lines, on screen for a few seconds."""
+"""Cuts a transcript into cues that can be read: a few short lines, on screen for a few seconds.
 
+Every break has a cost, and the cuts with the least total are taken: first between cues, and then between lines.
+"""
+
+import itertools
+import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.cells import cell_len
 
+from whisper_trt.options import CueLayout
 from whisper_trt.results import Segment, Transcript
 
-LINE_CELLS = 42  # A Chinese, Japanese or Korean character takes two.
 LONGEST_CUE_MS = 7000
 SHORTEST_CUE_MS = 1000  # Where the next cue leaves room.
-_LONGEST_PAUSE_MS = 1500  # Inside a cue. Past it, words would show long before they are said.
-_CLAUSE_ENDS = tuple(".?!,;:…。？！，、；：،؟।")
-_CLAUSE_BONUS = 0.2  # How far from the middle, as a share of the text, a cut may move to fall after a clause.
+_LONGEST_PAUSE_MS = 3000  # Inside a cue. Past it, words would show long before they are said.
+_BREATH_MS, _CLAUSE_PAUSE_MS = 300, 800
+_SENTENCE_END = re.compile(r"(?<!\bMr)(?<!\bMs)(?<!\bDr)(?<!\bSt)(?<!\bMrs)[.?!…。？！؟।][\"'”’»」)]*$")
+_CLAUSE_END = re.compile(r"[,;:—，、；：،][\"'”’»」)]*$")
 _SPACES_AND_CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
+
+# The cost of a break after each. A short word is mostly an article or a preposition, which belongs with the next.
+_AFTER_SENTENCE, _AFTER_CLAUSE, _AFTER_BREATH, _AFTER_WORD, _AFTER_SHORT_WORD = 0.0, 0.15, 0.4, 0.8, 1.0
+_ORPHAN_COLUMNS, _ORPHAN_COST = 14, 2.0  # A cue so short that is not a whole sentence.
+_RUN_ON_COST = 0.3  # For each end of a sentence inside a cue, and for each half second of pause.
 
 
 @dataclass(frozen=True)
@@ -39,9 +51,10 @@ def one_line(text: str) -> str:
     return _SPACES_AND_CONTROLS.sub(" ", text).strip()
 
 
-def cues(transcript: Transcript) -> list[Cue]:
+def cues(transcript: Transcript, layout: CueLayout | None = None) -> list[Cue]:
     """In order, never overlapping and never empty."""
-    spoken = [cue for segment in transcript.segments for cue in _cut(_pieces(segment))]
+    layout = layout or CueLayout()
+    spoken = [cue for pieces in _passages(transcript.segments, layout) for cue in _Passage(pieces, layout).cues()]
     limits = [*(cue.start for cue in spoken[1:]), round(transcript.duration * 1000)]
     shown: list[Cue] = []
     for cue, limit in zip(spoken, limits, strict=False):
@@ -51,29 +64,130 @@ def cues(transcript: Transcript) -> list[Cue]:
     return shown
 
 
-def _pieces(segment: Segment) -> list[_Piece]:
+def _passages(segments: Sequence[Segment], layout: CueLayout) -> Iterator[list[_Piece]]:
+    """No cue spans two. Whisper also ends segments in mid-sentence, and the text then runs on into the next."""
+    passage: list[_Piece] = []
+    for segment in segments:
+        for piece in _pieces(segment, layout.max_line_width):
+            if passage and piece.start - passage[-1].end > _LONGEST_PAUSE_MS:
+                yield passage
+                passage = []
+            passage.append(piece)
+        if passage and _SENTENCE_END.search(passage[-1].text):
+            yield passage
+            passage = []
+    if passage:
+        yield passage
+
+
+class _Passage:
+    """A cue or a line is a range of its pieces."""
+
+    def __init__(self, pieces: list[_Piece], layout: CueLayout) -> None:
+        self._pieces, self._layout = pieces, layout
+        self._columns = [0, *itertools.accumulate(cell_len(piece.text) for piece in pieces)]  # Before each piece.
+        pairs = list(itertools.pairwise(pieces))
+        self._break_costs = [_AFTER_SENTENCE, *itertools.starmap(_break_cost, pairs), _AFTER_SENTENCE]  # Likewise.
+        self._run_ons = [0.0, *itertools.accumulate(itertools.starmap(_run_on_cost, pairs))]
+
+    def cues(self) -> Iterator[Cue]:
+        for first, end in _cheapest(0, len(self._pieces), self._cue_end, self._cue_cost):
+            lines = _cheapest(first, end, self._line_end, self._line_cost)
+            texts = ("".join(piece.text for piece in self._pieces[start:stop]).strip() for start, stop in lines)
+            yield Cue(self._pieces[first].start, self._pieces[end - 1].end, tuple(texts))
+
+    def _left_edge(self, first: int) -> int:
+        return self._columns[first] + self._pieces[first].text.startswith(" ")
+
+    def _line_end(self, first: int) -> int:
+        return max(bisect_right(self._columns, self._left_edge(first) + self._layout.max_line_width) - 1, first + 1)
+
+    def _cue_end(self, first: int) -> int:
+        end = first
+        for _ in range(self._layout.max_line_count):
+            end = self._line_end(end) if end < len(self._pieces) else end
+        while end > first + 1 and self._pieces[end - 1].end - self._pieces[first].start > LONGEST_CUE_MS:
+            end -= 1
+        return end
+
+    def _cue_cost(self, first: int, end: int) -> float:
+        width, room = (
+            self._columns[end] - self._left_edge(first),
+            self._layout.max_line_width * self._layout.max_line_count,
+        )
+        is_sentence = self._break_costs[first] == self._break_costs[end] == _AFTER_SENTENCE
+        orphan = _ORPHAN_COST * (not is_sentence and width < min(_ORPHAN_COLUMNS, room / 3))
+        unevenness = 0.3 * (1 - width / room) ** 2
+        return self._break_costs[end] + self._run_ons[end - 1] - self._run_ons[first] + orphan + unevenness
+
+    def _line_cost(self, first: int, end: int) -> float:
+        """So large a cost for each line that there are never more than the text needs."""
+        return (
+            100
+            + self._break_costs[end]
+            + 2 * ((self._columns[end] - self._left_edge(first)) / self._layout.max_line_width) ** 2
+        )
+
+
+def _cheapest(
+    start: int, stop: int, furthest: Callable[[int], int], cost: Callable[[int, int], float]
+) -> list[tuple[int, int]]:
+    """Divides a range into parts. One that begins at `first` may end anywhere up to `furthest(first)`."""
+    best = {start: (0.0, start)}  # For each end: the least total, and where its last part begins.
+    for first in range(start, stop):
+        for end in range(first + 1, min(furthest(first), stop) + 1):
+            best[end] = min(best.get(end, (math.inf, first)), (best[first][0] + cost(first, end), first))
+    edges = [stop]
+    while edges[-1] > start:
+        edges.append(best[edges[-1]][1])
+    return list(itertools.pairwise(reversed(edges)))
+
+
+def _break_cost(before: _Piece, after: _Piece) -> float:
+    if _SENTENCE_END.search(before.text):
+        return _AFTER_SENTENCE
+    if _CLAUSE_END.search(before.text) or after.start - before.end >= _CLAUSE_PAUSE_MS:
+        return _AFTER_CLAUSE
+    if after.start - before.end >= _BREATH_MS:
+        return _AFTER_BREATH
+    is_short = len(before.text.strip()) <= 3 or before.text.endswith(".")
+    return _AFTER_SHORT_WORD if is_short or not after.text.startswith(" ") else _AFTER_WORD
+
+
+def _run_on_cost(before: _Piece, after: _Piece) -> float:
+    pause = after.start - before.end
+    return _RUN_ON_COST * (bool(_SENTENCE_END.search(before.text)) + (pause >= _BREATH_MS) * 2 * pause / 1000)
+
+
+def _pieces(segment: Segment, line_width: int) -> Iterator[_Piece]:
     """Where there are no word times, each piece gets a share of the segment's time by its width."""
     timed = [(word.start, word.end, word.word) for word in segment.words or ()]
-    pieces = []
     for start, end, text in timed or [(segment.start, segment.end, segment.text)]:
-        parts = list(_unbreakable_parts(text))
+        parts = list(_unbreakable_parts(text, line_width))
         step = (end - start) / max(sum(map(cell_len, parts)), 1)
         for part in parts:
             part_start, start = start, start + step * cell_len(part)
-            pieces.append(_Piece(round(part_start * 1000), round(start * 1000), part))
-    return pieces
+            yield _Piece(round(part_start * 1000), round(start * 1000), part)
 
 
-def _unbreakable_parts(text: str) -> Iterator[str]:
+def _unbreakable_parts(text: str, line_width: int) -> Iterator[str]:
     for word in re.findall(r" ?[^ ]+", _SPACES_AND_CONTROLS.sub(" ", text)):
-        too_long = cell_len(word.strip()) > LINE_CELLS  # As a phrase in Thai is.
+        if word.isascii() and len(word) <= CueLayout.max_line_width:  # Even in a narrow cue, such a word stays whole.
+            yield word
+            continue
+        widest = max(line_width, CueLayout.max_line_width)
+        too_long = cell_len(word.strip()) > (line_width if _is_unspaced(word) else widest)
         part = ""
         for character in word:
-            if cell_len(part + character) > LINE_CELLS + part.startswith(" ") or _may_break(part, character, too_long):
+            if cell_len(part + character) > widest + part.startswith(" ") or _may_break(part, character, too_long):
                 yield part
                 part = ""
             part += character
         yield part
+
+
+def _is_unspaced(word: str) -> bool:
+    return unicodedata.name(word[-1], "").startswith(("THAI", "LAO", "KHMER", "MYANMAR"))
 
 
 def _may_break(before: str, character: str, anywhere: bool) -> bool:
@@ -88,40 +202,3 @@ def _may_break(before: str, character: str, anywhere: bool) -> bool:
 def _is_ideographic(character: str) -> bool:
     # Korean is as wide, but is written with spaces.
     return cell_len(character) == 2 and not unicodedata.name(character, "").startswith("HANGUL")
-
-
-def _cut(pieces: Sequence[_Piece]) -> list[Cue]:
-    if not pieces:
-        return []
-    pause, cut = max(((pieces[i].start - pieces[i - 1].end, i) for i in range(1, len(pieces))), default=(0, 0))
-    if pause <= _LONGEST_PAUSE_MS:
-        start, end, lines = pieces[0].start, pieces[-1].end, _lines(pieces)
-        if lines and (end - start <= LONGEST_CUE_MS or len(pieces) == 1):
-            return [Cue(start, end, lines)]
-        cut = _cuts_from_best(pieces)[0]
-    return _cut(pieces[:cut]) + _cut(pieces[cut:])
-
-
-def _lines(pieces: Sequence[_Piece]) -> tuple[str, ...] | None:
-    """None if two lines cannot hold them."""
-    whole = _text(pieces)
-    if cell_len(whole) <= LINE_CELLS or len(pieces) == 1:
-        return (whole,)
-    if cell_len(whole) > 2 * LINE_CELLS + 1:
-        return None
-    pairs = ((_text(pieces[:cut]), _text(pieces[cut:])) for cut in _cuts_from_best(pieces))
-    return next((pair for pair in pairs if max(map(cell_len, pair)) <= LINE_CELLS), None)
-
-
-def _cuts_from_best(pieces: Sequence[_Piece]) -> list[int]:
-    total, before = max(cell_len(_text(pieces)), 1), 0
-    costs = {}
-    for cut, piece in enumerate(pieces[:-1], start=1):
-        before += cell_len(piece.text)
-        bonus = _CLAUSE_BONUS * piece.text.endswith(_CLAUSE_ENDS) + _CLAUSE_BONUS / 2 * (pieces[cut].text[0] == " ")
-        costs[cut] = abs(before / total - 0.5) - bonus
-    return sorted(costs, key=costs.__getitem__)
-
-
-def _text(pieces: Sequence[_Piece]) -> str:
-    return "".join(piece.text for piece in pieces).strip()

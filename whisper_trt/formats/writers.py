@@ -7,33 +7,35 @@ from collections.abc import Callable
 from typing import Any
 
 from whisper_trt.formats.subtitles import Cue, cues, one_line
-from whisper_trt.options import check_choice
+from whisper_trt.options import CueLayout, check_choice
 from whisper_trt.results import Segment, Transcript
+
+FORMATS = ("txt", "srt", "vtt", "tsv", "json")
 
 # SubRip has no escapes, so an invisible word joiner breaks up what a player would take for a tag or a time line.
 _SUBRIP_MARKUP = re.compile(r"--(?=>)|[<{\\]|&(?=#?\w+;)")
 _WORD_JOINER = "\u2060"
 
 
-def render(transcript: Transcript, format: str) -> str:
+def render(transcript: Transcript, format: str, layout: CueLayout | None = None) -> str:
     """`format` is one of `FORMATS`."""
     check_choice("format", format, FORMATS)
-    return _WRITERS[format](transcript)
+    return _SUBTITLES[format](cues(transcript, layout)) if format in _SUBTITLES else _OTHERS[format](transcript)
 
 
 def _txt(transcript: Transcript) -> str:
     return "".join(f"{text}\n" for segment in transcript.segments if (text := one_line(segment.text)))
 
 
-def _srt(transcript: Transcript) -> str:
+def _srt(shown: list[Cue]) -> str:
     return "".join(
         f"{number}\n" + _block(cue, ",", lambda line: _SUBRIP_MARKUP.sub(rf"\g<0>{_WORD_JOINER}", line))
-        for number, cue in enumerate(cues(transcript), start=1)
+        for number, cue in enumerate(shown, start=1)
     )
 
 
-def _vtt(transcript: Transcript) -> str:
-    blocks = (_block(cue, ".", lambda line: html.escape(line, quote=False)) for cue in cues(transcript))
+def _vtt(shown: list[Cue]) -> str:
+    blocks = (_block(cue, ".", lambda line: html.escape(line, quote=False)) for cue in shown)
     return "WEBVTT\n\n" + "".join(blocks)
 
 
@@ -78,5 +80,5 @@ def _clock(milliseconds: int, decimal_mark: str) -> str:
     return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{decimal_mark}{milliseconds:03}"
 
 
-_WRITERS = {"txt": _txt, "srt": _srt, "vtt": _vtt, "tsv": _tsv, "json": _json}
-FORMATS = tuple(_WRITERS)
+_SUBTITLES = {"srt": _srt, "vtt": _vtt}
+_OTHERS = {"txt": _txt, "tsv": _tsv, "json": _json}

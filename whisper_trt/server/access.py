@@ -6,7 +6,9 @@ from hashlib import sha256
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from whisper_trt.server.refusals import Cause, Refusal, error_response
+from whisper_trt.server.deepgram.bodies import deepgram_error
+from whisper_trt.server.refusals import Cause, Refusal, error_response, turn_away
+from whisper_trt.server.request_log import current_request
 from whisper_trt.server.service import Service
 
 _EXTENSION_SCHEMES = ("chrome-extension", "moz-extension", "safari-web-extension")
@@ -24,11 +26,8 @@ class AccessGuard:
         if refusal is None:
             await self._app(scope, receive, send)
             return
-        self._service.report(refusal)
-        if scope["type"] == "http" or "websocket.http.response" in (scope.get("extensions") or {}):
-            await error_response(refusal)(scope, receive, send)
-        else:  # This ASGI host can only answer 403.
-            await send({"type": "websocket.close", "code": refusal.cause.close_code})
+        respond = deepgram_error if current_request.get().protocol.startswith("deepgram") else error_response
+        await turn_away(respond(self._service.report(refusal)), refusal, scope, receive, send)
 
     def _refusal(self, request: HTTPConnection) -> Refusal | None:
         settings = self._service.settings
@@ -57,7 +56,7 @@ def _origin_is_allowed(request: HTTPConnection, allowed: tuple[str, ...]) -> boo
 
 def _offered_keys(request: HTTPConnection) -> list[str]:
     scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
-    keys = [credentials.strip()] if scheme.lower() == "bearer" else []
+    keys = [credentials.strip()] if scheme.lower() in ("bearer", "token") else []
     if request.scope["type"] == "websocket":  # A browser cannot set a WebSocket's headers.
         keys.append(request.query_params.get("token", ""))
         keys += [name.removeprefix(_OPENAI_KEY_PREFIX) for name in request.scope.get("subprotocols", ())[:4]]

@@ -1,5 +1,6 @@
 """The ASGI app: every route, on one port."""
 
+from functools import partial
 from pathlib import Path
 
 from prometheus_client.exposition import choose_encoder
@@ -11,13 +12,18 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Mount, Route, WebSocketRoute
 from starlette.staticfiles import StaticFiles
+from starlette.types import Scope
 
 from whisper_trt.server.access import AccessGuard
+from whisper_trt.server.deepgram.files import DeepgramExchange
+from whisper_trt.server.deepgram.live import serve_deepgram
+from whisper_trt.server.file_exchange import FileEndpoint
 from whisper_trt.server.openai.bodies import WARNINGS_HEADER
-from whisper_trt.server.openai.files import FileEndpoint
+from whisper_trt.server.openai.files import OpenAIExchange
 from whisper_trt.server.openai.models import list_models, retrieve_model
 from whisper_trt.server.openai.realtime import serve_realtime
 from whisper_trt.server.refusals import Cause, Refusal, error_response
+from whisper_trt.server.request_log import ID_HEADER, RequestLog, current_request
 from whisper_trt.server.service import Service
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.server.sharing import Shared
@@ -25,6 +31,8 @@ from whisper_trt.server.whisperlive.adapter import serve_whisperlive
 from whisper_trt.transcription.runtime import Runtime
 
 _PAGE = Path(__file__).with_name("page")
+_LIVE_PROTOCOLS = {"/v1/realtime": "realtime", "/v1/listen": "deepgram"}
+_FILE_PROTOCOLS = {"/v1/audio/transcriptions": "file", "/v1/audio/translations": "file", "/v1/listen": "deepgram_file"}
 
 
 def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None = None) -> Starlette:
@@ -32,6 +40,7 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
     service = Service(model, settings, shared or Shared())
     routes = [
         WebSocketRoute("/v1/realtime", serve_realtime),
+        WebSocketRoute("/v1/listen", serve_deepgram),
         WebSocketRoute("/{path:path}", serve_whisperlive),
         Route("/", _page),
         Mount("/page", StaticFiles(directory=_PAGE, check_dir=False)),
@@ -39,23 +48,33 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
         Route("/metrics", _metrics),
         Route("/v1/models", list_models),
         Route("/v1/models/{name:path}", retrieve_model),
-        Route("/v1/audio/transcriptions", FileEndpoint(service, "transcribe"), methods=["POST"]),
-        Route("/v1/audio/translations", FileEndpoint(service, "translate"), methods=["POST"]),
+        Route(
+            "/v1/audio/transcriptions", FileEndpoint(service, partial(OpenAIExchange, "transcribe")), methods=["POST"]
+        ),
+        Route("/v1/audio/translations", FileEndpoint(service, partial(OpenAIExchange, "translate")), methods=["POST"]),
+        Route("/v1/listen", FileEndpoint(service, DeepgramExchange), methods=["POST"]),
     ]
     cors = Middleware(
         CORSMiddleware,
         allow_origins=settings.allowed_origins,
         allow_methods=["GET", "POST"],
         allow_headers=["*"],
-        expose_headers=["Retry-After", WARNINGS_HEADER],
+        expose_headers=["Retry-After", WARNINGS_HEADER, ID_HEADER],
     )
     app = Starlette(
         routes=routes,
-        middleware=[cors, Middleware(AccessGuard, service)],
+        middleware=[Middleware(RequestLog, _protocol_of), cors, Middleware(AccessGuard, service)],
         exception_handlers={404: _no_such_route, 405: _no_such_route},
     )
     app.state.service = service
     return app
+
+
+def _protocol_of(scope: Scope) -> str | None:
+    path = scope["path"].removeprefix(scope.get("root_path", ""))
+    if scope["type"] == "websocket":
+        return _LIVE_PROTOCOLS.get(path, "whisperlive")
+    return _FILE_PROTOCOLS.get(path) if scope["method"] == "POST" else None
 
 
 async def _page(request: Request) -> Response:
@@ -87,6 +106,7 @@ def _metrics(request: Request) -> Response:
 async def _no_such_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     cause = Cause.NOT_FOUND if error.status_code == 404 else Cause.WRONG_METHOD
+    current_request.get().outcome = cause.code
     response = error_response(Refusal(cause, f"There is no {request.method} {request.scope['path'][:100]!r} here."))
     response.headers.update(error.headers or {})
     return response

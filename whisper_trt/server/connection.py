@@ -12,11 +12,12 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from whisper_trt.errors import WhisperTRTError
 from whisper_trt.server.inbox import Inbox, Message
 from whisper_trt.server.refusals import Cause, Refusal
+from whisper_trt.server.request_log import current_request
 from whisper_trt.server.service import WATCH_SECONDS, Service
 from whisper_trt.server.settings import MEGABYTE
 from whisper_trt.server.tasks import run_with_helpers
 
-_SUBPROTOCOLS = ("bearer", "realtime")  # A browser that offers some drops the connection unless one is chosen.
+_SUBPROTOCOLS = ("bearer", "realtime", "token")  # A browser that offers some drops the connection unless one is chosen.
 _FAREWELL_SECONDS = 2
 _NEXT_FRAME_SECONDS = 1.2
 _LONGEST_CLOSE_REASON = 123
@@ -44,6 +45,9 @@ class Connection:
                 await run_with_helpers(converse(), self._read(), self._watch())
             except WhisperTRTError as error:
                 self._cut_short = Refusal.of(error)
+            except WebSocketDisconnect as left:
+                current_request.get().outcome = "client_closed" if left.code in (1000, 1001) else "client_left"
+                return
             with suppress(TimeoutError):
                 async with asyncio.timeout(_FAREWELL_SECONDS):
                     if self._cut_short:

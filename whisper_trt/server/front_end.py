@@ -78,8 +78,8 @@ class _FrontEndHost(Host):
 def main(descriptor: int) -> None:
     supervisor, channel = os.getppid(), Channel(socket.socket(fileno=descriptor))
     own: Assignment = pickle.loads(channel.receive()[1])
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("whisper_trt").setLevel(logging.WARNING if own.number else logging.INFO)  # One speaks for all.
+    own.log.apply()
+    logging.getLogger(Host.__module__).disabled = bool(own.number)  # One tells of starting and stopping for all.
     runtime = Runtime(RemoteEngine(channel), SileroVad(), own.front_ends)
     shared = Shared.in_folder(own.folder, own.front_ends, own.number, supervisor)
     host = _FrontEndHost(create_app(runtime, own.settings, shared), own.tls)

@@ -48,6 +48,12 @@ class Metrics:
         self.stream_seconds, self.file_seconds = audio.labels("stream"), audio.labels("file")
         self.partial_latency = self._latency("partial")
         self.final_latency = self._latency("final")
+        self.file_latency = Histogram(
+            _PREFIX + "file_latency_seconds",
+            "From the end of an upload until its whole text is ready.",
+            buckets=(*_LATENCY_BUCKETS, 60, 120, 300, 900, 3600),
+            registry=self._own_registry,
+        )
 
     def _counter(self, name: str, description: str, label: str) -> Counter:
         return Counter(_PREFIX + name, description, [label], registry=self._own_registry)

@@ -1,9 +1,11 @@
 """Every reason for which the server turns a client away, with its HTTP status and its WebSocket close code."""
 
 import json
+from collections.abc import Mapping
 from enum import Enum
 
 from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
 from whisper_trt.errors import (
     AudioError,
@@ -88,5 +90,17 @@ class Refusal(WhisperTRTError):
 
 def error_response(refusal: Refusal) -> Response:
     """In the shape that OpenAI's clients read."""
-    body = json.dumps({"error": refusal.as_openai_error()})  # As ASCII: a message may quote text that is not Unicode.
-    return Response(body, refusal.cause.status, _HEADERS.get(refusal.cause), "application/json")
+    return refusal_response(refusal, {"error": refusal.as_openai_error()}, refusal.cause.status)
+
+
+def refusal_response(refusal: Refusal, body: Mapping[str, object], status: int) -> Response:
+    """The body is ASCII, since a message may quote text that is not Unicode."""
+    return Response(json.dumps(body), status, _HEADERS.get(refusal.cause), "application/json")
+
+
+async def turn_away(response: Response, refusal: Refusal, scope: Scope, receive: Receive, send: Send) -> None:
+    """Answers a request, or a WebSocket in place of its upgrade."""
+    if scope["type"] == "http" or "websocket.http.response" in (scope.get("extensions") or {}):
+        await response(scope, receive, send)
+    else:  # This ASGI host can only answer 403.
+        await send({"type": "websocket.close", "code": refusal.cause.close_code})

@@ -11,6 +11,7 @@ from whisper_trt.errors import WhisperTRTError
 from whisper_trt.server.admission import AdmissionLimit
 from whisper_trt.server.metrics import Metrics
 from whisper_trt.server.refusals import Cause, Refusal
+from whisper_trt.server.request_log import current_request
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.server.sharing import Shared
 from whisper_trt.transcription.recognizer import Recognizer
@@ -76,12 +77,12 @@ class Service:
             raise Refusal(Cause.SHUTTING_DOWN, "The server shut down before all the audio was transcribed.")
 
     @contextmanager
-    def admit(self, limit: AdmissionLimit, protocol: str) -> Iterator[None]:
+    def admit(self, limit: AdmissionLimit) -> Iterator[None]:
         if self.draining and not self.fault:
             raise Refusal(Cause.SHUTTING_DOWN, "The server is shutting down.")
         self.check_running()
         with limit.take():
-            self.metrics.admitted.labels(protocol).inc()
+            self.metrics.admitted.labels(current_request.get().protocol).inc()
             yield
 
     @contextmanager
@@ -92,9 +93,12 @@ class Service:
         finally:
             self.connections -= 1
 
-    def report(self, error: WhisperTRTError) -> Refusal:
+    def report(self, error: WhisperTRTError, *, goes_on: bool = False) -> Refusal:
         """Counts an error that a client is about to be told of. The server's own failures are logged too."""
-        refusal = Refusal.of(error)
+        refusal, record = Refusal.of(error), current_request.get()
+        record.errors += 1
+        if not goes_on:
+            record.outcome = refusal.cause.code
         self.metrics.errors.labels(refusal.cause.code).inc()
         if refusal.cause in (Cause.DECODING_FAILED, Cause.READER_STOPPED, Cause.NO_STORAGE):
             logger.warning("A request failed: %s", refusal)

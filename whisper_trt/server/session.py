@@ -12,6 +12,7 @@ from whisper_trt.audio.pcm import PcmDecoder, PcmFormat
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples
 from whisper_trt.errors import DecodingError
 from whisper_trt.options import TranscriptionOptions
+from whisper_trt.server.request_log import current_request
 from whisper_trt.server.service import Service
 from whisper_trt.server.tasks import run_with_helpers
 from whisper_trt.transcription.live.events import Completed, Event, Failed, Partial
@@ -71,6 +72,7 @@ class Session:
                 await asyncio.sleep(0)  # One huge frame must not keep the loop from other clients.
             seconds = len(samples) / SAMPLE_RATE
             self._metrics.stream_seconds.inc(seconds)
+            current_request.get().audio_seconds += seconds
             self._arrivals.append((self._stream.seconds + seconds, time.monotonic()))
             await self._stream.feed(samples)
 
@@ -80,4 +82,4 @@ class Session:
             histogram = self._metrics.partial_latency if isinstance(event, Partial) else self._metrics.final_latency
             histogram.observe(time.monotonic() - self._arrivals[index][1])
         elif isinstance(event, Failed):
-            self._service.report(DecodingError(event.reason))
+            self._service.report(DecodingError(event.reason), goes_on=True)

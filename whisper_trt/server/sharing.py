@@ -6,6 +6,7 @@ from pathlib import Path
 
 from whisper_trt.server.admission import Count
 from whisper_trt.server.listening import Tls
+from whisper_trt.server.log_format import LogSettings
 from whisper_trt.server.settings import ServerSettings
 
 _COUNTS = ("streams", "files", "upload_bytes", "stop_signals")
@@ -22,6 +23,7 @@ class Assignment:
     listeners: list[int]  # File descriptors, which it has inherited.
     settings: ServerSettings
     tls: Tls | None
+    log: LogSettings
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from whisper_trt.engine.channel import Channel
 from whisper_trt.engine.core import Engine
 from whisper_trt.engine.remote import introduce, send_status, serve_plans
 from whisper_trt.server.listening import Tls
+from whisper_trt.server.log_format import LogSettings
 from whisper_trt.server.service import engine_fault
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.server.sharing import Assignment, Shared
@@ -24,7 +25,12 @@ _SECONDS_TO_EXIT = 10  # For a front end, beyond the drain's own time.
 
 
 def supervise(
-    engine: Engine, count: int, settings: ServerSettings, listeners: list[socket.socket], tls: Tls | None
+    engine: Engine,
+    count: int,
+    settings: ServerSettings,
+    listeners: list[socket.socket],
+    tls: Tls | None,
+    log: LogSettings,
 ) -> str | None:
     """Returns once the front ends have drained, with the fault if there was one."""
     with tempfile.TemporaryDirectory(prefix="whisper-trt-", ignore_cleanup_errors=True) as folder:
@@ -32,7 +38,9 @@ def supervise(
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: signals.add(1))
         descriptors = [listener.fileno() for listener in listeners]
-        started = [_start(engine, Assignment(n, count, Path(folder), descriptors, settings, tls)) for n in range(count)]
+        started = [
+            _start(engine, Assignment(n, count, Path(folder), descriptors, settings, tls, log)) for n in range(count)
+        ]
         processes, channels = [process for process, _ in started], [channel for _, channel in started]
         # In a thread of its own, since asking a GPU that has hung for its memory can wait for ever.
         threading.Thread(target=_report, args=(engine, channels), name="whisper-trt-status", daemon=True).start()

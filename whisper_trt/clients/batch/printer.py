@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from whisper_trt.clients.batch.jobs import Job
 from whisper_trt.clients.terminal import printable, write_output
 from whisper_trt.formats.writers import render
+from whisper_trt.options import CueLayout
 from whisper_trt.results import Transcript
 
 
 class OrderedPrinter:
     """Prints in the order of the inputs, whichever finishes first. With `named`, each transcript names its file."""
 
-    def __init__(self, jobs: Sequence[Job], format: str, *, named: bool) -> None:
-        self._waiting, self._format, self._named = deque(jobs), format, named
+    def __init__(self, jobs: Sequence[Job], format: str, layout: CueLayout, *, named: bool) -> None:
+        self._waiting, self._format, self._layout, self._named = deque(jobs), format, layout, named
         self._finished: dict[Job, str] = {}
 
     def add(self, job: Job, transcript: Transcript | None) -> None:
@@ -28,7 +29,7 @@ class OrderedPrinter:
         write_output("".join(self._finished.get(job, "") for job in self._waiting))
 
     def _render(self, job: Job, transcript: Transcript) -> str:
-        text = render(transcript, self._format)
+        text = render(transcript, self._format, self._layout)
         if not self._named:
             return text
         if self._format == "json":

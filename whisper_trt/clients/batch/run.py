@@ -14,9 +14,9 @@ from whisper_trt.clients.batch.progress import BatchProgress
 from whisper_trt.clients.batch.sources import TranscriptSource
 from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableServerError
 from whisper_trt.clients.terminal import printable
-from whisper_trt.errors import AudioError, DecodingError, OptionError
-from whisper_trt.formats.saving import prepare_folder, write_atomically
-from whisper_trt.formats.writers import render
+from whisper_trt.errors import AudioError, DecodingError, OptionError, OutputError
+from whisper_trt.formats.saving import prepare_folder, save
+from whisper_trt.options import CueLayout
 from whisper_trt.results import Transcript
 
 logger = logging.getLogger(__name__)
@@ -28,21 +28,30 @@ class Batch:
     """Making one checks the inputs and the outputs, so that a slip costs no model load."""
 
     def __init__(
-        self, inputs: Sequence[str], scratch: Path, format: str, folder: Path | None, *, skip_existing: bool = False
+        self,
+        inputs: Sequence[str],
+        scratch: Path,
+        formats: Sequence[str],
+        layout: CueLayout,
+        folder: Path | None,
+        *,
+        skip_existing: bool = False,
     ) -> None:
         self.failed = self._written = self._warned = 0
-        self._format = format
+        self._formats, self._layout, format = formats, layout, formats[0]
         self.jobs = find_jobs(inputs, scratch, self._report)
-        self._outputs: dict[Job, Path] = {}
+        self._outputs: dict[Job, list[Path]] = {}
         several = len(inputs) > 1 or len(self.jobs) > 1 or os.path.isdir(inputs[0])
         if folder:
             self._plan_outputs(folder, skip_existing)
         elif skip_existing:
             raise OptionError("--skip-existing needs --output-dir.")
+        elif len(formats) > 1:
+            raise OptionError("Several formats cannot share standard output. Give --output-dir.")
         elif len(self.jobs) > 1 and format not in _FORMATS_THAT_JOIN:
             raise OptionError(f"Several {format} files cannot share standard output. Give --output-dir.")
         named = several and format in _FORMATS_THAT_JOIN
-        self._printer = OrderedPrinter(() if folder else self.jobs, format, named=named)
+        self._printer = OrderedPrinter(() if folder else self.jobs, format, layout, named=named)
         self._progress = BatchProgress(self.jobs)
 
     async def run(self, opening: AbstractAsyncContextManager[TranscriptSource]) -> None:
@@ -62,12 +71,12 @@ class Batch:
 
     def _plan_outputs(self, folder: Path, skip_existing: bool) -> None:
         prepare_folder(folder)
-        for job, name in name_outputs(self.jobs, self._format).items():
-            self._outputs[job] = folder / name
+        for job, name in name_outputs(self.jobs, self._formats[0]).items():
+            self._outputs[job] = [folder / name.with_suffix(f".{format}") for format in self._formats]
             if name != job.relative.with_suffix(name.suffix):
                 logger.info("%s goes to %s, as another input has its name.", printable(job.name), printable(str(name)))
         if skip_existing:
-            self.jobs = [job for job in self.jobs if not os.path.isfile(self._outputs[job])]
+            self.jobs = [job for job in self.jobs if not all(map(os.path.isfile, self._outputs[job]))]
             logger.info("Files already transcribed, skipped: %d.", len(self._outputs) - len(self.jobs))
 
     async def _work(self, source: TranscriptSource, remaining: Iterator[Job]) -> None:
@@ -94,12 +103,13 @@ class Batch:
         self._warned += bool(warnings)
         return replace(transcript, warnings=warnings)
 
-    async def _save(self, transcript: Transcript, path: Path) -> None:
+    async def _save(self, transcript: Transcript, paths: Sequence[Path]) -> None:
         try:
-            await asyncio.to_thread(write_atomically, path, render(transcript, self._format))
+            for path in paths:
+                await asyncio.to_thread(save, transcript, path, self._layout)
             self._written += 1
-        except OSError as error:
-            self._report(f"{path} cannot be written: {error.strerror}.")
+        except OutputError as error:
+            self._report(str(error))
 
     def _report(self, problem: str) -> None:
         self.failed += 1

@@ -8,6 +8,7 @@ from starlette.responses import Response
 
 from whisper_trt.formats.writers import render
 from whisper_trt.languages import LANGUAGE_NAMES
+from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.results import Segment, Transcript, Word
 from whisper_trt.server.openai.form import FileRequest
 
@@ -16,7 +17,7 @@ _TEXT_TYPES = {"srt": "text/plain", "vtt": "text/vtt"}
 _MEL_FRAMES_A_SECOND = 100
 
 
-def transcript_response(transcript: Transcript, request: FileRequest) -> Response:
+def transcript_response(transcript: Transcript, request: FileRequest, tokenizer: Tokenizer | None) -> Response:
     form = request.response_format
     headers = {"X-Content-Type-Options": "nosniff"}
     if transcript.warnings and form in ("text", *_TEXT_TYPES):  # Their bodies have no room for anything but the text.
@@ -26,7 +27,7 @@ def transcript_response(transcript: Transcript, request: FileRequest) -> Respons
     if form in _TEXT_TYPES:
         return Response(render(transcript, form), headers=headers, media_type=_TEXT_TYPES[form])
     body: dict[str, Any] = {"text": transcript.text, "usage": usage(transcript.duration)}
-    body |= warnings(transcript.warnings)
+    body |= logprobs(tokenizer, transcript.segments) | warnings(transcript.warnings)
     if form == "verbose_json":
         body |= _details(transcript, request)
     elif request.options.task == "transcribe":
@@ -42,6 +43,20 @@ def languages(*codes: str | None) -> list[dict[str, str]]:
     return [{"code": code} for code in dict.fromkeys(codes) if code]
 
 
+def logprobs(tokenizer: Tokenizer | None, segments: Sequence[Segment]) -> dict[str, Any]:
+    """There is a `tokenizer` only if the client asked for these. A token may hold part of a character."""
+    if tokenizer is None:
+        return {}
+    tokens = [
+        (tokenizer.decode_bytes([token]), logprob)
+        for segment in segments
+        for token, logprob in zip(segment.tokens, segment.logprobs, strict=True)
+    ]
+    return {
+        "logprobs": [{"token": own.decode(errors="replace"), "bytes": list(own), "logprob": p} for own, p in tokens]
+    }
+
+
 def warnings(messages: Sequence[str]) -> dict[str, Any]:
     return {"warnings": list(messages)} if messages else {}
 
@@ -52,6 +67,7 @@ def _details(transcript: Transcript, request: FileRequest) -> dict[str, Any]:
         "task": task,
         "language": "english" if task == "translate" else LANGUAGE_NAMES.get(transcript.language or "", ""),
         "language_code": transcript.language,
+        "language_probability": transcript.language_probability,
         "duration": round(transcript.duration, 3),
         "segments": [_segment(index, segment) for index, segment in enumerate(transcript.segments)],
     }

@@ -1,24 +1,30 @@
 """`/v1/audio/transcriptions` and `/v1/audio/translations`."""
 
-import asyncio
 import json
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from typing import Any
 
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import ClientDisconnect, Request
+from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Send
 
-from whisper_trt.errors import WhisperTRTError
-from whisper_trt.server.openai.bodies import languages, transcript_response, warnings
-from whisper_trt.server.openai.form import FileRequest, read_form
-from whisper_trt.server.openai.upload import Upload, check_headers, receive_upload
+from whisper_trt.audio.readers import Descriptor
+from whisper_trt.errors import OptionError
+from whisper_trt.results import Segment
+from whisper_trt.server.file_exchange import FileExchange
+from whisper_trt.server.openai.bodies import languages, logprobs, transcript_response, warnings
+from whisper_trt.server.openai.form import read_form
 from whisper_trt.server.refusals import Refusal, error_response
-from whisper_trt.server.service import WATCH_SECONDS, Service
-from whisper_trt.server.tasks import run_with_helpers
+from whisper_trt.server.service import Service
+from whisper_trt.server.uploads import Upload
 from whisper_trt.transcription.files.recording import FileTranscription
 
+_MOST_FIELDS = 256
+_LONGEST_NAME = 100
 _EVENT_HEADERS = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache"),
@@ -26,90 +32,56 @@ _EVENT_HEADERS = [
 ]
 
 
-class FileEndpoint:
-    """An ASGI app and not a function, because a function's work would go on after its client had left."""
+class OpenAIExchange(FileExchange):
+    def __init__(self, task: str, service: Service, request: Request, send: Send) -> None:
+        super().__init__(service, request, send)
+        self._task, self._streaming = task, False
 
-    def __init__(self, service: Service, task: str) -> None:
-        self._service, self._task = service, task
+    def check_head(self) -> None:
+        if not self.request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+            raise OptionError("Send the audio as multipart/form-data, in a field named file.", "file")
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._service.connection(), suppress(ClientDisconnect):
-            await _Exchange(self._service, self._task, Request(scope, receive), send).run()
-
-
-class _Exchange:
-    def __init__(self, service: Service, task: str, request: Request, send: Send) -> None:
-        self._service, self._task, self._request, self._send_to_host = service, task, request, send
-        self._response: Response | None = None
-        self._streaming = False
-
-    async def run(self) -> None:
-        service = self._service
-        try:
-            check_headers(self._request, service)
-            with service.admit(service.files, "file"):
-                await run_with_helpers(self._receive_and_transcribe(), self._watch_service())
-        except WhisperTRTError as error:
-            await self._refuse(service.report(error))
-        if self._streaming:
-            await self._send({"type": "http.response.body", "body": b""})
-        elif self._response:
-            await self._response(self._request.scope, self._request.receive, self._send)
-
-    async def _receive_and_transcribe(self) -> None:
-        async with receive_upload(self._request, self._service) as upload:
-            request = read_form(upload.form, self._task, self._service.settings)
-            await run_with_helpers(self._transcribe(upload, request), self._watch_client())
-
-    async def _transcribe(self, upload: Upload, request: FileRequest) -> None:
-        service = self._service
-        limit = service.settings.max_file_seconds
-        file = service.recognizer.open_file(upload.file, request.options, name=upload.name, max_seconds=limit)
-        async with service.file_semaphore:
+    @asynccontextmanager
+    async def receive(self, request: Request) -> AsyncIterator[Upload]:
+        async with AsyncExitStack() as stack:
             try:
-                if request.stream:
-                    await self._stream(file)
-                else:
-                    self._response = await run_in_threadpool(transcript_response, await file.transcript(), request)
-            finally:
-                service.metrics.file_seconds.inc(file.position)
+                form = await stack.enter_async_context(request.form(max_files=1, max_fields=_MOST_FIELDS))
+                file = form.get("file")
+                if not isinstance(file, UploadFile):
+                    raise OptionError("The form is cut short, or has no file in a field named file.", "file")
+                descriptor = await run_in_threadpool(file.file.fileno)  # This moves a small file from memory to disk.
+            except HTTPException as error:
+                raise OptionError(f"The form cannot be read. {error.detail}") from error
+            except OSError as error:
+                raise Refusal.no_storage(error) from error
+            self._asked = read_form(form, self._task, self.service.settings)
+            self._tokenizer = self.service.engine.checkpoint.tokenizer if self._asked.logprobs else None
+            yield Upload(Descriptor(descriptor), (file.filename or "The file")[:_LONGEST_NAME], self._asked.options)
 
-    async def _stream(self, file: FileTranscription) -> None:
-        deltas: list[str] = []
+    async def answer(self, file: FileTranscription) -> Response | None:
+        if not self._asked.stream:
+            return await run_in_threadpool(transcript_response, await file.transcript(), self._asked, self._tokenizer)
+        sent: list[Segment] = []
         async with aclosing(file.segments()) as segments:
             async for segment in segments:
-                deltas.append(segment.text if deltas else segment.text.lstrip())
-                await self._send_event({"type": "transcript.text.delta", "delta": deltas[-1]})
-        done = {"type": "transcript.text.done", "text": "".join(deltas), "languages": languages(*file.languages)}
-        await self._send_event(done | warnings(file.warnings))
+                delta = {"type": "transcript.text.delta", "delta": segment.text if sent else segment.text.lstrip()}
+                await self._send_event(delta | logprobs(self._tokenizer, [segment]))
+                sent.append(segment)
+        text = "".join(segment.text for segment in sent).lstrip()
+        done = {"type": "transcript.text.done", "text": text, "languages": languages(*file.languages)}
+        await self._send_event(done | logprobs(self._tokenizer, sent) | warnings(file.warnings))
+        return None
 
-    async def _refuse(self, refusal: Refusal) -> None:
-        if self._streaming:
-            await self._send_event({"error": refusal.as_openai_error()})
-        else:
-            self._response = error_response(refusal)
+    async def refuse(self, refusal: Refusal) -> Response | None:
+        if not self._streaming:
+            return error_response(refusal)
+        await self._send_event({"error": refusal.as_openai_error()})
+        return None
 
     async def _send_event(self, event: dict[str, Any]) -> None:
         if not self._streaming:  # The status waits for the first text, so that unreadable audio still gets a 400.
             self._streaming = True
-            await self._send({"type": "http.response.start", "status": 200, "headers": _EVENT_HEADERS})
-        await self._send(
+            await self.send({"type": "http.response.start", "status": 200, "headers": _EVENT_HEADERS})
+        await self.send(
             {"type": "http.response.body", "body": f"data: {json.dumps(event)}\n\n".encode(), "more_body": True}
         )
-
-    async def _send(self, message: Message) -> None:
-        try:
-            async with asyncio.timeout(self._service.settings.idle_timeout):
-                await self._send_to_host(message)
-        except OSError as error:  # TimeoutError is one: a client that reads nothing is as good as gone.
-            raise ClientDisconnect from error
-
-    async def _watch_client(self) -> None:
-        while (await self._request.receive())["type"] != "http.disconnect":
-            pass
-        raise ClientDisconnect
-
-    async def _watch_service(self) -> None:
-        while True:
-            await asyncio.sleep(WATCH_SECONDS)
-            self._service.check_running()

@@ -14,7 +14,6 @@ from whisper_trt.server.settings import ServerSettings
 _FORMATS = ("json", "text", "srt", "vtt", "verbose_json")
 _WIRE_NAMES = {"vad_threshold": "chunking_strategy[threshold]"}
 _LACKING = {
-    "include": "gives no log-probabilities of tokens; verbose_json has them for segments and words",
     "known_speaker_names": "has no diarization",
     "known_speaker_references": "has no diarization",
 }
@@ -25,6 +24,7 @@ class FileRequest:
     options: TranscriptionOptions
     response_format: str
     stream: bool
+    logprobs: bool
 
 
 def read_form(form: FormData, task: str, settings: ServerSettings) -> FileRequest:
@@ -42,7 +42,12 @@ def read_form(form: FormData, task: str, settings: ServerSettings) -> FileReques
         check_choice("timestamp_granularities", granularity, ("word", "segment"))
     if "word" in granularities and response_format in ("json", "text"):
         raise OptionError("Word times need the response_format verbose_json.", "timestamp_granularities")
-    return FileRequest(_options(form, task, "word" in granularities, settings), response_format, stream == "true")
+    for extra in (included := _texts(form, "include")):
+        check_choice("include", extra, ("logprobs",))
+    if included and not response_format.endswith("json"):
+        raise OptionError("Log-probabilities need the response_format json or verbose_json.", "include")
+    options = _options(form, task, "word" in granularities, settings)
+    return FileRequest(options, response_format, stream == "true", bool(included))
 
 
 def language_choice(language: Any, candidates: Sequence[str]) -> Any:

@@ -13,7 +13,8 @@ from whisper_trt.server.connection import Connection
 from whisper_trt.server.fields import parse_object
 from whisper_trt.server.openai.realtime_config import RealtimeConfig
 from whisper_trt.server.openai.realtime_turns import ServerEvent, Turns, error_event, new_id
-from whisper_trt.server.refusals import Refusal
+from whisper_trt.server.refusals import Cause, Refusal
+from whisper_trt.server.request_log import current_request
 from whisper_trt.server.service import Service
 from whisper_trt.server.session import Session
 from whisper_trt.transcription.live.events import Event
@@ -21,20 +22,22 @@ from whisper_trt.transcription.live.events import Event
 _APPEND, _COMMIT, _CLEAR = (f"input_audio_buffer.{verb}" for verb in ("append", "commit", "clear"))
 _UPDATE = "session.update"
 _LONGEST_EVENT_ID = 512
+# Only the close frame tells of these. LiveKit connects again after that, but never after an `error` event.
+_CURED_BY_RECONNECTING = (Cause.OVERLOADED, Cause.IDLE, Cause.TIME_LIMIT, Cause.SHUTTING_DOWN, Cause.ENGINE_STOPPED)
 
 
 async def serve_realtime(websocket: WebSocket) -> None:
     service = websocket.app.state.service
     connection = Connection(websocket, service)
-    adapter = _Adapter(connection, service)
+    adapter = _Adapter(connection, service, websocket.query_params.get("model", ""))
     await connection.serve(adapter.converse, adapter.explain)
 
 
 class _Adapter:
-    def __init__(self, connection: Connection, service: Service) -> None:
+    def __init__(self, connection: Connection, service: Service, model_name: str) -> None:
         self._connection, self._service = connection, service
-        self._id = new_id("sess")
-        self._config = RealtimeConfig.default(service.engine.checkpoint.name)
+        self._id = f"sess_{current_request.get().id}"
+        self._config = RealtimeConfig.default(service.engine.checkpoint.name, model_name)
         self._turns = Turns()
         self._sending = asyncio.Lock()  # Two tasks send, and each one's events must stay together.
         self._cut_done = asyncio.Event()
@@ -42,11 +45,12 @@ class _Adapter:
 
     async def converse(self) -> None:
         service, announcement = self._service, "session.created"
-        with service.admit(service.streams, "realtime"):
+        with service.admit(service.streams):
             while not self._ended:  # A stream's options are fixed, so each configuration has a stream of its own.
                 request = self._config.stream_request(service.settings)
                 session = Session(service, request)
-                self._turns.begin_stream(self._config.turn_detection, request.options.forced_language)
+                tokenizer = service.engine.checkpoint.tokenizer if self._config.logprobs else None
+                self._turns.begin_stream(self._config.turn_detection, request.options.forced_language, tokenizer)
                 await self._send_config(announcement)
                 await session.run(partial(self._listen, session), self._tell)
                 self._turns.end_stream(session.seconds)
@@ -54,7 +58,8 @@ class _Adapter:
             await self._send(self._turns.finish())
 
     async def explain(self, refusal: Refusal) -> None:
-        await self._send([error_event(refusal)])
+        if refusal.cause not in _CURED_BY_RECONNECTING:
+            await self._send([error_event(refusal)])
 
     async def _listen(self, session: Session) -> bool:
         config = self._config
@@ -69,7 +74,7 @@ class _Adapter:
                     event_id = event["event_id"][:_LONGEST_EVENT_ID]
                 await self._handle(session, event, event_id)
             except (OptionError, AudioError) as error:  # The protocol keeps the session open after a bad event.
-                await self._send([error_event(self._service.report(error), event_id)])
+                await self._send([error_event(self._service.report(error, goes_on=True), event_id)])
         return False  # With no partials in this protocol, words that were left open would be lost.
 
     async def _handle(self, session: Session, event: dict[str, Any], event_id: str | None) -> None:

@@ -21,6 +21,10 @@ _DEFAULT_VAD: dict[str, Any] = {
     "prefix_padding_ms": 300,
     "silence_duration_ms": 500,
 }
+# We judge the end of a turn by its pause alone. These are the pauses, in ms, that stand in for each eagerness.
+_SEMANTIC_PAUSES = {"high": 300, "medium": 500, "auto": 500, "low": 1200}
+_MODELS_WITHOUT_VAD = ("gpt-live-transcribe", "gpt-realtime-whisper")  # Their clients commit by hand.
+_LOGPROBS = "item.input_audio_transcription.logprobs"
 _TRANSCRIPTION_KEYS = ("language", "languages", "prompt", "keywords")
 _WIRE_NAMES = {
     "language": f"{_INPUT}.transcription.language",
@@ -38,27 +42,34 @@ class RealtimeConfig:
     format: dict[str, Any]
     transcription: dict[str, Any]
     turn_detection: dict[str, Any] | None
+    logprobs: bool = False
 
     @classmethod
-    def default(cls, model_name: str) -> "RealtimeConfig":
-        return cls(_format({}), {"model": model_name}, _DEFAULT_VAD)
+    def default(cls, model_name: str, asked_for: str) -> "RealtimeConfig":
+        return cls(
+            _format({}), {"model": model_name}, None if asked_for.startswith(_MODELS_WITHOUT_VAD) else _DEFAULT_VAD
+        )
 
     def updated(self, session: object) -> "RealtimeConfig":
         """Keys that are left out keep their value."""
         if not isinstance(session, dict):
             raise OptionError("session must be an object.", "session")
         check_choice("session.type", session.get("type", "transcription"), ("transcription",))
-        if session.get("include"):
-            raise OptionError("This server gives no log-probabilities of tokens.", "session.include")
+        if session.get("include") not in (None, [], [_LOGPROBS]):
+            raise OptionError(f"session.include may list only {_LOGPROBS}.", "session.include")
         audio = given("session.audio", session.get("audio")).get("input", {})
         changes = given(_INPUT, audio)
+        transcription = _transcription(self.transcription, changes.get("transcription", {}))
         turn_detection = self.turn_detection
         if "turn_detection" in audio:
             turn_detection = _turn_detection(turn_detection or _DEFAULT_VAD, audio["turn_detection"])
+        elif (changes.get("transcription", {}).get("model") or "").startswith(_MODELS_WITHOUT_VAD):
+            turn_detection = None
         return RealtimeConfig(
             _format(changes["format"]) if "format" in changes else self.format,
-            _transcription(self.transcription, changes.get("transcription", {})),
+            transcription,
             turn_detection,
+            bool(session.get("include", self.logprobs)),
         )
 
     def describe(self, session_id: str) -> dict[str, Any]:
@@ -69,7 +80,7 @@ class RealtimeConfig:
             "noise_reduction": None,
         }
         kind = {"type": "transcription", "object": "realtime.transcription_session"}
-        return {"id": session_id, **kind, "audio": {"input": audio}, "include": None}
+        return {"id": session_id, **kind, "audio": {"input": audio}, "include": [_LOGPROBS] if self.logprobs else None}
 
     def stream_request(self, settings: ServerSettings) -> StreamRequest:
         """Raises OptionError for a value that cannot be used."""
@@ -111,7 +122,11 @@ def _turn_detection(current: dict[str, Any], value: object) -> dict[str, Any] | 
         return None
     name = f"{_INPUT}.turn_detection"
     fields = current | {key: member for key, member in given(name, value).items() if key in _DEFAULT_VAD}
-    check_choice(f"{name}.type", fields["type"], ("server_vad",))
+    check_choice(f"{name}.type", fields["type"], ("server_vad", "semantic_vad"))
+    if fields["type"] == "semantic_vad":
+        eagerness = given(name, value).get("eagerness", "auto")
+        check_choice(f"{name}.eagerness", eagerness, tuple(_SEMANTIC_PAUSES))
+        return _DEFAULT_VAD | {"silence_duration_ms": _SEMANTIC_PAUSES[eagerness]}
     for key in ("prefix_padding_ms", "silence_duration_ms"):
         check_number(f"{name}.{key}", fields[key], 0, 10_000, whole=True)
     return fields

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
-from whisper_trt.server.openai.bodies import languages, usage
+from whisper_trt.model.tokenizer import Tokenizer
+from whisper_trt.results import Segment
+from whisper_trt.server.openai.bodies import languages, logprobs, usage
 from whisper_trt.server.refusals import Cause, Refusal
 from whisper_trt.transcription.live.events import (
     Completed,
@@ -37,8 +39,7 @@ class _Item:
     start: int
     end: int = 0
     id: str = field(default_factory=lambda: new_id("item"))
-    deltas: list[str] = field(default_factory=list)
-    languages: list[str | None] = field(default_factory=list)  # Of each delta.
+    segments: list[Segment] = field(default_factory=list)
     failure: str | None = None
     cleared: bool = False
 
@@ -59,6 +60,7 @@ class Turns:
     def __init__(self) -> None:
         self._vad: dict[str, Any] | None = None
         self._language: str | None = None
+        self._tokenizer: Tokenizer | None = None  # While the client wants log-probabilities.
         self._stream_start = 0
         self._buffer_start = 0  # What came before has been committed or cleared.
         self._open: _Item | None = None
@@ -70,8 +72,10 @@ class Turns:
     def cutting(self) -> bool:
         return self._cut is not None
 
-    def begin_stream(self, turn_detection: dict[str, Any] | None, language: str | None) -> None:
-        self._vad, self._language = turn_detection, language
+    def begin_stream(
+        self, turn_detection: dict[str, Any] | None, language: str | None, tokenizer: Tokenizer | None
+    ) -> None:
+        self._vad, self._language, self._tokenizer = turn_detection, language, tokenizer
 
     def end_stream(self, seconds: float) -> None:
         self._stream_start = self._position(seconds)
@@ -94,7 +98,7 @@ class Turns:
             case SpeechStopped(_, closed_at) if self._vad:
                 return self._stop_speech(self._position(closed_at))
             case Completed(segment):
-                return self._add_text(segment.text, segment.language)
+                return self._add_text(segment)
             case Settled(time):
                 return self._settle(self._position(time))
             case Failed(_, _, reason):
@@ -148,11 +152,11 @@ class Turns:
             {"type": "conversation.item.added", "previous_item_id": previous, "item": added | {"content": content}},
         ]
 
-    def _add_text(self, text: str, language: str | None) -> list[ServerEvent]:
+    def _add_text(self, segment: Segment) -> list[ServerEvent]:
         item = self._owed_item()
-        item.languages.append(language)
-        item.deltas.append(text if item.deltas else text.lstrip())
-        return [] if item.cleared else [_about(item, "delta", delta=item.deltas[-1])]
+        delta = segment.text if item.segments else segment.text.lstrip()
+        item.segments.append(segment)
+        return [] if item.cleared else [_about(item, "delta", delta=delta, **logprobs(self._tokenizer, [segment]))]
 
     def _settle(self, position: int) -> list[ServerEvent]:
         events = self._complete_until(position)
@@ -173,9 +177,15 @@ class Turns:
         if item.failure:
             return _about(item, "failed", error=Refusal(Cause.DECODING_FAILED, item.failure).as_openai_error())
         spent = usage((item.end - item.start) / SAMPLE_RATE)
-        text = "".join(item.deltas)
+        text = "".join(segment.text for segment in item.segments).lstrip()
+        spoken = languages(*[segment.language for segment in item.segments] or [self._language])
         return _about(
-            item, "completed", transcript=text, usage=spent, languages=languages(*item.languages or [self._language])
+            item,
+            "completed",
+            transcript=text,
+            usage=spent,
+            languages=spoken,
+            **logprobs(self._tokenizer, item.segments),
         )
 
 

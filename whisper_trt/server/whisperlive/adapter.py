@@ -10,6 +10,7 @@ from whisper_trt.errors import AudioError
 from whisper_trt.server.connection import Connection
 from whisper_trt.server.fields import parse_object
 from whisper_trt.server.refusals import RETRY_SECONDS, Cause, Refusal
+from whisper_trt.server.request_log import current_request
 from whisper_trt.server.service import Service
 from whisper_trt.server.session import Session
 from whisper_trt.server.whisperlive.handshake import read_handshake, read_uid
@@ -41,7 +42,7 @@ class _Adapter:
         handshake = read_handshake(message, service.settings)
         session = Session(service, handshake.request)
         writer = MessageWriter(self._uid, handshake.repeated_segments)
-        with service.admit(service.streams, "whisperlive"):
+        with service.admit(service.streams):
             for warning in handshake.warnings:
                 await self._send(status="WARNING", message=warning)
             # The Python client keeps no transcript unless the back end has this name.
@@ -50,6 +51,7 @@ class _Adapter:
                 backend="faster_whisper",
                 backends=service.engine.backends,
                 model=service.engine.checkpoint.name,
+                request_id=current_request.get().id,
             )
             self._ready = True
             await session.run(partial(self._listen, session), partial(self._tell, writer))

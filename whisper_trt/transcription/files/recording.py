@@ -55,6 +55,7 @@ class FileTranscription:
         self._stitcher = Stitcher(options.word_timestamps)
         self._forced_language = options.forced_language
         self._seconds_by_language: defaultdict[str | None, float] = defaultdict(float)
+        self._believed_seconds: defaultdict[str | None, float] = defaultdict(float)  # Each times its probability.
         self._decoding: set[asyncio.Task[WindowText]] = set()
         self.position = 0.0  # The seconds of the recording whose text has been given out.
 
@@ -63,6 +64,13 @@ class FileTranscription:
         """The one that has been spoken longest comes first."""
         seconds = self._seconds_by_language
         return sorted(seconds, key=seconds.__getitem__, reverse=True) or [self._forced_language]
+
+    @property
+    def language_probability(self) -> float | None:
+        """Of the first of `languages`, averaged over the time in which it was spoken."""
+        if seconds := self._seconds_by_language.get(language := self.languages[0]):
+            return self._believed_seconds[language] / seconds
+        return 1.0 if language else None
 
     @property
     def warnings(self) -> list[str]:
@@ -80,7 +88,9 @@ class FileTranscription:
             async for segment in segments:
                 done.append(segment)
                 on_progress(segment.end)
-        return Transcript(tuple(done), self.languages[0], self.duration, tuple(self.warnings))
+        return Transcript(
+            tuple(done), self.languages[0], self.duration, tuple(self.warnings), self.language_probability
+        )
 
     async def segments(self) -> AsyncGenerator[Segment, None]:
         """To stop early, close the generator: `contextlib.aclosing` does."""
@@ -94,7 +104,12 @@ class FileTranscription:
                 text = await decoding
                 self._decoding.discard(decoding)
                 for segment in self._stitcher.add(window, text.segments):
-                    self._seconds_by_language[segment.language] += segment.end - segment.start
+                    seconds, probability = (
+                        segment.end - segment.start,
+                        text.language_probabilities[segment.language or ""],
+                    )
+                    self._seconds_by_language[segment.language] += seconds
+                    self._believed_seconds[segment.language] += seconds * probability
                     yield segment
                 self.position = window.end / SAMPLE_RATE
             self.position = self.duration

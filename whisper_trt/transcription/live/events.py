@@ -27,6 +27,11 @@ class SpeechStopped:
 
 
 @dataclass(frozen=True)
+class LongPause:
+    """Nobody has spoken for `LiveSettings.long_pause_seconds` since the last `SpeechStopped`'s speech ended."""
+
+
+@dataclass(frozen=True)
 class Partial:
     """The open utterance so far, which replaces the previous partial. It ends at the newest sample decoded."""
 
@@ -60,4 +65,4 @@ class Settled:
     time: float
 
 
-Event = LanguageDetected | SpeechStarted | SpeechStopped | Partial | Completed | Failed | Settled
+Event = LanguageDetected | SpeechStarted | SpeechStopped | LongPause | Partial | Completed | Failed | Settled

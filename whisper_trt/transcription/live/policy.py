@@ -1,5 +1,6 @@
 """Decides what a live stream decodes next and when its text is final. No I/O, no clock and no tensors."""
 
+import math
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from whisper_trt.transcription.live.events import (
     Event,
     Failed,
     LanguageDetected,
+    LongPause,
     Partial,
     Settled,
     SpeechStarted,
@@ -37,6 +39,7 @@ _LONGEST_UNHEARD_TURN = to_samples(29)
 @dataclass(frozen=True, kw_only=True)
 class LiveSettings:
     pause_seconds: float = 0.5  # Silence that closes an utterance.
+    long_pause_seconds: float = math.inf
     partials: bool = True
     separate_turns: bool = False  # Otherwise, utterances that are waiting share a window, which is faster.
     takes_commits: bool = False  # Keeps audio with no speech in it, in case the client commits it.
@@ -69,6 +72,7 @@ class LivePolicy:
         self._closings: deque[int] = deque()  # Where utterances were closed, for those whose text is still owed.
         self._closed_until = 0
         self._utterance_open = False
+        self._long_pause_at = math.inf
         self._partial: Segment | None = None
         self._partial_asked_at = 0
         self._turn_start = 0  # The latest commit.
@@ -93,6 +97,9 @@ class LivePolicy:
                 self._turn_peak = probability
             if not self._utterance_open:
                 events += self._notice_speech()
+                if self._tracker.position >= self._long_pause_at and not self._utterance_open:
+                    events.append(LongPause())
+                    self._long_pause_at = math.inf
             elif not self._tracker.speaking:
                 quiet = self._tracker.position - self._tracker.speech_end
                 if quiet >= to_samples(self.settings.pause_seconds):
@@ -192,6 +199,7 @@ class LivePolicy:
         events: list[Event] = []
         if self._utterance_open:
             events.append(SpeechStopped(self._tracker.speech_end / SAMPLE_RATE, position / SAMPLE_RATE))
+            self._long_pause_at = self._tracker.speech_end + self.settings.long_pause_seconds * SAMPLE_RATE
         self._tracker.exclude_before(position)
         self._closings.append(position)
         self._closed_until, self._utterance_open = position, False

@@ -27,10 +27,13 @@ def read_segments(tokenizer: Tokenizer, result: Result, template: Segment) -> Re
     start, first, written = template.start, 0, 0
 
     def segment(last: int, end: float) -> Segment:
-        own = tokens[first:last]
+        own, its_logprobs = tokens[first:last], logprobs[first:last]
         confidences.append(math.exp(logprobs[first]))
-        words = times and tuple(split_words(tokenizer, own, logprobs[first:last], times[written:]))
-        return replace(template, start=start, end=end, text=tokenizer.decode(own), tokens=own, words=words or None)
+        words = times and tuple(split_words(tokenizer, own, its_logprobs, times[written:]))
+        text = tokenizer.decode(own)
+        return replace(
+            template, start=start, end=end, text=text, tokens=own, logprobs=its_logprobs, words=words or None
+        )
 
     for index, token in enumerate(tokens):
         if token >= tokenizer.first_timestamp:
@@ -53,6 +56,7 @@ def with_words(segment: Segment, words: Sequence[Word]) -> Segment:
         text="".join(word.word for word in words),
         words=tuple(words),
         tokens=tuple(token for word in words for token in word.tokens),
+        logprobs=tuple(logprob for word in words for logprob in word.logprobs),
     )
 
 
@@ -83,7 +87,11 @@ def without_loop(tokenizer: Tokenizer, segment: Segment) -> list[Segment]:
 
     kept = min(map(end_of_first_turn, range(1, len(tokens) // 2 + 1)), default=len(tokens))
     if not segment.words:
-        return [replace(segment, text=tokenizer.decode(tokens[:kept]), tokens=tokens[:kept])]
+        return [
+            replace(
+                segment, text=tokenizer.decode(tokens[:kept]), tokens=tokens[:kept], logprobs=segment.logprobs[:kept]
+            )
+        ]
     count = 0
     for word in words_of([segment]):
         count, kept = count + (kept > 0), kept - len(word.tokens)

@@ -55,7 +55,8 @@ def split_words(
         first, last = spoken[0][1], spoken[-1][2]
         probability = sum(map(math.exp, logprobs[first:last])) / (last - first)
         text = "".join(text for text, _, _ in group)
-        words.append(Word(times[first], times[last], text, probability, tuple(tokens[group[0][1] : group[-1][2]])))
+        own = slice(group[0][1], group[-1][2])
+        words.append(Word(times[first], times[last], text, probability, tuple(tokens[own]), tuple(logprobs[own])))
     return words
 
 

@@ -94,7 +94,8 @@ class WindowTranscriber:
         if heard:
             belief, self._last_listened = belief.after(heard), (window, heard)
         times = window.speech[0].start / SAMPLE_RATE, window.end / SAMPLE_RATE
-        segments = [Segment(*times, attempt.text, tokens=attempt.result.hypothesis.tokens, language=belief.language)]
+        tokens, logprobs = attempt.result.hypothesis.tokens, attempt.result.hypothesis.logprobs
+        segments = [Segment(*times, attempt.text, tokens=tokens, logprobs=logprobs, language=belief.language)]
         if attempt.loops:
             segments = without_loop(self._tokenizer, segments[0])
         return WindowText(() if attempt.silent else tuple(segments), {belief.language: belief.probability})

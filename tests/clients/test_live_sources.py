@@ -1,0 +1,98 @@
+"""`whisper-trt stream` on standard input and URLs, and a network that goes dead."""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import av
+import pytest
+
+from tests.audio.media import streamable
+from tests.clients.support import talk, write_talk
+from tests.network import switchable_network
+from tests.server.running import running
+from tests.support import ROOT
+from whisper_trt import Client
+from whisper_trt.cli import main
+from whisper_trt.clients import media_source
+from whisper_trt.clients.endpoint import Endpoint
+from whisper_trt.clients.errors import UnavailableError
+
+
+@contextmanager
+def web_server(folder):
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def write_hls(folder, audio):
+    with av.open(str(folder / "talk.m3u8"), "w", "hls", {"hls_time": "2.8", "hls_list_size": "0"}) as output:
+        track, frame = (
+            output.add_stream("aac", 16000, layout="mono"),
+            av.AudioFrame.from_ndarray(audio[None], "flt", "mono"),
+        )
+        frame.sample_rate, frame.pts = 16000, 0
+        output.mux([*track.encode(frame), *track.encode(None)])
+
+
+@pytest.mark.parametrize(("container", "ending"), [("wav", "end of input"), ("mpegts", "signal"), ("ogg", "signal")])
+def test_standard_input_is_captioned_while_it_is_still_open(server, tmp_path, container, ending):
+    audio, text = talk(2)
+    command = [sys.executable, "-m", "whisper_trt", "stream", "-", "--url", server.url, "--output", tmp_path / "a.json"]
+    with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdin.write(streamable(audio, container))
+        process.stdin.flush()
+        assert (process.stdout.readline() + process.stdout.readline()).decode().split() == text.split()
+        process.send_signal(signal.SIGINT) if ending == "signal" else process.stdin.close()
+        assert process.wait(60) == 0
+    assert json.loads((tmp_path / "a.json").read_text())["text"] == text
+
+
+@pytest.mark.parametrize("name", ["talk.flac", "talk.m3u8"])
+def test_a_url(server, tmp_path, capsys, name):
+    text = write_talk(tmp_path / "talk.flac", 3)
+    write_hls(tmp_path, talk(3)[0])
+    with web_server(tmp_path) as url:
+        assert main(["stream", f"{url}/{name}", "--url", server.url, "--output", str(tmp_path / "a.srt")]) == 0
+    assert capsys.readouterr().out.split() == text.split()
+    assert (tmp_path / "a.srt").read_text().count("-->") == 3
+
+
+def test_a_missing_part_of_a_playlist_is_a_warning(server, tmp_path, caplog):
+    write_hls(tmp_path, talk(3)[0])
+    (tmp_path / "talk1.ts").unlink()
+    with web_server(tmp_path) as url:
+        assert main(["stream", f"{url}/talk.m3u8", "--url", server.url]) == 0
+    assert "has no audio from 2.8 s to 5.6 s" in caplog.text
+
+
+def test_a_url_that_is_absent_or_silent_is_an_error_that_hides_its_secrets(server, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(media_source, "STALL_SECONDS", 0.5)
+    with web_server(tmp_path) as url, socket.create_server(("127.0.0.1", 0)) as mute:
+        assert main(["stream", f"{url}/absent.mp3?token=secret", "--url", server.url]) == 1
+        assert main(["stream", f"http://me:secret@127.0.0.1:{mute.getsockname()[1]}/a", "--url", server.url]) == 1
+    absent, silent = (line for line in capsys.readouterr().err.splitlines() if line.startswith("whisper-trt"))
+    assert "404" in absent and "sent nothing for 0.5 s" in silent and "secret" not in absent + silent
+
+
+@pytest.mark.parametrize("call", ["stream", "transcribe"])
+def test_a_slow_server_is_waited_for_and_a_dead_network_is_not(model, tmp_path, monkeypatch, call):
+    monkeypatch.setattr(Endpoint, "dead_after_seconds", 2)
+    monkeypatch.setattr("whisper_trt.server.host._PING_SECONDS", 0.2)
+    write_talk(tmp_path / "a.wav")
+    model.engine.running.clear()
+    with running(model) as server, switchable_network(server.port) as network:
+        client, began = Client(network.url, retry_seconds=0), time.monotonic()
+        threading.Timer(4, network.carrying.clear).start()
+        with pytest.raises(UnavailableError, match="Nothing has come"):
+            list(getattr(client, call)(tmp_path / "a.wav"))
+        assert time.monotonic() - began > 4

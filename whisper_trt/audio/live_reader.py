@@ -1,0 +1,121 @@
+"""Decodes a client's stream of WebM, Ogg or the like in a child process, where a codec's crash costs only it.
+
+The two take turns. The child answers each piece with its samples, and then with an empty message when it needs more.
+"""
+
+import asyncio
+import itertools
+import signal
+import socket
+import struct
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
+
+import av
+
+from whisper_trt.audio.live_sources import read_live, resample_at_once
+from whisper_trt.audio.readers import start_child
+from whisper_trt.audio.samples import Samples
+from whisper_trt.errors import AudioError
+
+_HEAD = struct.Struct("<?I")  # Whether it is an error's text, and its length.
+_HANG_SECONDS = 60
+_NAME = "The stream"
+_OPUS_CONTAINERS = (b"OggS", b"\x1a\x45\xdf\xa3")
+
+
+class LiveReader:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+
+    async def decode(self, piece: bytes) -> AsyncIterator[bytes]:
+        """Mono float32 at 16 kHz. An empty piece ends the stream, and gives the last of it."""
+        self._writer.write(_HEAD.pack(False, len(piece)) + piece)
+        while samples := await self._receive():
+            yield samples
+
+    async def _receive(self) -> bytes:
+        try:
+            async with asyncio.timeout(_HANG_SECONDS):
+                failed, length = _HEAD.unpack(await self._reader.readexactly(_HEAD.size))
+                message = await self._reader.readexactly(length)
+        except (EOFError, OSError) as error:
+            raise AudioError(f"{_NAME} cannot be read: its codec crashed or hung.") from error
+        if failed:
+            raise AudioError(message.decode())
+        return message
+
+
+@asynccontextmanager
+async def open_live_reader(*, bare_opus: bool) -> AsyncIterator[LiveReader]:
+    """With `bare_opus`, each piece may be one packet, with no container."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = start_child(__name__, theirs, *["opus"] * bare_opus)
+    try:
+        reader, writer = await asyncio.open_connection(sock=ours)
+        try:
+            yield LiveReader(reader, writer)
+        finally:
+            writer.transport.abort()
+    finally:
+        process.kill()
+        process.wait()
+
+
+class _Parent:
+    """The child's end of the socket, as a file that FFmpeg can read."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._file = connection.makefile("rwb")
+        self.unread = self._receive()
+        self._ended = not self.unread
+
+    def read(self, size: int) -> bytes:
+        if not (self.unread or self._ended):
+            self.send(b"")
+            self.unread = self._receive()
+            self._ended = not self.unread
+        given, self.unread = self.unread[:size], self.unread[size:]
+        return bytes(given)
+
+    def send(self, message: bytes, *, failed: bool = False) -> None:
+        self._file.write(_HEAD.pack(failed, len(message)) + message)
+        if failed or not message:
+            self._file.flush()
+
+    def _receive(self) -> memoryview:
+        head = self._file.read(_HEAD.size)
+        return memoryview(self._file.read(_HEAD.unpack(head)[1]) if head else b"")
+
+
+def _opus_packets(parent: _Parent) -> Iterator[Samples]:
+    codec = av.CodecContext.create("libopus", "r")
+    assert isinstance(codec, av.AudioCodecContext)
+    codec.sample_rate, codec.layout = 48_000, "mono"
+    packets = iter(lambda: parent.read(sys.maxsize), b"")
+    try:
+        yield from resample_at_once(itertools.chain.from_iterable(codec.decode(av.Packet(each)) for each in packets))
+    except av.FFmpegError as error:
+        raise AudioError(f"Each frame must be one Opus packet ({error.strerror}).") from error
+
+
+def _serve(descriptor: int, bare_opus: bool) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A service manager signals every process. The parent ends this one.
+    with socket.socket(fileno=descriptor) as connection, suppress(ConnectionError):
+        parent = _Parent(connection)
+        bare = bare_opus and bytes(parent.unread[:4]) not in _OPUS_CONTAINERS
+        try:
+            for samples in _opus_packets(parent) if bare else read_live(parent, _NAME, {"protocol_whitelist": "none"}):
+                if len(samples):
+                    parent.send(samples.tobytes())
+            if parent.read(1):
+                raise AudioError(f"{_NAME} goes on after the end of its container. Send each on a new connection.")
+        except AudioError as error:
+            parent.send(str(error).encode(), failed=True)
+        parent.send(b"")
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]), bare_opus="opus" in sys.argv[2:])

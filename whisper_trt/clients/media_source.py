@@ -1,0 +1,107 @@
+"""A file, a pipe or a URL as the source of live captions."""
+
+import asyncio
+import itertools
+import logging
+import os
+import re
+import sys
+import threading
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import certifi
+
+from whisper_trt.audio.decoding import read_chunks
+from whisper_trt.audio.live_sources import read_live
+from whisper_trt.audio.samples import SAMPLE_RATE, Samples
+from whisper_trt.clients.live_audio import at_real_time
+from whisper_trt.clients.terminal import printable
+
+logger = logging.getLogger(__name__)
+
+STALL_SECONDS = 30
+# A live source cannot wait, so this much is read ahead while the server is away.
+_LIVE_SECONDS_AHEAD = 120
+_NO_URLS = {"protocol_whitelist": "none"}
+
+
+class MediaSource:
+    """It reads in a thread that nothing waits for, since a pipe may stay silent for ever."""
+
+    def __init__(self, name: str, track: int | None) -> None:
+        """Waits for the first audio, so that a bad source is reported before the server admits a stream."""
+        live = _open_live(name, track)
+        self.is_live = live is not None
+        chunks = live or read_chunks(name, track=track)
+        self._chunks = itertools.chain(list(itertools.islice(chunks, 1)), chunks)
+        self._queue: asyncio.Queue[Samples | Exception | None] = asyncio.Queue()
+        self._taken = threading.Condition()
+        self._stopped = False
+        self.seconds = 0.0
+
+    async def blocks(self, *, paced: bool) -> AsyncIterator[Samples]:
+        threading.Thread(
+            target=self._read, args=[asyncio.get_running_loop()], name="whisper-trt-source", daemon=True
+        ).start()
+        async for block in at_real_time(self._queued()) if paced else self._queued():
+            if paced and self._stopped:
+                return
+            with self._taken:
+                self.seconds += len(block) / SAMPLE_RATE
+                self._taken.notify()
+            yield block
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._queue.put_nowait(None)
+
+    async def _queued(self) -> AsyncIterator[Samples]:
+        while (item := await self._queue.get()) is not None:
+            if isinstance(item, Exception):
+                raise item
+            yield item
+
+    def _read(self, loop: asyncio.AbstractEventLoop) -> None:
+        read, ahead = 0.0, _LIVE_SECONDS_AHEAD if self.is_live else 1
+        ending: Exception | None = None
+        try:
+            for chunk in self._chunks:
+                loop.call_soon_threadsafe(self._queue.put_nowait, chunk)
+                read += len(chunk) / SAMPLE_RATE
+                with self._taken:
+                    while read - self.seconds > ahead:
+                        self._taken.wait()
+        except Exception as error:  # Raised by `blocks`, after the audio that came before it.
+            ending = error
+        with suppress(RuntimeError):  # The loop has ended.
+            loop.call_soon_threadsafe(self._queue.put_nowait, ending)
+
+
+class _Pipe:
+    """FFmpeg would try to seek in an ordinary file object, and a buffered read would wait to fill its size."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def read(self, size: int) -> bytes:
+        return os.read(self._descriptor, size)
+
+
+def _open_live(name: str, track: int | None) -> Iterator[Samples] | None:
+    read = partial(read_live, track=track, warn=lambda warning: logger.warning("%s", printable(warning)))
+    if re.match(r"[A-Za-z][A-Za-z0-9+]+://", name):
+        parts = urlsplit(name)  # A password or a token in the URL stays out of messages.
+        shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        trusted = os.environ.get("SSL_CERT_FILE") or certifi.where()
+        return read(
+            name, shown, {"rtsp_flags": "prefer_tcp", "tls_verify": "1", "ca_file": trusted}, timeout=STALL_SECONDS
+        )
+    if name == "-":
+        return read(_Pipe(sys.stdin.fileno()), "Standard input", _NO_URLS)
+    if Path(name).is_fifo():
+        return read(_Pipe(os.open(name, os.O_RDONLY)), name, _NO_URLS)
+    return None

@@ -1,0 +1,1 @@
+"""Deepgram's `/v1/listen`, live and for files."""

@@ -1,0 +1,121 @@
+"""Text, metadata and errors in Deepgram's shapes."""
+
+import itertools
+import math
+import re
+import statistics
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from starlette.responses import Response
+
+from whisper_trt import __version__
+from whisper_trt.results import Segment, Transcript, Word
+from whisper_trt.server.deepgram.query import Query
+from whisper_trt.server.refusals import Refusal, refusal_response
+from whisper_trt.server.request_log import current_request
+from whisper_trt.transcription.text.segments import with_words
+
+Fields = dict[str, Any]
+
+_OUTER_MARKS = re.compile(r"(?<!\S)[\"'“‘«(\[¿¡]+|[\"'”’»)\].,!?;:…،؟।]+(?!\S)|[。、，！？；：「」]")
+_SENTENCE_END = re.compile(r"[.?!。？！؟।]\W*$")
+_PARAGRAPH_PAUSE_SECONDS = 2.0
+
+
+def deepgram_error(refusal: Refusal, status: int | None = None) -> Response:
+    body = {"err_code": refusal.cause.code.upper(), "err_msg": str(refusal), "request_id": current_request.get().id}
+    response = refusal_response(refusal, body, status or refusal.cause.status)
+    response.headers["dg-error"] = ascii(str(refusal))[1:-1]  # Most WebSocket libraries do not show the body.
+    return response
+
+
+def model_fields(name: str) -> Fields:
+    info = {"name": name, "version": __version__, "arch": "whisper"}
+    return {"model_info": info, "model_uuid": str(uuid.uuid5(uuid.NAMESPACE_OID, name))}
+
+
+def metadata(query: Query, sha256: str, seconds: float, warnings: Sequence[str] = ()) -> Fields:
+    """`warnings` are about the audio."""
+    listed = [
+        *({"parameter": name, "type": "unsupported", "message": text} for name, text in query.warnings.items()),
+        *({"parameter": "audio", "type": "incomplete", "message": text} for text in warnings),
+    ]
+    return {
+        "transaction_key": "deprecated",
+        "request_id": current_request.get().id,
+        "sha256": sha256,
+        "created": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+        "duration": round(seconds, 3),
+        "channels": 1,
+        **query.metadata,
+        **({"warnings": listed} if listed else {}),
+    }
+
+
+def alternative(segments: Sequence[Segment], query: Query) -> Fields:
+    """Its confidence is the mean probability of its tokens."""
+    text = _text(segments)
+    probabilities = [math.exp(logprob) for segment in segments for logprob in segment.logprobs]
+    return {
+        "transcript": text if query.punctuate else _bare(text),
+        "confidence": round(statistics.fmean(probabilities or [0]), 4),
+        "languages": list(dict.fromkeys(segment.language for segment in segments if segment.language)),
+        "words": [_word(word, segment, query) for segment in segments for word in segment.words or ()],
+    }
+
+
+def file_body(transcript: Transcript, query: Query, sha256: str, model_name: str) -> Fields:
+    segments, model = transcript.segments, model_fields(model_name)
+    channel: Fields = {"alternatives": [alternative(segments, query)]}
+    if query.paragraphs:
+        channel["alternatives"][0]["paragraphs"] = _paragraphs(segments)
+    if transcript.language and not query.options.forced_language:
+        channel |= {"detected_language": transcript.language, "language_confidence": transcript.language_probability}
+    results: Fields = {"channels": [channel]}
+    if (pause := query.utterance_pause) is not None:
+        results["utterances"] = [
+            {**_times(run), "channel": 0, "id": str(uuid.uuid4()), **alternative(run, query)}
+            for run in _runs(_word_by_word(segments), lambda one, other: other.start - one.end >= pause)
+        ]
+    models = {"models": [model["model_uuid"]], "model_info": {model["model_uuid"]: model["model_info"]}}
+    return {"metadata": metadata(query, sha256, transcript.duration, transcript.warnings) | models, "results": results}
+
+
+def _word(word: Word, segment: Segment, query: Query) -> Fields:
+    fields = {"word": _bare(word.word), "start": word.start, "end": word.end, "confidence": round(word.probability, 4)}
+    fields["language"] = segment.language
+    return fields | ({"punctuated_word": word.word.strip()} if query.punctuate else {})
+
+
+def _paragraphs(segments: Sequence[Segment]) -> Fields:
+    paragraphs, texts = [], []
+    for run in _runs(_word_by_word(segments), lambda one, other: other.start - one.end >= _PARAGRAPH_PAUSE_SECONDS):
+        sentences = _runs(run, lambda one, _: bool(_SENTENCE_END.search(one.text)))
+        listed = [{"text": _text(sentence), **_times(sentence)} for sentence in sentences]
+        paragraphs.append({"sentences": listed, "num_words": len(run), **_times(run)})
+        texts.append(_text(run))
+    return {"transcript": "\n" + "\n\n".join(texts), "paragraphs": paragraphs}
+
+
+def _word_by_word(segments: Sequence[Segment]) -> list[Segment]:
+    return [each for one in segments for each in [with_words(one, [word]) for word in one.words or ()] or [one]]
+
+
+def _runs(words: Sequence[Segment], are_apart: Callable[[Segment, Segment], bool]) -> Iterator[Sequence[Segment]]:
+    cuts = [index for index in range(1, len(words)) if are_apart(words[index - 1], words[index])]
+    return (words[first:end] for first, end in itertools.pairwise([0, *cuts, len(words)]) if first < end)
+
+
+def _times(segments: Sequence[Segment]) -> Fields:
+    return {"start": segments[0].start, "end": segments[-1].end}
+
+
+def _text(segments: Sequence[Segment]) -> str:
+    return "".join(segment.text for segment in segments).strip()
+
+
+def _bare(text: str) -> str:
+    return " ".join(_OUTER_MARKS.sub("", text).lower().split())

@@ -1,0 +1,126 @@
+"""One WebSocket client of `/v1/listen`."""
+
+import asyncio
+import hashlib
+from contextlib import AsyncExitStack, ExitStack
+
+from starlette.websockets import WebSocket
+
+from whisper_trt.audio.live_reader import LiveReader, open_live_reader
+from whisper_trt.audio.pcm import PcmFormat
+from whisper_trt.errors import AudioError, OptionError, WhisperTRTError
+from whisper_trt.options import check_choice
+from whisper_trt.server.connection import Connection
+from whisper_trt.server.deepgram.bodies import deepgram_error, metadata, model_fields
+from whisper_trt.server.deepgram.query import Query, read_query
+from whisper_trt.server.deepgram.results import ResultWriter, error_message
+from whisper_trt.server.fields import parse_object
+from whisper_trt.server.refusals import Cause, Refusal, turn_away
+from whisper_trt.server.request_log import current_request
+from whisper_trt.server.service import Service
+from whisper_trt.server.session import Session, StreamRequest
+from whisper_trt.transcription.live.events import Event
+
+_CONFIGURE_FAILURE = {
+    "type": "ConfigureFailure",
+    "code": "CONFIGURE_KEYTERMS_NOT_SUPPORTED",
+    "description": "A stream's options cannot be changed. Connect again with the new ones.",
+}
+
+
+async def serve_deepgram(websocket: WebSocket) -> None:
+    """A stream is refused in place of the upgrade, so that the client has sent no audio that would be lost."""
+    service: Service = websocket.app.state.service
+    with ExitStack() as admission:
+        try:
+            query = read_query(websocket.query_params, service.settings)
+            session = Session(service, StreamRequest(query.options, query.pcm or PcmFormat(), query.live))
+            admission.enter_context(service.admit(service.streams))
+        except WhisperTRTError as error:
+            refusal = service.report(error)
+            status = 503 if refusal.cause is Cause.OVERLOADED else None  # Pipecat never tries again after a 429.
+            await turn_away(
+                deepgram_error(refusal, status), refusal, websocket.scope, websocket.receive, websocket.send
+            )
+            return
+        connection = Connection(websocket, service)
+        adapter = _Adapter(connection, session, query, service.engine.checkpoint.name)
+
+        async def converse() -> None:
+            with admission:  # Its place is free before the client sees the close.
+                await adapter.converse()
+
+        await connection.serve(converse, adapter.explain)
+
+
+class _Adapter:
+    def __init__(self, connection: Connection, session: Session, query: Query, model_name: str) -> None:
+        self._connection, self._session, self._query = connection, session, query
+        self._id = {"request_id": current_request.get().id}
+        self._writer = ResultWriter(query, self._id | model_fields(model_name))
+        self._finalized = asyncio.Event()
+        self._digest = hashlib.sha256()
+        self._has_audio = False
+
+    async def converse(self) -> None:
+        await self._session.run(self._listen, self._tell)
+        summary = metadata(self._query, self._digest.hexdigest(), self._session.seconds)
+        await self._connection.send({"type": "Metadata", **summary})
+
+    async def explain(self, refusal: Refusal) -> None:
+        await self._connection.send(error_message(refusal))
+
+    async def _listen(self) -> bool:
+        async with AsyncExitStack() as stack:
+            reader = None
+            if not self._query.pcm:
+                reader = await stack.enter_async_context(open_live_reader(bare_opus=self._query.bare_opus))
+            try:
+                await self._read_messages(reader)
+                if reader and self._has_audio:
+                    await self._feed(b"", reader)
+            except AudioError as error:
+                advice = "" if self._query.pcm else " For audio with no header, give encoding and sample_rate."
+                self._connection.refuse_afterwards(Refusal(Cause.INVALID_AUDIO, f"{error}{advice}"))
+        return False  # Its clients resend nothing, so the last words cannot be left open.
+
+    async def _read_messages(self, reader: LiveReader | None) -> None:
+        while message := await self._connection.receive():  # An empty frame is the older way to close.
+            if isinstance(message, bytes):
+                self._has_audio = True
+                self._digest.update(message)
+                await self._feed(message, reader)
+                continue
+            try:
+                kind = parse_object(message, "A text message").get("type")
+                check_choice("type", kind, ("KeepAlive", "Finalize", "CloseStream", "Configure"))
+            except OptionError as error:
+                self._connection.refuse_afterwards(Refusal.of(error))
+                return
+            if kind == "CloseStream":
+                return
+            if kind == "Finalize":
+                await self._finalize()
+            elif kind == "Configure":
+                await self._connection.send(_CONFIGURE_FAILURE | self._id)
+
+    async def _feed(self, data: bytes, reader: LiveReader | None) -> None:
+        if reader is None:
+            await self._session.feed(data)
+        else:
+            async for samples in reader.decode(data):
+                await self._session.feed(samples)
+
+    async def _finalize(self) -> None:
+        while self._writer.finalizing:
+            self._finalized.clear()
+            await self._finalized.wait()
+        await self._session.feed_remainder()
+        self._writer.finalize(self._session.seconds)
+        self._session.commit(discards=False)
+
+    async def _tell(self, event: Event) -> None:
+        for message in self._writer.messages(event):
+            await self._connection.send(message)
+        if not self._writer.finalizing:
+            self._finalized.set()

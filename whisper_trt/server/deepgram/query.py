@@ -1,0 +1,130 @@
+"""The query of a `/v1/listen` request. An option that is not known here is refused, unless it is turned off."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from starlette.datastructures import QueryParams
+
+from whisper_trt.audio.pcm import PcmFormat
+from whisper_trt.errors import OptionError
+from whisper_trt.options import TranscriptionOptions, check_choice, check_number
+from whisper_trt.server.settings import ServerSettings
+from whisper_trt.transcription.live.policy import LiveSettings
+
+_RAW_ENCODINGS = {"linear16": "int16", "linear32": "float32", "mulaw": "mulaw", "alaw": "alaw"}
+_OTHER_ENCODINGS = ("opus", "ogg-opus", "flac")
+_HONOURED = (
+    *("encoding", "sample_rate", "channels", "language", "detect_language", "language_hint", "keyterm", "keywords"),
+    *("punctuate", "smart_format", "tag", "extra", "interim_results", "endpointing", "vad_events", "utterance_end_ms"),
+    *("utterances", "utt_split", "paragraphs"),
+)
+_WITHOUT_EFFECT = ("model", "version", "tier", "mip_opt_out", "no_delay", "token", "callback_method")
+# Frameworks turn these on by default, and Whisper goes part of the way by itself. So they get a warning.
+_UP_TO_WHISPER = {
+    "filler_words": "Whisper decides which filler words to write, and leaves most of them out.",
+    "numerals": "Whisper decides which numbers to write as digits.",
+}
+# Deepgram's clients ask for as little as 10 ms. Whisper would then hear every few words apart, and mishear them.
+_SHORTEST_PAUSE_MS = 300
+_BOOST = re.compile(r":(-?)\d*\.?\d+$")
+
+
+@dataclass(frozen=True)
+class Query:
+    options: TranscriptionOptions
+    live: LiveSettings
+    pcm: PcmFormat | None  # None for audio that says what it is.
+    bare_opus: bool
+    punctuate: bool
+    endpointing: bool
+    vad_events: bool
+    utterance_pause: float | None  # For a file whose utterances are wanted.
+    paragraphs: bool
+    metadata: dict[str, object]  # Tags and extras to echo.
+    warnings: dict[str, str]  # By parameter.
+
+
+def read_query(query: QueryParams, settings: ServerSettings) -> Query:
+    for name, value in query.multi_items():
+        if name not in (*_HONOURED, *_WITHOUT_EFFECT, *_UP_TO_WHISPER) and not _is_off(name, value):
+            raise OptionError(f"This server does not have the option {name[:40]!r}. Leave it out.", name[:40])
+    warnings = {name: message for name, message in _UP_TO_WHISPER.items() if _flag(query, name)}
+    pause_ms, endpointing = 1000 * LiveSettings.pause_seconds, query.get("endpointing", "true").lower()
+    if (
+        endpointing not in ("true", "false")
+        and (pause_ms := _number(query, "endpointing", 10_000)) < _SHORTEST_PAUSE_MS
+    ):
+        pause_ms = _SHORTEST_PAUSE_MS
+        warnings["endpointing"] = f"The shortest pause that ends an utterance is {_SHORTEST_PAUSE_MS} ms."
+    live = LiveSettings(
+        pause_seconds=pause_ms / 1000,
+        long_pause_seconds=_number(query, "utterance_end_ms", 60_000, math.inf) / 1000,
+        partials=_flag(query, "interim_results"),
+        separate_turns=True,
+        takes_commits=True,
+    )
+    smart, paragraphs = _flag(query, "smart_format"), _flag(query, "paragraphs")
+    echoed = {"tags": query.getlist("tag"), "extra": dict(each.partition(":")[::2] for each in query.getlist("extra"))}
+    return Query(
+        TranscriptionOptions(
+            language=",".join(_languages(query)),
+            hotwords=_terms(query, settings),
+            beam_size=settings.beam_size,
+            word_timestamps=True,
+        ),
+        live,
+        _pcm(query),
+        bare_opus=query.get("encoding") == "opus",
+        punctuate=_flag(query, "punctuate") or smart or paragraphs,
+        endpointing=endpointing != "false",
+        vad_events=_flag(query, "vad_events"),
+        utterance_pause=_number(query, "utt_split", 60, 0.8) if _flag(query, "utterances") else None,
+        paragraphs=paragraphs or smart,
+        metadata={name: value for name, value in echoed.items() if value},
+        warnings=warnings,
+    )
+
+
+def _is_off(name: str, value: str) -> bool:
+    return value.lower() in ("", "false") or (name, value) == ("alternatives", "1")
+
+
+def _flag(query: QueryParams, name: str) -> bool:
+    check_choice(name, value := query.get(name, "false").lower(), ("true", "false"))
+    return value == "true"
+
+
+def _number(query: QueryParams, name: str, highest: float, default: float = 0) -> float:
+    if (text := query.get(name)) is None:
+        return default
+    check_number(name, float(text) if re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?", text) else text, 0, highest)
+    return int(text) if text.isdecimal() else float(text)
+
+
+def _languages(query: QueryParams) -> list[str]:
+    detect = [value for value in query.getlist("detect_language") if value.lower() != "false"]
+    if detect:
+        return [value for value in detect if value.lower() != "true"]
+    language = query.get("language", "multi")
+    return query.getlist("language_hint") if language == "multi" else [language]
+
+
+def _terms(query: QueryParams, settings: ServerSettings) -> str:
+    keywords = query.getlist("keywords")
+    if any((boost := _BOOST.search(keyword)) and boost[1] for keyword in keywords):
+        raise OptionError("keywords cannot suppress a word here: leave out those with a negative boost.", "keywords")
+    terms = ", ".join([*query.getlist("keyterm"), *(_BOOST.sub("", keyword) for keyword in keywords)])
+    settings.check_prompt("keyterm", terms)
+    return terms
+
+
+def _pcm(query: QueryParams) -> PcmFormat | None:
+    if (encoding := query.get("encoding")) is not None:
+        check_choice("encoding", encoding, (*_RAW_ENCODINGS, *_OTHER_ENCODINGS))
+    if encoding not in _RAW_ENCODINGS:
+        return None
+    if "sample_rate" not in query:
+        raise OptionError(f"The encoding {encoding} needs a sample_rate.", "sample_rate")
+    rate, channels = int(_number(query, "sample_rate", 192_000)), int(_number(query, "channels", 8, 1))
+    return PcmFormat(_RAW_ENCODINGS[encoding], rate, channels)

@@ -1,0 +1,120 @@
+"""Turns a stream's events into Deepgram's messages. No I/O."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from whisper_trt.results import Segment
+from whisper_trt.server.deepgram.bodies import Fields, alternative
+from whisper_trt.server.deepgram.query import Query
+from whisper_trt.server.refusals import Cause, Refusal
+from whisper_trt.transcription.live.events import (
+    Completed,
+    Event,
+    Failed,
+    LongPause,
+    Partial,
+    Settled,
+    SpeechStarted,
+    SpeechStopped,
+)
+
+
+def error_message(refusal: Refusal) -> Fields:
+    code = refusal.cause.code
+    return {"type": "Error", "variant": code, "code": code, "description": str(refusal)}
+
+
+@dataclass
+class _Closing:
+    time: float
+    long_pause: bool = False
+
+
+class ResultWriter:
+    """The final results follow one another with no gap, each from where the one before ended."""
+
+    def __init__(self, query: Query, metadata: Fields) -> None:
+        self._query, self._metadata = query, metadata
+        self._covered = 0.0
+        self._closings: deque[_Closing] = deque()  # Of the utterances whose text is owed.
+        self._segments: list[Segment] = []  # Of the first of those.
+        self._last_word_end: float | None = None  # Since the last UtteranceEnd.
+        self._finalize_at: float | None = None
+        self._held: list[Fields] = []  # Until it is known which result is the last before the Finalize.
+
+    @property
+    def finalizing(self) -> bool:
+        return self._finalize_at is not None
+
+    def finalize(self, seconds: float) -> None:
+        """Flush the stream after this."""
+        self._finalize_at = seconds
+
+    def messages(self, event: Event) -> list[Fields]:
+        self._held += self._translate(event)
+        if self._finalize_at is not None:
+            if not isinstance(event, Settled) or event.time < self._finalize_at:
+                return []
+            finals = [message for message in self._held if message.get("is_final")]
+            if not finals:
+                self._held += (finals := [self._final([], event.time, ends_speech=False)])
+            finals[-1]["from_finalize"], self._finalize_at = True, None
+        ready, self._held = self._held, []
+        return ready
+
+    def _translate(self, event: Event) -> list[Fields]:
+        match event:
+            case SpeechStarted(time) if self._query.vad_events:
+                return [{"type": "SpeechStarted", "channel": [0, 1], "timestamp": round(time, 3)}]
+            case SpeechStopped(_, closed_at):
+                self._closings.append(_Closing(closed_at))
+            case LongPause() if self._closings:
+                self._closings[-1].long_pause = True
+            case LongPause():
+                return self._end_utterance()
+            case Partial(segment):
+                return [self._result([segment], segment.end)]
+            case Completed(segment) if self._closings:
+                self._segments.append(segment)
+            case Completed(segment):  # The speaker has gone on for long with no pause.
+                return [self._final([segment], segment.end, ends_speech=False)]
+            case Settled(time):
+                return self._settle(time)
+            case Failed(start, end, reason):
+                problem = f"The speech from {start:.1f} s to {end:.1f} s could not be transcribed. {reason}"
+                return [error_message(Refusal(Cause.DECODING_FAILED, problem))]
+        return []
+
+    def _settle(self, time: float) -> list[Fields]:
+        messages = []
+        while self._closings and self._closings[0].time <= time:
+            closing, segments, self._segments = self._closings.popleft(), self._segments, []
+            messages.append(self._final(segments, closing.time, ends_speech=self._query.endpointing))
+            messages += self._end_utterance() if closing.long_pause else []
+        return messages
+
+    def _end_utterance(self) -> list[Fields]:
+        end, self._last_word_end = self._last_word_end, None
+        return [] if end is None else [{"type": "UtteranceEnd", "channel": [0, 1], "last_word_end": end}]
+
+    def _final(self, segments: Sequence[Segment], end: float, *, ends_speech: bool) -> Fields:
+        if segments:
+            self._last_word_end = segments[-1].end
+        end = round(max(end, self._covered, self._last_word_end or 0), 3)
+        result = self._result(segments, end) | {"is_final": True, "speech_final": ends_speech}
+        self._covered = end
+        return result
+
+    def _result(self, segments: Sequence[Segment], end: float) -> Fields:
+        return {
+            "type": "Results",
+            "channel_index": [0, 1],
+            "start": self._covered,
+            "duration": round(max(end - self._covered, 0), 3),
+            "is_final": False,
+            "speech_final": False,
+            "from_finalize": False,
+            "channel": {"alternatives": [alternative(segments, self._query)]},
+            "metadata": self._metadata,
+        }

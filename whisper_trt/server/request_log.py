@@ -1,0 +1,69 @@
+"""Gives each request and stream an id, and logs one line as it ends. Nothing that a client wrote is in that line."""
+
+import logging
+import time
+import uuid
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+logger = logging.getLogger(__name__)
+
+ID_HEADER = "X-Request-ID"
+_RESPONSE_STARTS = ("http.response.start", "websocket.accept", "websocket.http.response.start")
+
+
+@dataclass
+class RequestRecord:
+    protocol: str
+    id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    audio_seconds: float = 0.0
+    outcome: str = "ok"  # Or the code of the error that ended it, or how the client left.
+    errors: int = 0  # That the client was told of, including those after which a stream went on.
+
+
+current_request: ContextVar[RequestRecord] = ContextVar("current_request")
+
+
+class RequestLog:
+    """ASGI middleware. `protocol_of` gives None for what transcribes nothing, such as a health check."""
+
+    def __init__(self, app: ASGIApp, protocol_of: Callable[[Scope], str | None]) -> None:
+        self._app, self._protocol_of = app, protocol_of
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+            return
+        protocol, began = self._protocol_of(scope), time.monotonic()
+        token = current_request.set(record := RequestRecord(protocol or "other"))
+
+        async def send_with_id(message: Message) -> None:
+            if message["type"] in _RESPONSE_STARTS:
+                message["headers"] = [*message.get("headers", ()), (ID_HEADER.lower().encode(), record.id.encode())]
+            await send(message)
+
+        try:
+            await self._app(scope, receive, send_with_id)
+        except BaseException as error:
+            record.outcome = "internal_error" if isinstance(error, Exception) else "cancelled"
+            raise
+        finally:
+            _log(
+                record, time.monotonic() - began, logging.INFO if protocol or record.outcome != "ok" else logging.DEBUG
+            )
+            current_request.reset(token)
+
+
+def _log(record: RequestRecord, seconds: float, level: int) -> None:
+    fields = {
+        "protocol": record.protocol,
+        "audio_seconds": round(record.audio_seconds, 2),
+        "seconds": round(seconds, 3),
+        "outcome": record.outcome,
+        "errors": record.errors,
+    }
+    line = " ".join(f"{name}={value}" for name, value in fields.items())
+    logger.log(level, "request_id=%s %s", record.id, line, extra={"fields": fields})
