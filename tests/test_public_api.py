@@ -11,6 +11,7 @@ import whisper_trt
 
 DECODING = "language task beam_size initial_prompt hotwords word_timestamps"
 ENGINE = "model backend device precision max_batch_size gpu_memory_gb lora engine_dir full_windows"
+CUES = "max_line_width max_line_count"
 SERVER = (
     "beam_size api_key allowed_origins max_clients max_files max_prompt_chars max_frame_mb max_upload_mb "
     "max_upload_disk_mb max_file_seconds max_stream_seconds max_buffer_seconds max_backlog_mb handshake_timeout "
@@ -24,7 +25,9 @@ PARAMETERS = {
     **{f"whisper_trt:{client}": "url api_key retry_seconds" for client in ("Client", "AsyncClient")},
     **{f"whisper_trt:{client}.transcribe": "self file options" for client in ("Client", "AsyncClient")},
     **{f"whisper_trt:{client}.stream": "self audio sample_rate options" for client in ("Client", "AsyncClient")},
-    "whisper_trt:Transcript": "segments language duration warnings",
+    "whisper_trt:Transcript": "segments language duration warnings language_probability",
+    "whisper_trt:Transcript.save": "self path max_line_width max_line_count",
+    "whisper_trt:Transcript.render": "self format max_line_width max_line_count",
     "whisper_trt:Segment": f"{SEGMENT} language",
     "whisper_trt:LiveSegment": f"{SEGMENT} completed language",
     "whisper_trt:Word": "start end word probability",
@@ -38,10 +41,10 @@ PARAMETERS = {
     "whisper_trt.server.ray_serve:build": "arguments",
 }
 FLAGS = {
-    "serve": f"host port ssl_certfile ssl_keyfile front_ends {ENGINE} {SERVER}",
-    "transcribe": f"format output_dir skip_existing ray track url api_key {DECODING} {ENGINE}",
-    "stream": f"real_time track url api_key {DECODING}",
-    "mic": f"list_devices device output save_audio url api_key {DECODING}",
+    "serve": f"host port ssl_certfile ssl_keyfile front_ends log_level log_format {ENGINE} {SERVER}",
+    "transcribe": f"{CUES} format output_dir skip_existing ray track url api_key {DECODING} {ENGINE}",
+    "stream": f"{CUES} output real_time track url api_key {DECODING}",
+    "mic": f"{CUES} list_devices device output save_audio url api_key {DECODING}",
     "bench": f"streams seconds stagger handshake json url api_key {DECODING}",
     "build": "model lora output max_batch_size device compute_capability",
     "doctor": "json device backend precision",
@@ -54,11 +57,11 @@ WHISPERLIVE_FLAGS = (
 )
 ROUTES = (
     "/ /page /health /metrics /v1/models /v1/models/{name:path} /v1/audio/transcriptions /v1/audio/translations "
-    "/v1/realtime /{path:path}"
+    "/v1/realtime /v1/listen /{path:path}"
 )
 METRICS = (
     "streams max_streams files max_files requests_total errors_total audio_seconds_total partial_latency_seconds "
-    "final_latency_seconds windows encoded_windows_total encoder_batches_total stepped_windows_total "
+    "final_latency_seconds file_latency_seconds windows encoded_windows_total encoder_batches_total stepped_windows_total "
     "decoder_steps_total encoded_frames_total queue_wait_seconds_total gpu_memory_bytes"
 )
 

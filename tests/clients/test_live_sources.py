@@ -1,6 +1,7 @@
 """`whisper-trt stream` on standard input and URLs, and a network that goes dead."""
 
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -96,3 +97,30 @@ def test_a_slow_server_is_waited_for_and_a_dead_network_is_not(model, tmp_path, 
         with pytest.raises(UnavailableError, match="Nothing has come"):
             list(getattr(client, call)(tmp_path / "a.wav"))
         assert time.monotonic() - began > 4
+
+
+def test_audio_that_comes_in_bursts_is_not_cut_between_them(server, tmp_path, capsys):
+    audio, text = talk(1, words=20)
+    os.mkfifo(tmp_path / "pipe")
+
+    def write():
+        with (tmp_path / "pipe").open("wb", buffering=0) as pipe:
+            pipe.write((data := streamable(audio, "wav"))[:100_000])
+            time.sleep(3.5)
+            pipe.write(data[100_000:])
+
+    threading.Thread(target=write, daemon=True).start()
+    assert main(["stream", str(tmp_path / "pipe"), "--url", server.url]) == 0
+    assert capsys.readouterr().out.split() == text.split()
+
+
+def test_a_live_playlist_that_vanishes_is_an_error_after_its_text(server, tmp_path, capsys, model):
+    audio, text = talk(2)
+    write_hls(tmp_path, audio)
+    playlist = tmp_path / "talk.m3u8"
+    playlist.write_text(playlist.read_text().replace("#EXT-X-ENDLIST", ""))
+    model.engine.refuse = lambda request: playlist.unlink(missing_ok=True)
+    with web_server(tmp_path) as url:
+        assert main(["stream", f"{url}/talk.m3u8", "--url", server.url]) == 1
+    shown = capsys.readouterr()
+    assert shown.out.split() == text.split() and "talk.m3u8" in shown.err.splitlines()[-1]

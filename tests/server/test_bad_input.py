@@ -94,7 +94,7 @@ def test_bad_uploads(server):
             (WAV, {"temperature": "warm"}, "temperature must be a number from 0 to 1"),
             (WAV, {"beam_size": "9"}, "beam_size must be a whole number from 1 to 8"),
             (WAV, {"response_format": "diarized_json"}, "response_format must be one of"),
-            (WAV, {"include[]": "logprobs"}, "include cannot be used"),
+            (WAV, {"include[]": "colours"}, "include cannot be used"),
             (WAV, {"known_speaker_names[]": "Ann"}, "no diarization"),
             (WAV, {"timestamp_granularities[]": "word"}, "verbose_json"),
             (WAV, {"stream": "true", "response_format": "srt"}, "stream needs"),

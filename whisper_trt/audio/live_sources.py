@@ -1,5 +1,6 @@
 """Reads audio as it arrives in a container: from a pipe, a URL or a client's frames."""
 
+import errno
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -15,6 +16,8 @@ from whisper_trt.errors import AudioError
 
 # By default FFmpeg reads 5 s of audio, or 2,500 packets, before it gives the first.
 _LOOK_BRIEFLY = {"analyzeduration": "100000", "max_probe_packets": "1"}
+_TLS_ADVICE = " If its certificate is private, SSL_CERT_FILE can name one to trust."
+_FORMAT_ADVICE = " It needs a header, as WAV, WebM and Ogg have, and an MP4 file's index must come first."
 
 
 def read_live(
@@ -36,9 +39,13 @@ def read_live(
     except av.ExitError as error:
         raise AudioError(f"{name} has sent nothing for {timeout:g} s.") from error
     except av.FFmpegError as error:
-        raise AudioError(f"{name} cannot be read as a stream of audio ({error.strerror}).") from error
+        untrusted = str(source).startswith("https:") and error.errno == errno.EIO
+        advice = _TLS_ADVICE * untrusted if isinstance(source, str) else _FORMAT_ADVICE
+        raise AudioError(f"{name} cannot be read as a stream of audio ({error.strerror}).{advice}") from error
     if not timeline.position:
-        raise AudioError(f"{name} gave no audio. An MP4 file cannot be streamed unless its index comes first.")
+        raise AudioError(f"{name} gave no audio.{_FORMAT_ADVICE}")
+    if timeline.broke_off and isinstance(source, str):  # FFmpeg takes a playlist that has vanished for its end.
+        raise AudioError(f"{name} broke off after {timeline.position:.1f} s.")
 
 
 def _tell_of_losses(timeline: Timeline, name: str, warn: Callable[[str], None]) -> None:

@@ -38,6 +38,7 @@ class Timeline:
         self.gaps: list[tuple[float, float]] = []
         self.damaged_at: list[float] = []
         self.complained = False  # FFmpeg logged an error, as it also does for harmless oddities.
+        self.broke_off = False  # FFmpeg has warned of the container since the last packet.
 
     def play(self) -> Iterator[av.AudioFrame | float]:
         """Frames, and the seconds of silence between them."""
@@ -81,6 +82,10 @@ class Timeline:
                     frames, damaged = [], damaged + 1
                     in_tag = in_tag or (self._untimed and any(mark in bytes(packet) for mark in _TAG_MARKS))
                     broken = not in_tag
+            warned = any(
+                level <= av.logging.WARNING and source == self._container.format.name for level, source, _ in log
+            )
+            self.broke_off = not packet.size and (self.broke_off or warned)
             if packet.size:
                 complained = not in_tag and any(level <= av.logging.ERROR for level, _, _ in log)
                 self.complained |= complained

@@ -12,7 +12,9 @@ from whisper_trt.cli.arguments import (
     cue_layout,
     transcription_options,
 )
-from whisper_trt.options import TranscriptionOptions
+from whisper_trt.clients.endpoint import RETRY_SECONDS, Endpoint, remote_options
+
+_HANDSHAKE = {"flush_after_seconds": 15}  # HLS comes in bursts of up to 10 s, which end in mid-word.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,17 +27,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from whisper_trt.clients import live
     from whisper_trt.clients.captioning import caption
-    from whisper_trt.clients.client import AsyncClient
     from whisper_trt.clients.media_source import MediaSource
     from whisper_trt.clients.terminal import print_in_utf8
 
-    client = AsyncClient(arguments.url, api_key=arguments.api_key)
-    options, layout = transcription_options(arguments), cue_layout(arguments)
+    endpoint = Endpoint(arguments.url, arguments.api_key)
+    options, layout = remote_options(transcription_options(arguments)), cue_layout(arguments)
     check_destination("--output", arguments.output)
-    source = MediaSource(arguments.source, TranscriptionOptions(**options).track)
+    source = MediaSource(arguments.source, options.pop("track", None))
     print_in_utf8()
-    segments = client.stream(source.blocks(paced=arguments.real_time), **options)
+    segments = live.stream(endpoint, source.blocks(paced=arguments.real_time), options | _HANDSHAKE, RETRY_SECONDS)
     try:
         was_stopped = asyncio.run(caption(source, segments, arguments.output, layout))
     except asyncio.CancelledError:

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.clients import live
 from whisper_trt.clients.connection import LiveSegment
-from whisper_trt.clients.endpoint import DEFAULT_URL, Endpoint, remote_options
+from whisper_trt.clients.endpoint import DEFAULT_URL, RETRY_SECONDS, Endpoint, remote_options
 from whisper_trt.clients.live_audio import LiveAudio, live_chunks
 from whisper_trt.clients.uploads import Uploader
 from whisper_trt.errors import AudioError
@@ -26,7 +26,9 @@ class AsyncClient:
     `initial_prompt`, `hotwords`, `word_timestamps` and, for a file, `track`.
     """
 
-    def __init__(self, url: str = DEFAULT_URL, *, api_key: str | None = None, retry_seconds: float = 60) -> None:
+    def __init__(
+        self, url: str = DEFAULT_URL, *, api_key: str | None = None, retry_seconds: float = RETRY_SECONDS
+    ) -> None:
         check_number("retry_seconds", retry_seconds, 0, float("inf"))
         self._endpoint, self._retry_seconds = Endpoint(url, api_key), retry_seconds
 
@@ -53,7 +55,9 @@ class AsyncClient:
 class Client:
     """`AsyncClient` for code that does not await. It works in a notebook, and from several threads."""
 
-    def __init__(self, url: str = DEFAULT_URL, *, api_key: str | None = None, retry_seconds: float = 60) -> None:
+    def __init__(
+        self, url: str = DEFAULT_URL, *, api_key: str | None = None, retry_seconds: float = RETRY_SECONDS
+    ) -> None:
         self._client = AsyncClient(url, api_key=api_key, retry_seconds=retry_seconds)
 
     def transcribe(self, file: str | os.PathLike[str] | BinaryIO, **options: Any) -> Transcript:

@@ -12,6 +12,7 @@ from whisper_trt.keywords import own_keywords
 from whisper_trt.options import TranscriptionOptions
 
 DEFAULT_URL = "ws://localhost:9090"
+RETRY_SECONDS = 60
 KEY_VARIABLE = "WHISPER_TRT_API_KEY"
 
 _SECURE = {"ws": False, "http": False, "wss": True, "https": True}

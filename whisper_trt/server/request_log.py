@@ -1,13 +1,17 @@
 """Gives each request and stream an id, and logs one line as it ends. Nothing that a client wrote is in that line."""
 
+from __future__ import annotations
+
 import logging
 import time
 import uuid
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+if TYPE_CHECKING:  # The command imports this for its log, before it needs Starlette.
+    from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 logger = logging.getLogger(__name__)
 

@@ -27,6 +27,7 @@ _UP_TO_WHISPER = {
 }
 # Deepgram's clients ask for as little as 10 ms. Whisper would then hear every few words apart, and mishear them.
 _SHORTEST_PAUSE_MS = 300
+_LONGEST_TIME_SLICE_SECONDS = 6  # A browser's recorder sends its audio in bursts.
 _BOOST = re.compile(r":(-?)\d*\.?\d+$")
 
 
@@ -60,6 +61,7 @@ def read_query(query: QueryParams, settings: ServerSettings) -> Query:
     live = LiveSettings(
         pause_seconds=pause_ms / 1000,
         long_pause_seconds=_number(query, "utterance_end_ms", 60_000, math.inf) / 1000,
+        idle_seconds=LiveSettings.idle_seconds if (pcm := _pcm(query)) else _LONGEST_TIME_SLICE_SECONDS,
         partials=_flag(query, "interim_results"),
         separate_turns=True,
         takes_commits=True,
@@ -74,7 +76,7 @@ def read_query(query: QueryParams, settings: ServerSettings) -> Query:
             word_timestamps=True,
         ),
         live,
-        _pcm(query),
+        pcm,
         bare_opus=query.get("encoding") == "opus",
         punctuate=_flag(query, "punctuate") or smart or paragraphs,
         endpointing=endpointing != "false",

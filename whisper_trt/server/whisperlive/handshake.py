@@ -49,7 +49,9 @@ def read_handshake(message: dict[str, Any], settings: ServerSettings) -> Handsha
         fields.get("sample_rate", SAMPLE_RATE),
         fields.get("channels", 1),
     )
-    request = StreamRequest(_options(fields, vad, settings), pcm, LiveSettings(pause_seconds=pause_ms / 1000))
+    check_number("flush_after_seconds", idle := fields.get("flush_after_seconds", LiveSettings.idle_seconds), 0.1, 60)
+    live = LiveSettings(pause_seconds=pause_ms / 1000, idle_seconds=idle)
+    request = StreamRequest(_options(fields, vad, settings), pcm, live)
     return Handshake(request, min(repeated, _MOST_REPEATED_SEGMENTS), _warnings(fields, vad))
 
 

@@ -40,6 +40,8 @@ _LONGEST_UNHEARD_TURN = to_samples(29)
 class LiveSettings:
     pause_seconds: float = 0.5  # Silence that closes an utterance.
     long_pause_seconds: float = math.inf
+    # A sender that stops for this long, beyond the length of its own chunks, gets its last words without asking.
+    idle_seconds: float = 1.5
     partials: bool = True
     separate_turns: bool = False  # Otherwise, utterances that are waiting share a window, which is faster.
     takes_commits: bool = False  # Keeps audio with no speech in it, in case the client commits it.

@@ -16,8 +16,6 @@ from whisper_trt.transcription.window.transcriber import WindowTranscriber
 
 Detect = Callable[[VadState, Samples], Awaitable[Probabilities]]
 
-# A sender that stops for this long, beyond the length of its own chunks, gets its last words without asking.
-_IDLE_SECONDS = 1.5
 _LONGEST_EXPECTED_CHUNK_SECONDS = 3.0
 _IDLE_TICK_SECONDS = 0.2
 _LONGEST_DETECTION = to_samples(10)  # A fast sender must not hold up the VAD's batch.
@@ -76,7 +74,7 @@ class LiveStream:
         limit = to_samples(self._policy.settings.buffer_seconds)
         await self._until(lambda: self._buffer.end - self._policy.keep_from <= limit and self._is_being_read())
         chunk_seconds = min(len(samples) / SAMPLE_RATE, _LONGEST_EXPECTED_CHUNK_SECONDS)
-        self._count_idle(_IDLE_SECONDS + chunk_seconds)
+        self._count_idle(self._policy.settings.idle_seconds + chunk_seconds)
 
     def flush(self) -> None:
         """Completes everything fed so far. `Settled(seconds)` marks when that is done."""
