@@ -9,7 +9,19 @@ import traceback
 from importlib.metadata import distributions
 from pathlib import Path
 
-from benchmarks import accuracy, conversation, files, finalize, long, report, startup, streams, utterances, windows
+from benchmarks import (
+    accuracy,
+    channels,
+    conversation,
+    files,
+    finalize,
+    long,
+    report,
+    startup,
+    streams,
+    utterances,
+    windows,
+)
 from benchmarks.setting import VARIANTS, Figures, Setting, gpu_name
 
 _SECTIONS = {
@@ -22,6 +34,7 @@ _SECTIONS = {
     "folding": utterances.measure_folding,
     "accuracy": accuracy.measure,
     "conversation": conversation.measure,
+    "channels": channels.measure,
     "scaling": windows.measure_scaling,
     "overload": streams.measure_overload,
     "startup": startup.measure,

@@ -28,12 +28,12 @@ PARAMETERS = {
     "whisper_trt:Transcript": "segments language duration warnings language_probability",
     "whisper_trt:Transcript.save": "self path max_line_width max_line_count",
     "whisper_trt:Transcript.render": "self format max_line_width max_line_count",
-    "whisper_trt:Segment": f"{SEGMENT} language",
+    "whisper_trt:Segment": f"{SEGMENT} language logprobs channel",
     "whisper_trt:LiveSegment": f"{SEGMENT} completed language",
     "whisper_trt:Word": "start end word probability",
     "whisper_trt.options:EngineOptions": ENGINE,
     "whisper_trt.options:TranscriptionOptions": (
-        f"{DECODING} track patience length_penalty temperature vad_threshold no_speech_threshold"
+        f"{DECODING} track split_channels patience length_penalty temperature vad_threshold no_speech_threshold"
     ),
     "whisper_trt.transcriber:load_model": "options",
     "whisper_trt.server.settings:ServerSettings": f"{SERVER} raw_pcm_input",
@@ -42,9 +42,9 @@ PARAMETERS = {
 }
 FLAGS = {
     "serve": f"host port ssl_certfile ssl_keyfile front_ends log_level log_format {ENGINE} {SERVER}",
-    "transcribe": f"{CUES} format output_dir skip_existing ray track url api_key {DECODING} {ENGINE}",
-    "stream": f"{CUES} output real_time track url api_key {DECODING}",
-    "mic": f"{CUES} list_devices device output save_audio url api_key {DECODING}",
+    "transcribe": f"{CUES} split_channels format output_dir skip_existing ray track url api_key {DECODING} {ENGINE}",
+    "stream": f"{CUES} split_channels output real_time track url api_key {DECODING}",
+    "mic": f"{CUES} split_channels list_devices device output save_audio url api_key {DECODING}",
     "bench": f"streams seconds stagger handshake json url api_key {DECODING}",
     "build": "model lora output max_batch_size device compute_capability",
     "doctor": "json device backend precision",
@@ -61,7 +61,8 @@ ROUTES = (
 )
 METRICS = (
     "streams max_streams files max_files requests_total errors_total audio_seconds_total partial_latency_seconds "
-    "final_latency_seconds file_latency_seconds windows encoded_windows_total encoder_batches_total stepped_windows_total "
+    "final_latency_seconds windows encoded_windows_total encoder_batches_total stepped_windows_total "
+    "file_latency_seconds "
     "decoder_steps_total encoded_frames_total queue_wait_seconds_total gpu_memory_bytes"
 )
 

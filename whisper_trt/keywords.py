@@ -28,6 +28,7 @@ _FOREIGN: dict[type, dict[str, tuple[tuple[object, ...], str]]] = {
         "prefix": ((), "Use initial_prompt."),
         "prompt": ((), "Use initial_prompt."),
         "clip_timestamps": (("0", [0]), "Pass a slice of the samples."),
+        "speakers": ((False,), "Voices are not told apart. If each has its own channel, use split_channels=True."),
         "best_of": ((), "Use beam_size."),
         "chunk_length": ((30,), _FIXED),
         "suppress_blank": ((True,), _FIXED),

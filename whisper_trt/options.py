@@ -56,6 +56,7 @@ class TranscriptionOptions:
     vad_threshold: float = 0.5  # 0 takes every sound for speech.
     no_speech_threshold: float = 0.6
     track: int | None = None  # Among a file's audio tracks, from 1. None is the one that a player would choose.
+    split_channels: bool = False  # Transcribes each channel apart. Otherwise they are mixed.
 
     def __post_init__(self) -> None:
         if not (isinstance(self.language, list | tuple) and all(isinstance(each, str) for each in self.language)):
@@ -69,6 +70,7 @@ class TranscriptionOptions:
         check_number("patience", self.patience, 0.1, 4)
         check_number("length_penalty", self.length_penalty, 0, 4)
         check_flag("word_timestamps", self.word_timestamps)
+        check_flag("split_channels", self.split_channels)
         if self.track is not None:
             check_number("track", self.track, 1, 1000, whole=True)
         object.__setattr__(self, "language", ",".join(language_tags(self.language)) or None)

@@ -34,6 +34,16 @@ class Segment:
     no_speech_prob: float = field(default=0.0, repr=False)
     language: str | None = field(default=None, compare=False)  # The one that was spoken, even in a translation.
     logprobs: tuple[float, ...] = field(default=(), repr=False, compare=False)  # One for each token.
+    channel: int | None = None  # From 0, if the channels were split.
+
+    @property
+    def speaker(self) -> str | None:
+        return None if self.channel is None else f"SPEAKER_{self.channel:02}"
+
+
+def speaker_fields(segment: Segment) -> dict[str, int | str | None]:
+    """For JSON, which has these keys only if the channels were split."""
+    return {} if segment.channel is None else {"channel": segment.channel, "speaker": segment.speaker}
 
 
 @dataclass(frozen=True, slots=True)

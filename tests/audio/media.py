@@ -46,7 +46,7 @@ def likeness(found, original):
 
 
 def streamable(audio, container):
-    """16 kHz mono, as a recorder writes it to a pipe: with no index and no length."""
+    """At 16 kHz, as a recorder writes it to a pipe: with no index and no length."""
     codec = {"wav": "pcm_s16le", "flac": "flac", "mp3": "mp3", "adts": "aac", "mp4": "aac", "mpegts": "aac"}
     options = {
         "mp4": {"movflags": "empty_moov", "frag_duration": "200000"},
@@ -55,8 +55,8 @@ def streamable(audio, container):
     }
     written = bytearray()
     with av.open(SimpleNamespace(write=written.extend), "w", container, options.get(container)) as output:
-        track = output.add_stream(codec.get(container, "libopus"), 16000, layout="mono")
-        frame = av.AudioFrame.from_ndarray(audio[None], "flt", "mono")
+        track = output.add_stream(codec.get(container, "libopus"), 16000, layout="stereo" if audio.ndim > 1 else "mono")
+        frame = av.AudioFrame.from_ndarray(audio.reshape(1, -1), "flt", track.layout)
         frame.sample_rate, frame.pts = 16000, 0
         output.mux([*track.encode(frame), *track.encode(None)])
     return bytes(written)

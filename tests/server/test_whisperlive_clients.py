@@ -90,7 +90,7 @@ def test_a_repeat_with_no_leading_space_is_kept(whisper_live, server, tmp_path):
     wait_until(lambda: client.recording)
     captions = MessageWriter(client.uid, 10)
     for event in [*(Completed(Segment(n, n + 1, "好")) for n in range(3)), Partial(Segment(3, 4, "嗯")), Settled(4)]:
-        for message in captions.messages(event):
+        for message in captions.messages(0, event):
             client.on_message(None, message)
     client.send_packet_to_server(b"END_OF_AUDIO")
     wait_until(lambda: not client.recording)

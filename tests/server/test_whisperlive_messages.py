@@ -7,7 +7,7 @@ from whisper_trt.transcription.live.events import Completed, LanguageDetected, P
 
 def messages(*events):
     captions = MessageWriter('a "quoted" uid', 10)
-    return [json.loads(message) for event in events for message in captions.messages(event)]
+    return [json.loads(message) for event in events for message in captions.messages(0, event)]
 
 
 def test_segments_never_overlap_or_lack_length_after_rounding():

@@ -1,4 +1,4 @@
-"""Reads any audio or video file as 16 kHz mono, a chunk at a time, through PyAV."""
+"""Reads any audio or video file at 16 kHz, a chunk at a time, through PyAV."""
 
 import itertools
 import logging
@@ -16,9 +16,11 @@ from av.audio.stream import AudioStream
 from av.container import InputContainer
 
 from whisper_trt.audio import ogg
+from whisper_trt.audio.balance import Balance
 from whisper_trt.audio.damage import check_size, describe_damage
 from whisper_trt.audio.mislabelled import FloatCheck
-from whisper_trt.audio.samples import SAMPLE_RATE, Samples, mix_to_mono, to_samples
+from whisper_trt.audio.resampling import FrameResampler
+from whisper_trt.audio.samples import SAMPLE_RATE, Samples, to_samples
 from whisper_trt.audio.shares import IrregularError, Share, SharedTimeline
 from whisper_trt.audio.timeline import Timeline
 from whisper_trt.errors import AudioError, TooLongError
@@ -37,6 +39,9 @@ ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.s
 class ReadingReport:
     warnings: list[str] = field(default_factory=list)
     if_no_speech: list[str] = field(default_factory=list)  # Further warnings, for a track that gives no text.
+    balance: Balance = field(default_factory=Balance)
+    # From the first chunk on: the length that the file states, which may be wrong.
+    expected_seconds: float = field(default=0.0, compare=False)
 
 
 def read_chunks(
@@ -46,13 +51,14 @@ def read_chunks(
     track: int | None = None,
     report: ReadingReport | None = None,
     share: Share | None = None,
+    split: bool = False,
 ) -> Generator[Samples, None, None]:
     """An audio track of a path or a seekable binary file. `name` stands for it in messages.
 
     `track` counts from 1, and None is the default track. Warnings are logged, unless there is a `report` to take them.
     """
     name = name or str(file if isinstance(file, str | os.PathLike) else getattr(file, "name", "The audio"))
-    reading = _Reading(name, max_seconds, track, report or ReadingReport(), share)
+    reading = _Reading(name, max_seconds, track, report or ReadingReport(), share, split)
     try:
         with ExitStack() as stack:
             opened = stack.enter_context(open(file, "rb")) if isinstance(file, str | os.PathLike) else file
@@ -89,10 +95,11 @@ def choose_track(container: InputContainer, name: str, number: int | None) -> Au
 
 class _Reading:
     def __init__(
-        self, name: str, max_seconds: float, track: int | None, report: ReadingReport, share: Share | None
+        self, name: str, max_seconds: float, track: int | None, report: ReadingReport, share: Share | None, split: bool
     ) -> None:
         self._name, self._max_seconds, self._track, self.report = name, max_seconds, track, report
         self._floats = FloatCheck(name)
+        self._resampler = FrameResampler(name, split, CHUNK_SAMPLES, self._inspect)
         self._samples, self._share = 0, share
 
     def chunks(self, file: BinaryIO) -> Iterator[Samples]:
@@ -119,26 +126,20 @@ class _Reading:
             track = self._choose_track(container)
             shared = self._share and SharedTimeline(container, track, self._name, self._share)
             timeline = shared or Timeline(container, track, self._name)
-            # Joined files change rate or channels part-way, and a resampler takes only one kind of frame.
-            for kind, group in itertools.groupby(timeline.play(), frame_kind):
-                run: Any = group
-                if kind:
-                    yield from self._resampled(run, kind[0])
-                else:
-                    gap = to_samples(sum(run))
-                    yield from silence(to_samples(shared.resumed_at) - self._samples if shared else gap)
+            self.report.expected_seconds = offset + (container.duration or 0) / av.time_base
+
+            def count(gap: float) -> int:
+                return to_samples(shared.resumed_at) - self._samples if shared else to_samples(gap)
+
+            yield from self._resampler.resample(timeline.play(), count)
             if shared and shared.skipping:
                 return  # Another reader has the end, and tells of what is missing.
             remarks = " ".join(message for _, _, message in opening_log)
             self.report.warnings += describe_damage(self._name, container, track, timeline, remarks, offset, cut=cut)
 
-    def _resampled(self, frames: Iterator[av.AudioFrame], channels: int) -> Iterator[Samples]:
-        resampler = av.AudioResampler("fltp", "stereo" if channels > 1 else "mono", SAMPLE_RATE, CHUNK_SAMPLES)
-        for frame in itertools.chain(frames, [None]):
-            for chunk in resampler.resample(frame):
-                planes = chunk.to_ndarray().astype(np.float32, copy=False)
-                self._floats.check(planes)
-                yield mix_to_mono(planes) * np.float32(math.sqrt(len(planes)))  # At the level of FFmpeg's own mix.
+    def _inspect(self, planes: Samples) -> None:
+        self._floats.check(planes)
+        self.report.balance.add(self._samples, planes)
 
     def _choose_track(self, container: InputContainer) -> AudioStream:
         track, tracks = choose_track(container, self._name, self._track), list(container.streams.audio)
@@ -157,14 +158,3 @@ class _Reading:
                 longer = any(total * float(track.time_base or 0) > limit for total in ticks)
         file.seek(0)
         return longer
-
-
-def frame_kind(frame: av.AudioFrame | float) -> tuple[int, str, int, str] | None:
-    """None for silence."""
-    if isinstance(frame, float):
-        return None
-    return frame.layout.nb_channels, frame.layout.name, frame.rate, frame.format.name
-
-
-def silence(count: int) -> Iterator[Samples]:
-    return (np.zeros(min(CHUNK_SAMPLES, count - start), np.float32) for start in range(0, count, CHUNK_SAMPLES))

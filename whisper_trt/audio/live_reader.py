@@ -4,7 +4,6 @@ The two take turns. The child answers each piece with its samples, and then with
 """
 
 import asyncio
-import itertools
 import signal
 import socket
 import struct
@@ -14,9 +13,10 @@ from contextlib import asynccontextmanager, suppress
 
 import av
 
-from whisper_trt.audio.live_sources import read_live, resample_at_once
+from whisper_trt.audio.live_sources import read_live
 from whisper_trt.audio.readers import start_child
-from whisper_trt.audio.samples import Samples
+from whisper_trt.audio.resampling import FrameResampler
+from whisper_trt.audio.samples import Samples, sanitize
 from whisper_trt.errors import AudioError
 
 _HEAD = struct.Struct("<?I")  # Whether it is an error's text, and its length.
@@ -30,7 +30,7 @@ class LiveReader:
         self._reader, self._writer = reader, writer
 
     async def decode(self, piece: bytes) -> AsyncIterator[bytes]:
-        """Mono float32 at 16 kHz. An empty piece ends the stream, and gives the last of it."""
+        """Float32 at 16 kHz. An empty piece ends the stream, and gives the last of it."""
         self._writer.write(_HEAD.pack(False, len(piece)) + piece)
         while samples := await self._receive():
             yield samples
@@ -48,11 +48,11 @@ class LiveReader:
 
 
 @asynccontextmanager
-async def open_live_reader(*, bare_opus: bool) -> AsyncIterator[LiveReader]:
-    """With `bare_opus`, each piece may be one packet, with no container."""
+async def open_live_reader(*, bare_opus: bool, channels: int) -> AsyncIterator[LiveReader]:
+    """With `bare_opus`, each piece may be one packet, with no container. More `channels` than one are interleaved."""
     ours, theirs = socket.socketpair()
     with theirs:
-        process = start_child(__name__, theirs, *["opus"] * bare_opus)
+        process = start_child(__name__, theirs, str(channels), *["opus"] * bare_opus)
     try:
         reader, writer = await asyncio.open_connection(sock=ours)
         try:
@@ -90,26 +90,29 @@ class _Parent:
         return memoryview(self._file.read(_HEAD.unpack(head)[1]) if head else b"")
 
 
-def _opus_packets(parent: _Parent) -> Iterator[Samples]:
+def _opus_packets(parent: _Parent, channels: int) -> Iterator[Samples]:
     codec = av.CodecContext.create("libopus", "r")
     assert isinstance(codec, av.AudioCodecContext)
-    codec.sample_rate, codec.layout = 48_000, "mono"
+    codec.sample_rate, codec.layout = 48_000, "stereo" if channels > 1 else "mono"
     packets = iter(lambda: parent.read(sys.maxsize), b"")
     try:
-        yield from resample_at_once(itertools.chain.from_iterable(codec.decode(av.Packet(each)) for each in packets))
+        frames = (frame for packet in packets for frame in codec.decode(av.Packet(packet)))
+        yield from FrameResampler(_NAME, channels > 1).resample(frames)
     except av.FFmpegError as error:
         raise AudioError(f"Each frame must be one Opus packet ({error.strerror}).") from error
 
 
-def _serve(descriptor: int, bare_opus: bool) -> None:
+def _serve(descriptor: int, channels: int, bare_opus: bool) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A service manager signals every process. The parent ends this one.
     with socket.socket(fileno=descriptor) as connection, suppress(ConnectionError):
         parent = _Parent(connection)
         bare = bare_opus and bytes(parent.unread[:4]) not in _OPUS_CONTAINERS
         try:
-            for samples in _opus_packets(parent) if bare else read_live(parent, _NAME, {"protocol_whitelist": "none"}):
-                if len(samples):
-                    parent.send(samples.tobytes())
+            contained = read_live(parent, _NAME, {"protocol_whitelist": "none"}, split=channels > 1)
+            for samples in filter(len, _opus_packets(parent, channels) if bare else contained):
+                if channels > 1 and samples.shape[1] != channels:
+                    raise AudioError(f"channels is {channels}, but the stream has {samples.shape[1]}.")
+                parent.send(sanitize(samples).tobytes())
             if parent.read(1):
                 raise AudioError(f"{_NAME} goes on after the end of its container. Send each on a new connection.")
         except AudioError as error:
@@ -118,4 +121,4 @@ def _serve(descriptor: int, bare_opus: bool) -> None:
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]), bare_opus="opus" in sys.argv[2:])
+    _serve(int(sys.argv[1]), int(sys.argv[2]), bare_opus="opus" in sys.argv[3:])

@@ -1,16 +1,14 @@
 """Reads audio as it arrives in a container: from a pipe, a URL or a client's frames."""
 
 import errno
-import itertools
-import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import av
-import numpy as np
 
-from whisper_trt.audio.decoding import ANY_TAGS, choose_track, frame_kind, silence
-from whisper_trt.audio.samples import SAMPLE_RATE, Samples, mix_to_mono, sanitize, to_samples
+from whisper_trt.audio.decoding import ANY_TAGS, choose_track
+from whisper_trt.audio.resampling import FrameResampler
+from whisper_trt.audio.samples import Samples
 from whisper_trt.audio.timeline import Timeline
 from whisper_trt.errors import AudioError
 
@@ -26,13 +24,14 @@ def read_live(
     options: dict[str, str],
     track: int | None = None,
     timeout: float | None = None,
+    split: bool = False,
     warn: Callable[[str], None] = lambda warning: None,
 ) -> Iterator[Samples]:
     """`source` is a URL or has `read`, and `options` are FFmpeg's. Each chunk is one frame of the codec's."""
     try:
         with av.open(source, "r", container_options=_LOOK_BRIEFLY | options, timeout=timeout, **ANY_TAGS) as container:
             timeline = Timeline(container, choose_track(container, name, track), name)
-            for samples in resample_at_once(timeline.play()):
+            for samples in FrameResampler(name, split).resample(timeline.play()):
                 _tell_of_losses(timeline, name, warn)
                 yield samples
             _tell_of_losses(timeline, name, warn)
@@ -55,17 +54,3 @@ def _tell_of_losses(timeline: Timeline, name: str, warn: Callable[[str], None]) 
         warn(f"{name} is damaged or cut near {timeline.damaged_at[0]:.1f} s, where words may be missing.")
     timeline.gaps.clear()
     timeline.damaged_at.clear()
-
-
-def resample_at_once(frames: Iterable[av.AudioFrame | float]) -> Iterator[Samples]:
-    """A float stands for seconds of silence."""
-    for kind, group in itertools.groupby(frames, frame_kind):
-        run: Any = group
-        if not kind:
-            yield from silence(to_samples(sum(run)))
-            continue
-        resampler = av.AudioResampler("fltp", "stereo" if kind[0] > 1 else "mono", SAMPLE_RATE)
-        for frame in itertools.chain(run, [None]):
-            for chunk in resampler.resample(frame):
-                planes = sanitize(chunk.to_ndarray().astype(np.float32, copy=False))
-                yield mix_to_mono(planes) * np.float32(math.sqrt(len(planes)))

@@ -1,6 +1,6 @@
-"""Turns headerless audio, cut anywhere, into mono samples at 16 kHz."""
+"""Turns headerless audio, cut anywhere, into samples at 16 kHz."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -10,7 +10,15 @@ import av.filter
 import numpy as np
 
 from whisper_trt.audio.mislabelled import FloatCheck
-from whisper_trt.audio.samples import SAMPLE_RATE, SPEECH_FRAME_SAMPLES, Samples, mix_to_mono, sanitize
+from whisper_trt.audio.samples import (
+    MOST_CHANNELS,
+    SAMPLE_RATE,
+    SPEECH_FRAME_SAMPLES,
+    Samples,
+    each_channel,
+    mix_to_mono,
+    sanitize,
+)
 from whisper_trt.options import check_choice, check_number
 
 _SAMPLE_BYTES = {"float32": 4, "int16": 2, "uint8": 1, "mulaw": 1, "alaw": 1}
@@ -31,18 +39,18 @@ class PcmFormat:
     def __post_init__(self) -> None:
         check_choice("audio_format", self.encoding, tuple(_SAMPLE_BYTES))
         check_number("sample_rate", self.sample_rate, 8000, 192_000, whole=True)
-        check_number("channels", self.channels, 1, 8, whole=True)
+        check_number("channels", self.channels, 1, MOST_CHANNELS, whole=True)
 
 
 class PcmDecoder:
-    def __init__(self, pcm: PcmFormat) -> None:
-        self._pcm = pcm
+    def __init__(self, pcm: PcmFormat, split: bool = False) -> None:
+        self._pcm, self._split = pcm, split and pcm.channels > 1
         self._stride = _SAMPLE_BYTES[pcm.encoding] * pcm.channels
         self._shortest = self._stride * round(_SHORTEST_PIECE_SECONDS * pcm.sample_rate)
         self._longest = self._stride * _LONGEST_PIECE_SECONDS * pcm.sample_rate
         self._held = b""
         self._floats = FloatCheck("The audio", pcm.sample_rate * pcm.channels)
-        self._resampler: _Resampler | None = None
+        self._resamplers: list[_Resampler] = []  # One for each channel that is kept.
 
     def decode(self, data: bytes) -> Iterator[Samples]:
         """Keeps a split sample, or less than 32 ms of audio, for the next call. May raise AudioError."""
@@ -53,18 +61,17 @@ class PcmDecoder:
     def flush(self) -> Iterator[Samples]:
         """Every whole sample that is still held. More audio may follow."""
         yield from self._decode_held()
-        if resampler := self._resampler:
-            self._resampler = None
-            yield from resampler.resample(None)
+        resamplers, self._resamplers = self._resamplers, []
+        yield from self._joined(resampler.resample(None) for resampler in resamplers)
 
     def _decode_held(self) -> Iterator[Samples]:
         end = len(self._held) - len(self._held) % self._stride
         whole, self._held = memoryview(self._held)[:end], self._held[end:]
         for start in range(0, end, self._longest):
-            samples = self._to_mono(whole[start : start + self._longest])
+            samples = self._convert(whole[start : start + self._longest])
             yield from (samples,) if self._pcm.sample_rate == SAMPLE_RATE else self._resample(samples)
 
-    def _to_mono(self, data: memoryview) -> Samples:
+    def _convert(self, data: memoryview) -> Samples:
         pcm = self._pcm
         samples: Samples
         if pcm.encoding == "float32":
@@ -76,11 +83,17 @@ class PcmDecoder:
             samples = np.frombuffer(data, "<i2") * np.float32(1 / 32768)
         else:
             samples = _byte_values(pcm.encoding)[np.frombuffer(data, np.uint8)]
+        if self._split:
+            return samples.reshape(-1, pcm.channels)
         return samples if pcm.channels == 1 else mix_to_mono(samples.reshape(-1, pcm.channels).T)
 
     def _resample(self, samples: Samples) -> Iterator[Samples]:
-        self._resampler = self._resampler or _Resampler(self._pcm.sample_rate)
-        return self._resampler.resample(samples)
+        channels = each_channel(samples)
+        self._resamplers = self._resamplers or [_Resampler(self._pcm.sample_rate) for _ in channels]
+        return self._joined(map(_Resampler.resample, self._resamplers, channels))
+
+    def _joined(self, channels: Iterable[Iterator[Samples]]) -> Iterator[Samples]:
+        return (np.stack(pieces, axis=1) if self._split else pieces[0] for pieces in zip(*channels, strict=True))
 
 
 class _Resampler:

@@ -41,6 +41,7 @@ class _Order(NamedTuple):
     name: str
     max_seconds: float
     track: int | None
+    split: bool
 
 
 def start_child(module: str, connection: socket.socket, *arguments: str) -> "subprocess.Popen[bytes]":
@@ -79,8 +80,8 @@ class _Reader:
             return AudioError(f"{name} cannot be read: its codec crashed.")
         return ReaderStoppedError(f"{name} was not read: the process that was decoding it was stopped. Try again.")
 
-    def receive_samples(self, count: int) -> Samples:
-        samples = np.empty(count, np.float32)
+    def receive_samples(self, shape: tuple[int, ...]) -> Samples:
+        samples = np.empty(shape, np.float32)
         unfilled = samples.data.cast("B")
         while unfilled:
             if not (received := self._socket.recv_into(unfilled, 0, socket.MSG_WAITALL)):
@@ -110,16 +111,17 @@ class ReaderPool:
         max_seconds: float,
         track: int | None,
         report: ReadingReport,
+        split: bool = False,
     ) -> Generator[Samples, None, None]:
         """A long file is shared among several children, while there are cores to spare and it is regular."""
         self._open_files.add(token := object())
         try:
-            yield from self._read(_Order(file, name, max_seconds, track), report)
+            yield from self._read(_Order(file, name, max_seconds, track, split), report)
         finally:
             self._open_files.remove(token)
 
     def _read(self, order: _Order, report: ReadingReport) -> Iterator[Samples]:
-        given, readers = 0, self._readers_for(order.file)
+        given, readers = 0, 1 if order.split else self._readers_for(order.file)
         if readers > 1:
             with suppress(AudioError), ExitStack() as stack:  # One reader then meets the same thing, and tells of it.
                 reports = [ReadingReport() for _ in range(readers)]
@@ -130,12 +132,13 @@ class ReaderPool:
                 for chunks in itertools.cycle(shares):
                     if (chunk := next(chunks, None)) is None or len(chunk) < CHUNK_SAMPLES:
                         break
-                    given += len(chunk)
+                    given, report.expected_seconds = given + len(chunk), reports[0].expected_seconds
                     yield chunk
                 if not any(next(chunks, None) is not None for chunks in shares) and not any(
                     each.warnings for each in reports
                 ):
                     report.if_no_speech = reports[0].if_no_speech
+                    report.balance.runs = [run for each in reports for run in each.balance.runs]
                     yield from () if chunk is None else [chunk]
                     return
         with self._reading(order, report, None) as chunks:
@@ -156,12 +159,13 @@ class ReaderPool:
 
         def chunks() -> Iterator[Samples]:
             nonlocal reusable
-            while isinstance(message := reader.messages.recv(), int):
-                yield reader.receive_samples(message)
+            while isinstance(message := reader.messages.recv(), tuple):
+                shape, report.expected_seconds = message
+                yield reader.receive_samples(shape)
             reusable = True
             if isinstance(message, AudioError):
                 raise message
-            report.warnings, report.if_no_speech = message.warnings, message.if_no_speech
+            vars(report).update(vars(message))
 
         try:
             reader.ask(*order, share)
@@ -192,20 +196,20 @@ class ReaderPool:
 
 
 def _serve(descriptor: int) -> None:
-    """For each file: a count before each chunk's samples, then a ReadingReport or an AudioError."""
+    """For each file: each chunk after its shape and the expected length, then a ReadingReport or an AudioError."""
     # A service manager signals every process, and the parent then finishes its files. This ends when the parent does.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     messages = Connection(os.dup(descriptor))
     with socket.socket(fileno=descriptor) as parent, suppress(EOFError, ConnectionError):
         while True:
-            (path, name, max_seconds, track, share), report = messages.recv(), ReadingReport()
+            (path, name, max_seconds, track, split, share), report = messages.recv(), ReadingReport()
             try:
                 with ExitStack() as stack:
                     file = path or stack.enter_context(open(recvfds(parent, 1)[0], "rb"))
                     if share and not isinstance(file, str):  # Each reader needs its own place in the file.
                         file = f"/proc/self/fd/{file.fileno()}"
-                    for chunk in read_chunks(file, name, max_seconds, track, report, share):
-                        messages.send(len(chunk))
+                    for chunk in read_chunks(file, name, max_seconds, track, report, share, split):
+                        messages.send((chunk.shape, report.expected_seconds))
                         parent.sendall(chunk.tobytes())
             except AudioError as error:
                 messages.send(error)

@@ -1,4 +1,7 @@
-"""The one form that audio takes inside the package: mono float32 at 16 kHz."""
+"""The one form that audio takes inside the package: float32 at 16 kHz.
+
+It is mono, except on its way to being split, when it is shaped [samples, channels].
+"""
 
 from collections import deque
 
@@ -10,6 +13,7 @@ Samples = NDArray[np.float32]
 SAMPLE_RATE = 16_000
 WINDOW_SAMPLES = 30 * SAMPLE_RATE
 SPEECH_FRAME_SAMPLES = 512  # The VAD gives one probability for this many samples.
+MOST_CHANNELS = 8
 LOUDEST_SAMPLE = 8.0  # Full scale is 1, but a float recording may run over it.
 
 _MIXED_AT_ONCE = 2 * SAMPLE_RATE
@@ -40,6 +44,10 @@ def mix_to_mono(channels: Samples) -> Samples:
         if np.einsum("s,s->", mixed, mixed) * len(channels) ** 2 < _CANCELLED * energies.sum():
             mixed[:] = block[(energies >= 0.9 * energies.max()).argmax()]  # Of equals, always the same one.
     return mono
+
+
+def each_channel(chunk: Samples) -> list[Samples]:
+    return [chunk] if chunk.ndim == 1 else list(np.ascontiguousarray(chunk.T))
 
 
 class SampleBuffer:

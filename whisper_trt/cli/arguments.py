@@ -33,6 +33,11 @@ def add_track_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--track", type=int, metavar="N", help="the audio track, from 1 (default: the file's default)")
 
 
+def add_split_argument(parser: argparse.ArgumentParser) -> None:
+    meaning = "transcribe each channel apart, as a speaker of its own (default: mix them)"
+    parser.add_argument("--split-channels", action="store_true", default=None, help=meaning)
+
+
 def transcription_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The keyword arguments for `TranscriptionOptions` that the user gave."""
     return given_fields(arguments, TranscriptionOptions)

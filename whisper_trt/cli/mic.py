@@ -7,6 +7,7 @@ from pathlib import Path
 from whisper_trt.cli.arguments import (
     add_connection_arguments,
     add_output_arguments,
+    add_split_argument,
     add_transcription_arguments,
     check_destination,
     cue_layout,
@@ -22,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--list-devices", action="store_true", help="list the microphones, and exit")
     add("--device", dest="microphone", metavar="DEVICE", help="a number or part of a name (default: the system's)")
     add_output_arguments(parser)
+    add_split_argument(parser)
     add("--save-audio", type=Path, metavar="FILE", help=f"save the recording, as {extensions(_AUDIO_FORMATS)}")
     add_connection_arguments(parser)
     add_transcription_arguments(parser)
@@ -41,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     client = AsyncClient(arguments.url, api_key=arguments.api_key)
     check_destination("--output", arguments.output)
     check_destination("--save-audio", arguments.save_audio, _AUDIO_FORMATS)
-    microphone = Microphone(arguments.microphone, arguments.save_audio)
+    microphone = Microphone(arguments.microphone, arguments.save_audio, split=bool(arguments.split_channels))
     segments = client.stream(
         microphone.blocks(), sample_rate=microphone.sample_rate, **transcription_options(arguments)
     )

@@ -6,6 +6,7 @@ import asyncio
 from whisper_trt.cli.arguments import (
     add_connection_arguments,
     add_output_arguments,
+    add_split_argument,
     add_track_argument,
     add_transcription_arguments,
     check_destination,
@@ -23,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output_arguments(parser)
     add_connection_arguments(parser)
     add_track_argument(parser)
+    add_split_argument(parser)
     add_transcription_arguments(parser)
 
 
@@ -35,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     endpoint = Endpoint(arguments.url, arguments.api_key)
     options, layout = remote_options(transcription_options(arguments)), cue_layout(arguments)
     check_destination("--output", arguments.output)
-    source = MediaSource(arguments.source, options.pop("track", None))
+    source = MediaSource(arguments.source, options.pop("track", None), bool(arguments.split_channels))
     print_in_utf8()
     segments = live.stream(endpoint, source.blocks(paced=arguments.real_time), options | _HANDSHAKE, RETRY_SECONDS)
     try:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from whisper_trt.cli.arguments import (
     add_connection_arguments,
     add_cue_arguments,
+    add_split_argument,
     add_track_argument,
     add_transcription_arguments,
     cue_layout,
@@ -47,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_cue_arguments(parser)
     add_connection_arguments(parser, default_url=None)
     add_track_argument(parser)
+    add_split_argument(parser)
     add_transcription_arguments(parser)
     add_engine_arguments(parser)
 

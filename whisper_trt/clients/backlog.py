@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterable
 
+import numpy as np
+
 from whisper_trt.audio.samples import Samples, to_samples
 from whisper_trt.clients.connection import to_pcm
 
@@ -13,8 +15,8 @@ _LONGEST_FRAME = to_samples(1)
 class Backlog:
     """One task fills it and one takes frames. Positions count samples from the stream's beginning."""
 
-    def __init__(self) -> None:
-        self._pcm = bytearray()
+    def __init__(self, channels: int = 1) -> None:
+        self._pcm, self._stride = bytearray(), 2 * channels
         self.start = self.sent = self._end = 0
         self._closed = False
         self._changed = asyncio.Condition()
@@ -38,12 +40,20 @@ class Backlog:
             await self._changed.wait_for(lambda: self.sent < self._end or self._closed)
             first, self.sent = self.sent, min(self.sent + _LONGEST_FRAME, self._end)
             self._changed.notify_all()
-            return bytes(self._pcm[2 * (first - self.start) : 2 * (self.sent - self.start)])
+            return bytes(self._pcm[self._offset(first) : self._offset(self.sent)])
 
     def rewind(self) -> None:
         self.sent = self.start
 
     def forget_before(self, position: int) -> None:
         position = min(max(position, self.start), self.sent)
-        del self._pcm[: 2 * (position - self.start)]
+        del self._pcm[: self._offset(position)]
         self.start = position
+
+    def silence_before(self, position: int, channel: int) -> None:
+        """Its text is complete, but another channel's may not be."""
+        samples = np.frombuffer(self._pcm, "<i2").reshape(-1, self._stride // 2)
+        samples[: max(min(position, self.sent) - self.start, 0), channel] = 0
+
+    def _offset(self, position: int) -> int:
+        return self._stride * (position - self.start)

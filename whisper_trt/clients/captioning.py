@@ -36,24 +36,27 @@ async def caption(
     """However it ends, `output` gets all the text that came, even a partial. True if a signal ended the audio."""
     captions = Captions(level)
     heard: list[LiveSegment] = []
+    partials: dict[int | None, LiveSegment] = {}  # By channel.
     save_at = 0.0
 
     def transcript() -> Transcript:
-        return Transcript(tuple(heard), heard[-1].language if heard else None, source.seconds)
+        text = (*heard, *sorted(partials.values(), key=lambda partial: partial.start))
+        return Transcript(text, text[-1].language if text else None, source.seconds)
 
     try:
         with captions.shown(), _stopping_on_signals(source) as stopping:
             async with aclosing(segments):
                 async for segment in segments:
-                    if heard and not heard[-1].completed:
-                        heard.pop()
-                    if segment.text and output:
+                    partials.pop(segment.channel, None)
+                    if segment.text and not segment.completed:
+                        partials[segment.channel] = segment
+                    elif segment.text and output:
                         heard.append(segment)
                     captions.add(segment)
                     if output and segment.completed and time.monotonic() >= save_at:
                         await asyncio.to_thread(save, transcript(), output, layout)
                         save_at = time.monotonic() + _SAVE_INTERVAL_SECONDS
-        heard = [segment for segment in heard if segment.completed]  # The server withdrew any other.
+        partials.clear()  # The server withdrew them.
     finally:
         source.stop()
         if output and source.seconds:  # A run that had no audio leaves an earlier file alone.

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from whisper_trt.clients.connection import LiveSegment
 from whisper_trt.clients.terminal import showing, write_output
-from whisper_trt.formats.subtitles import one_line
+from whisper_trt.formats.writers import labelled_line
 
 _METER_CELLS = 24
 _QUIETEST_DECIBELS = -60
@@ -20,7 +20,8 @@ _QUIETEST_DECIBELS = -60
 class Captions:
     def __init__(self, level: Callable[[], float] | None = None) -> None:
         """`level` gives the newest audio's peak, from 0 to 1, for a meter."""
-        self._console, self._level, self._partial = Console(), level, ""
+        self._console, self._level = Console(), level
+        self._partials: dict[int | None, str] = {}  # By channel.
 
     def shown(self) -> AbstractContextManager[None]:
         if not sys.stdout.isatty():
@@ -35,13 +36,14 @@ class Captions:
         return showing(display)
 
     def add(self, segment: LiveSegment) -> None:
-        text = one_line(segment.text)
-        self._partial = "" if segment.completed else text
+        text = labelled_line(segment)
+        self._partials = self._partials | {segment.channel: "" if segment.completed else text}
         if segment.completed and text:
             write_output(f"{text}\n")
 
     def _render(self) -> Group:
-        return Group(Text(self._partial, style="dim"), *([_meter(self._level())] if self._level else []))
+        partials = "\n".join(filter(None, self._partials.values()))
+        return Group(Text(partials, style="dim"), *([_meter(self._level())] if self._level else []))
 
 
 def _meter(peak: float) -> Text:

@@ -23,7 +23,7 @@ class AsyncClient:
 
     `api_key` defaults to $WHISPER_TRT_API_KEY. `retry_seconds` is how long an upload waits for a busy server, and
     how long a stream tries to reconnect. The keywords of each call are `language`, `task`, `beam_size`,
-    `initial_prompt`, `hotwords`, `word_timestamps` and, for a file, `track`.
+    `initial_prompt`, `hotwords`, `word_timestamps`, `split_channels` and, for a file, `track`.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class AsyncClient:
         """
         check_number("sample_rate", sample_rate, 4000, 768_000, whole=True)
         checked = remote_options(options)
-        chunks = live_chunks(audio, sample_rate, checked.pop("track", None))
+        chunks = live_chunks(audio, sample_rate, checked.pop("track", None), checked.get("split_channels", False))
         return live.stream(self._endpoint, chunks, checked, self._retry_seconds)
 
 

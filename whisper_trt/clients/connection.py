@@ -33,7 +33,7 @@ _MOST_REPEATED_SEGMENTS = 128
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class LiveSegment(Segment):
-    """Each replaces the partial before it, and a partial with no text withdraws it. A completed one never changes."""
+    """Each replaces its channel's partial, and a partial with no text withdraws it. A completed one never changes."""
 
     completed: bool
 
@@ -88,7 +88,7 @@ class LiveConnection:
 
     def __init__(self, socket: _WatchedConnection, endpoint: Endpoint) -> None:
         self._socket, self._name, self._patience = socket, endpoint.name, endpoint.dead_after_seconds
-        self._completed: deque[tuple[str, str, str]] = deque(maxlen=_MOST_REPEATED_SEGMENTS)
+        self._completed: deque[tuple[object, ...]] = deque(maxlen=_MOST_REPEATED_SEGMENTS)
         self._language: str | None = None
         self._ended = False
 
@@ -155,7 +155,8 @@ class LiveConnection:
         news = []
         try:
             for fields in listed:
-                if (key := (fields["start"], fields["end"], fields["text"])) not in self._completed:
+                key = fields["start"], fields["end"], fields["text"], fields.get("channel")
+                if key not in self._completed:
                     news.append(_read_segment(fields, self._language))
                     if fields["completed"]:
                         self._completed.append(key)
@@ -176,4 +177,5 @@ def _read_segment(fields: dict[str, Any], language: str | None) -> LiveSegment:
         tuple(Word(float(w["start"]), float(w["end"]), w["word"], w["probability"]) for w in words) or None,
         completed=fields["completed"],
         language=fields.get("language", language),
+        channel=fields.get("channel"),
     )

@@ -21,7 +21,16 @@ _TLS_ADVICE = {
     "CERTIFICATE_VERIFY_FAILED": "has a certificate that is not trusted; SSL_CERT_FILE can name one to trust",
     "WRONG_VERSION_NUMBER": "does not use TLS; try ws:// or http://",
 }
-_REMOTE_OPTIONS = ("language", "task", "beam_size", "initial_prompt", "hotwords", "word_timestamps", "track")
+_REMOTE_OPTIONS = (
+    "language",
+    "task",
+    "beam_size",
+    "initial_prompt",
+    "hotwords",
+    "word_timestamps",
+    "track",
+    "split_channels",
+)
 
 
 def remote_options(given: Mapping[str, Any]) -> dict[str, Any]:

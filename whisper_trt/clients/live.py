@@ -3,10 +3,12 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Mapping
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples, to_samples
 from whisper_trt.clients.backlog import Backlog
@@ -26,8 +28,13 @@ _STEADY_SECONDS = 10  # A connection that lasts this long has ended the outage, 
 async def stream(
     endpoint: Endpoint, audio: AsyncIterable[Samples], options: Mapping[str, Any], retry_seconds: float
 ) -> AsyncGenerator[LiveSegment, None]:
-    """`audio` is first read once the server is ready. A first connection that fails is not tried again."""
-    backlog = Backlog()
+    """`audio` is first read once the server is ready, unless it is split.
+
+    A first connection that fails is not tried again."""
+    if options.get("split_channels"):  # The handshake has to say how many channels there are.
+        audio, channels = await _count_channels(audio)
+        options = {**options, "channels": channels}
+    backlog = Backlog(options.get("channels", 1))
     outage = _Outage(retry_seconds)
     filling: asyncio.Task[None] | None = None
     try:
@@ -57,6 +64,18 @@ async def stream(
             await asyncio.gather(filling, return_exceptions=True)
 
 
+async def _count_channels(audio: AsyncIterable[Samples]) -> tuple[AsyncIterable[Samples], int]:
+    rest = aiter(audio)
+    first = await anext(rest, np.empty((0, 1), np.float32))
+
+    async def whole() -> AsyncIterator[Samples]:
+        yield first
+        async for chunk in rest:
+            yield chunk
+
+    return whole(), first.shape[1]
+
+
 class _Leg:
     """The part of a stream that one connection carries.
 
@@ -81,11 +100,15 @@ class _Leg:
         try:
             async for segments in connection.updates():
                 for segment in (_shifted(each, self._first / SAMPLE_RATE) for each in segments):
+                    opening = to_samples(segment.start) - _LEAD_IN
                     if self._is_at_cut(segment):
-                        left_for_next.append(to_samples(segment.start) - _LEAD_IN)
+                        left_for_next.append(opening)
                         continue
-                    if segment.completed:
+                    if segment.completed and segment.channel is None:
                         self._backlog.forget_before(to_samples(segment.end))
+                    elif segment.completed:  # Segments come in the order of their starts.
+                        self._backlog.forget_before(min([opening, *left_for_next]))
+                        self._backlog.silence_before(to_samples(segment.end), segment.channel or 0)
                     yield segment
         finally:
             sending.cancel()

@@ -32,11 +32,11 @@ _NO_URLS = {"protocol_whitelist": "none"}
 class MediaSource:
     """It reads in a thread that nothing waits for, since a pipe may stay silent for ever."""
 
-    def __init__(self, name: str, track: int | None) -> None:
+    def __init__(self, name: str, track: int | None, split: bool) -> None:
         """Waits for the first audio, so that a bad source is reported before the server admits a stream."""
-        live = _open_live(name, track)
+        live = _open_live(name, track, split)
         self.is_live = live is not None
-        chunks = live or read_chunks(name, track=track)
+        chunks = live or read_chunks(name, track=track, split=split)
         self._chunks = itertools.chain(list(itertools.islice(chunks, 1)), chunks)
         self._queue: asyncio.Queue[Samples | Exception | None] = asyncio.Queue()
         self._taken = threading.Condition()
@@ -91,8 +91,8 @@ class _Pipe:
         return os.read(self._descriptor, size)
 
 
-def _open_live(name: str, track: int | None) -> Iterator[Samples] | None:
-    read = partial(read_live, track=track, warn=lambda warning: logger.warning("%s", printable(warning)))
+def _open_live(name: str, track: int | None, split: bool) -> Iterator[Samples] | None:
+    read = partial(read_live, track=track, split=split, warn=lambda warning: logger.warning("%s", printable(warning)))
     if re.match(r"[A-Za-z][A-Za-z0-9+]+://", name):
         parts = urlsplit(name)  # A password or a token in the URL stays out of messages.
         shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

@@ -134,5 +134,5 @@ def _read_transcript(answer: dict[str, Any]) -> Transcript:
 def _read_segment(fields: dict[str, Any]) -> Segment:
     words = tuple(Word(w["start"], w["end"], w["word"], w["probability"]) for w in fields.get("words") or ())
     figures = {name: fields[name] for name in _DECODING_FIGURES}
-    figures["language"] = fields.get("language")
+    figures |= {"language": fields.get("language"), "channel": fields.get("channel")}
     return Segment(fields["start"], fields["end"], fields["text"], words or None, tuple(fields["tokens"]), **figures)

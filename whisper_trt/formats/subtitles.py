@@ -10,6 +10,7 @@ import unicodedata
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from rich.cells import cell_len
 
@@ -35,6 +36,7 @@ class Cue:
     start: int  # In milliseconds, so that rounding cannot make two cues overlap.
     end: int
     lines: tuple[str, ...]
+    speaker: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,16 +53,24 @@ def one_line(text: str) -> str:
     return _SPACES_AND_CONTROLS.sub(" ", text).strip()
 
 
-def cues(transcript: Transcript, layout: CueLayout | None = None) -> list[Cue]:
-    """In order, never overlapping and never empty."""
-    layout = layout or CueLayout()
-    spoken = [cue for pieces in _passages(transcript.segments, layout) for cue in _Passage(pieces, layout).cues()]
-    limits = [*(cue.start for cue in spoken[1:]), round(transcript.duration * 1000)]
+def cues(transcript: Transcript, layout: CueLayout | None = None, *, labelled: bool = False) -> list[Cue]:
+    """In order, and never empty. Only different speakers' overlap. If `labelled`, each starts with its speaker."""
+    shown = []
+    for speaker in dict.fromkeys(segment.speaker for segment in transcript.segments):
+        own = [segment for segment in transcript.segments if segment.speaker == speaker]
+        label = f"{speaker}: " if speaker and labelled else ""
+        passages = (_Passage(pieces, layout or CueLayout(), label) for pieces in _passages(own, layout or CueLayout()))
+        shown += _on_screen([cue for passage in passages for cue in passage.cues()], transcript.duration, speaker)
+    return sorted(shown, key=lambda cue: cue.start)
+
+
+def _on_screen(spoken: Sequence[Cue], duration: float, speaker: str | None) -> list[Cue]:
+    limits = [*(cue.start for cue in spoken[1:]), round(duration * 1000)]
     shown: list[Cue] = []
     for cue, limit in zip(spoken, limits, strict=False):
         start = max(cue.start, shown[-1].end if shown else 0)
         end = min(max(cue.end, min(start + SHORTEST_CUE_MS, limit)), start + LONGEST_CUE_MS)
-        shown.append(Cue(start, max(end, start + 1), cue.lines))
+        shown.append(Cue(start, max(end, start + 1), cue.lines, speaker))
     return shown
 
 
@@ -83,8 +93,8 @@ def _passages(segments: Sequence[Segment], layout: CueLayout) -> Iterator[list[_
 class _Passage:
     """A cue or a line is a range of its pieces."""
 
-    def __init__(self, pieces: list[_Piece], layout: CueLayout) -> None:
-        self._pieces, self._layout = pieces, layout
+    def __init__(self, pieces: list[_Piece], layout: CueLayout, label: str) -> None:
+        self._pieces, self._layout, self._label = pieces, layout, label
         self._columns = [0, *itertools.accumulate(cell_len(piece.text) for piece in pieces)]  # Before each piece.
         pairs = list(itertools.pairwise(pieces))
         self._break_costs = [_AFTER_SENTENCE, *itertools.starmap(_break_cost, pairs), _AFTER_SENTENCE]  # Likewise.
@@ -92,27 +102,29 @@ class _Passage:
 
     def cues(self) -> Iterator[Cue]:
         for first, end in _cheapest(0, len(self._pieces), self._cue_end, self._cue_cost):
-            lines = _cheapest(first, end, self._line_end, self._line_cost)
-            texts = ("".join(piece.text for piece in self._pieces[start:stop]).strip() for start, stop in lines)
-            yield Cue(self._pieces[first].start, self._pieces[end - 1].end, tuple(texts))
+            lines = _cheapest(first, end, partial(self._line_end, first), partial(self._line_cost, first))
+            top, *rest = ("".join(piece.text for piece in self._pieces[start:stop]).strip() for start, stop in lines)
+            yield Cue(self._pieces[first].start, self._pieces[end - 1].end, (self._label + top, *rest))
 
-    def _left_edge(self, first: int) -> int:
-        return self._columns[first] + self._pieces[first].text.startswith(" ")
+    def _left_edge(self, cue: int, first: int) -> int:
+        """Of a line. `cue` is the first piece of its cue."""
+        return self._columns[first] + self._pieces[first].text.startswith(" ") - len(self._label) * (first == cue)
 
-    def _line_end(self, first: int) -> int:
-        return max(bisect_right(self._columns, self._left_edge(first) + self._layout.max_line_width) - 1, first + 1)
+    def _line_end(self, cue: int, first: int) -> int:
+        right_edge = self._left_edge(cue, first) + self._layout.max_line_width
+        return max(bisect_right(self._columns, right_edge) - 1, first + 1)
 
     def _cue_end(self, first: int) -> int:
         end = first
         for _ in range(self._layout.max_line_count):
-            end = self._line_end(end) if end < len(self._pieces) else end
+            end = self._line_end(first, end) if end < len(self._pieces) else end
         while end > first + 1 and self._pieces[end - 1].end - self._pieces[first].start > LONGEST_CUE_MS:
             end -= 1
         return end
 
     def _cue_cost(self, first: int, end: int) -> float:
         width, room = (
-            self._columns[end] - self._left_edge(first),
+            self._columns[end] - self._columns[first],
             self._layout.max_line_width * self._layout.max_line_count,
         )
         is_sentence = self._break_costs[first] == self._break_costs[end] == _AFTER_SENTENCE
@@ -120,13 +132,10 @@ class _Passage:
         unevenness = 0.3 * (1 - width / room) ** 2
         return self._break_costs[end] + self._run_ons[end - 1] - self._run_ons[first] + orphan + unevenness
 
-    def _line_cost(self, first: int, end: int) -> float:
+    def _line_cost(self, cue: int, first: int, end: int) -> float:
         """So large a cost for each line that there are never more than the text needs."""
-        return (
-            100
-            + self._break_costs[end]
-            + 2 * ((self._columns[end] - self._left_edge(first)) / self._layout.max_line_width) ** 2
-        )
+        width = self._columns[end] - self._left_edge(cue, first)
+        return 100 + self._break_costs[end] + 2 * (width / self._layout.max_line_width) ** 2
 
 
 def _cheapest(

@@ -4,11 +4,12 @@ import html
 import json
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from whisper_trt.formats.subtitles import Cue, cues, one_line
 from whisper_trt.options import CueLayout, check_choice
-from whisper_trt.results import Segment, Transcript
+from whisper_trt.results import Segment, Transcript, speaker_fields
 
 FORMATS = ("txt", "srt", "vtt", "tsv", "json")
 
@@ -20,31 +21,37 @@ _WORD_JOINER = "\u2060"
 def render(transcript: Transcript, format: str, layout: CueLayout | None = None) -> str:
     """`format` is one of `FORMATS`."""
     check_choice("format", format, FORMATS)
-    return _SUBTITLES[format](cues(transcript, layout)) if format in _SUBTITLES else _OTHERS[format](transcript)
+    if format == "srt":
+        return _srt(cues(transcript, layout, labelled=True))
+    return _vtt(cues(transcript, layout)) if format == "vtt" else _OTHERS[format](transcript)
+
+
+def labelled_line(segment: Segment) -> str:
+    text = one_line(segment.text)
+    return f"{segment.speaker}: {text}" if segment.speaker and text else text
 
 
 def _txt(transcript: Transcript) -> str:
-    return "".join(f"{text}\n" for segment in transcript.segments if (text := one_line(segment.text)))
+    return "".join(f"{text}\n" for segment in transcript.segments if (text := labelled_line(segment)))
 
 
 def _srt(shown: list[Cue]) -> str:
     return "".join(
-        f"{number}\n" + _block(cue, ",", lambda line: _SUBRIP_MARKUP.sub(rf"\g<0>{_WORD_JOINER}", line))
+        f"{number}\n" + _block(cue, ",", "", lambda line: _SUBRIP_MARKUP.sub(rf"\g<0>{_WORD_JOINER}", line))
         for number, cue in enumerate(shown, start=1)
     )
 
 
 def _vtt(shown: list[Cue]) -> str:
-    blocks = (_block(cue, ".", lambda line: html.escape(line, quote=False)) for cue in shown)
+    escape = partial(html.escape, quote=False)
+    blocks = (_block(cue, ".", f"<v {cue.speaker}>" if cue.speaker else "", escape) for cue in shown)
     return "WEBVTT\n\n" + "".join(blocks)
 
 
 def _tsv(transcript: Transcript) -> str:
-    rows = (
-        f"{round(segment.start * 1000)}\t{round(segment.end * 1000)}\t{one_line(segment.text)}\n"
-        for segment in transcript.segments
-    )
-    return "start\tend\ttext\n" + "".join(rows)
+    columns = 4 if any(segment.speaker for segment in transcript.segments) else 3
+    rows = [(round(s.start * 1000), round(s.end * 1000), one_line(s.text), s.speaker) for s in transcript.segments]
+    return "".join("\t".join(map(str, row[:columns])) + "\n" for row in [("start", "end", "text", "speaker"), *rows])
 
 
 def _json(transcript: Transcript) -> str:
@@ -61,7 +68,7 @@ def _json(transcript: Transcript) -> str:
 
 def _segment_fields(segment: Segment) -> dict[str, Any]:
     fields: dict[str, Any] = {"start": round(segment.start, 3), "end": round(segment.end, 3), "text": segment.text}
-    fields["language"] = segment.language
+    fields |= {"language": segment.language, **speaker_fields(segment)}
     if segment.words is not None:
         fields["words"] = [
             {"start": round(w.start, 3), "end": round(w.end, 3), "word": w.word, "probability": round(w.probability, 4)}
@@ -70,9 +77,9 @@ def _segment_fields(segment: Segment) -> dict[str, Any]:
     return fields
 
 
-def _block(cue: Cue, decimal_mark: str, escape: Callable[[str], str]) -> str:
+def _block(cue: Cue, decimal_mark: str, tag: str, escape: Callable[[str], str]) -> str:
     times = f"{_clock(cue.start, decimal_mark)} --> {_clock(cue.end, decimal_mark)}"
-    return "\n".join([times, *map(escape, cue.lines)]) + "\n\n"
+    return f"{times}\n{tag}" + "\n".join(map(escape, cue.lines)) + "\n\n"
 
 
 def _clock(milliseconds: int, decimal_mark: str) -> str:
@@ -80,5 +87,4 @@ def _clock(milliseconds: int, decimal_mark: str) -> str:
     return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{decimal_mark}{milliseconds:03}"
 
 
-_SUBTITLES = {"srt": _srt, "vtt": _vtt}
 _OTHERS = {"txt": _txt, "tsv": _tsv, "json": _json}

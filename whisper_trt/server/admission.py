@@ -35,8 +35,11 @@ class AdmissionLimit:
         return self._count.total
 
     @contextmanager
-    def take(self) -> Iterator[None]:
-        self._count.add(1)  # Before looking, so that two processes cannot both take the last place.
+    def take(self, places: int = 1) -> Iterator[None]:
+        if places > self.limit:
+            problem = f"Each of the {places} channels counts as a stream, and the limit is {self.limit}."
+            raise Refusal(Cause.INVALID_REQUEST, problem, "channels")
+        self._count.add(places)  # Before looking, so that two processes cannot both take the last place.
         try:
             if self._count.total > self.limit:
                 raise Refusal(
@@ -44,4 +47,4 @@ class AdmissionLimit:
                 )
             yield
         finally:
-            self._count.add(-1)
+            self._count.add(-places)

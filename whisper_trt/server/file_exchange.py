@@ -52,6 +52,9 @@ class FileExchange(ABC):
     @abstractmethod
     async def refuse(self, refusal: Refusal) -> Response | None: ...
 
+    async def meanwhile(self, file: FileTranscription) -> None:  # noqa: B027
+        """Runs while the file waits for its turn and is transcribed."""
+
     async def run(self) -> None:
         service = self.service
         try:
@@ -76,12 +79,14 @@ class FileExchange(ABC):
     async def _receive_and_transcribe(self) -> None:
         with within_limits(self.request, self.service) as request:
             async with self.receive(request) as upload:
-                await run_with_helpers(self._transcribe(upload), self._watch_client())
+                limit = self.service.settings.max_file_seconds
+                file = self.service.recognizer.open_file(
+                    upload.file, upload.options, name=upload.name, max_seconds=limit
+                )
+                await run_with_helpers(self._transcribe(file), self.meanwhile(file), self._watch_client())
 
-    async def _transcribe(self, upload: Upload) -> None:
+    async def _transcribe(self, file: FileTranscription) -> None:
         service, received = self.service, time.monotonic()
-        limit = service.settings.max_file_seconds
-        file = service.recognizer.open_file(upload.file, upload.options, name=upload.name, max_seconds=limit)
         async with service.file_semaphore:
             try:
                 self._response = await self.answer(file)

@@ -77,11 +77,11 @@ class Service:
             raise Refusal(Cause.SHUTTING_DOWN, "The server shut down before all the audio was transcribed.")
 
     @contextmanager
-    def admit(self, limit: AdmissionLimit) -> Iterator[None]:
+    def admit(self, limit: AdmissionLimit, places: int = 1) -> Iterator[None]:
         if self.draining and not self.fault:
             raise Refusal(Cause.SHUTTING_DOWN, "The server is shutting down.")
         self.check_running()
-        with limit.take():
+        with limit.take(places):
             self.metrics.admitted.labels(current_request.get().protocol).inc()
             yield
 

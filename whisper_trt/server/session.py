@@ -5,16 +5,17 @@ import time
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from operator import itemgetter
 
 from whisper_trt.audio.pcm import PcmDecoder, PcmFormat
-from whisper_trt.audio.samples import SAMPLE_RATE, Samples
+from whisper_trt.audio.samples import SAMPLE_RATE, Samples, each_channel
 from whisper_trt.errors import DecodingError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.server.request_log import current_request
 from whisper_trt.server.service import Service
-from whisper_trt.server.tasks import run_with_helpers
+from whisper_trt.server.tasks import run_all
 from whisper_trt.transcription.live.events import Completed, Event, Failed, Partial
 from whisper_trt.transcription.live.policy import LiveSettings
 
@@ -27,34 +28,47 @@ class StreamRequest:
     pcm: PcmFormat
     live: LiveSettings
 
+    @property
+    def channels(self) -> int:
+        """That are transcribed apart, each as a stream of its own."""
+        return self.pcm.channels if self.options.split_channels else 1
+
 
 class Session:
     def __init__(self, service: Service, request: StreamRequest) -> None:
         self._service, self._metrics = service, service.metrics
         live = replace(request.live, buffer_seconds=service.settings.max_buffer_seconds)
-        self._stream = service.recognizer.open_stream(request.options, live)
-        self._decoder = PcmDecoder(request.pcm)
+        self._streams = [service.recognizer.open_stream(request.options, live) for _ in range(request.channels)]
+        self._decoder = PcmDecoder(request.pcm, request.options.split_channels)
         self._arrivals: deque[tuple[float, float]] = deque(maxlen=_ARRIVALS_KEPT)  # Stream time, then clock time.
 
     @property
     def seconds(self) -> float:
-        return self._stream.seconds
+        return self._streams[0].seconds
 
-    async def run(self, listen: Callable[[], Awaitable[bool]], tell: Callable[[Event], Awaitable[None]]) -> None:
-        """`listen` feeds the audio, and returns whether the client was interrupted. Then the last words are told."""
+    async def run(self, listen: Callable[[], Awaitable[bool]], tell: Callable[[int, Event], Awaitable[None]]) -> None:
+        """`listen` feeds the audio, and returns whether the client was interrupted. Then the last words are told.
+
+        `tell` gets a channel's number and its event, one call at a time.
+        """
+        telling = asyncio.Lock()
 
         async def listen_and_finish() -> None:
             interrupted = await listen()
             await self.feed_remainder()
-            self._stream.finish(interrupted=interrupted)
+            for stream in self._streams:
+                stream.finish(interrupted=interrupted)
 
-        async def tell_all() -> None:
-            async for event in self._stream.events():
+        async def tell_all(channel: int) -> None:
+            async for event in self._streams[channel].events():
                 self._measure(event)
-                await tell(event)
+                async with telling:
+                    await tell(channel, event)
 
-        async with self._stream:
-            await run_with_helpers(tell_all(), listen_and_finish())
+        async with AsyncExitStack() as stack:
+            for stream in self._streams:
+                await stack.enter_async_context(stream)
+            await run_all(listen_and_finish(), *map(tell_all, range(len(self._streams))))
 
     async def feed(self, data: bytes) -> None:
         await self._feed(self._decoder.decode(data))
@@ -64,7 +78,8 @@ class Session:
         await self._feed(self._decoder.flush())
 
     def commit(self, *, discards: bool) -> None:
-        self._stream.commit(discards=discards)
+        for stream in self._streams:
+            stream.commit(discards=discards)
 
     async def _feed(self, pieces: Iterable[Samples]) -> None:
         for index, samples in enumerate(pieces):
@@ -73,8 +88,9 @@ class Session:
             seconds = len(samples) / SAMPLE_RATE
             self._metrics.stream_seconds.inc(seconds)
             current_request.get().audio_seconds += seconds
-            self._arrivals.append((self._stream.seconds + seconds, time.monotonic()))
-            await self._stream.feed(samples)
+            self._arrivals.append((self.seconds + seconds, time.monotonic()))
+            for stream, own in zip(self._streams, each_channel(samples), strict=True):
+                await stream.feed(own)
 
     def _measure(self, event: Event) -> None:
         if isinstance(event, Partial | Completed):

@@ -7,13 +7,15 @@ from typing import Any
 
 
 async def run_with_helpers(main: Coroutine[Any, Any, None], *helpers: Coroutine[Any, Any, None]) -> None:
-    """Ends when `main` does or when any of them raises, and leaves none running.
+    """Ends when `main` does or when any of them raises, and leaves none running."""
+    await run_all(main, *helpers, awaited=1)
 
-    A TaskGroup would wait for the helpers, and would wrap the error that the client is to be told of.
-    """
-    tasks = [asyncio.create_task(coroutine) for coroutine in (main, *helpers)]
+
+async def run_all(*coroutines: Coroutine[Any, Any, None], awaited: int | None = None) -> None:
+    """A TaskGroup would wait for more than the first `awaited`, and would wrap the error that the client is told of."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     try:
-        while not tasks[0].done() and not _errors(tasks):
+        while not all(map(asyncio.Task.done, tasks[:awaited])) and not _errors(tasks):
             await asyncio.wait([task for task in tasks if not task.done()], return_when=asyncio.FIRST_COMPLETED)
         if _errors(tasks):
             raise _errors(tasks)[0]

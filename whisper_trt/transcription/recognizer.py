@@ -4,13 +4,14 @@ import asyncio
 import math
 import os
 from collections.abc import Generator
+from functools import partial
 
 import numpy as np
 
 from whisper_trt.audio.decoding import CHUNK_SAMPLES, AudioFile, ReadingReport, read_chunks
 from whisper_trt.audio.mislabelled import FloatCheck
 from whisper_trt.audio.readers import Descriptor
-from whisper_trt.audio.samples import Samples
+from whisper_trt.audio.samples import MOST_CHANNELS, Samples
 from whisper_trt.engine.requests import Outcome, Plan, check_options
 from whisper_trt.errors import AudioError
 from whisper_trt.options import TranscriptionOptions
@@ -53,16 +54,18 @@ class Recognizer:
         max_seconds: float = math.inf,
     ) -> FileTranscription:
         """A path or a descriptor is read in a child process, a file object in this one."""
-        transcriber, report = self._transcriber(options), ReadingReport()
+        self.check(options)
+        report, track, split = ReadingReport(), options.track, options.split_channels
+        name = name or str(audio if isinstance(audio, str | os.PathLike) else getattr(audio, "name", "The audio"))
         if isinstance(audio, np.ndarray):
-            chunks = _array_chunks(audio)
+            chunks = _array_chunks(audio, split)
         elif isinstance(audio, str | os.PathLike | Descriptor):
-            chunks = self.runtime.readers.read_chunks(audio, name or str(audio), max_seconds, options.track, report)
+            chunks = self.runtime.readers.read_chunks(audio, name, max_seconds, track, report, split)
         elif hasattr(audio, "read"):
-            chunks = read_chunks(audio, name, max_seconds, options.track, report)
+            chunks = read_chunks(audio, name, max_seconds, track, report, split=split)
         else:
             raise AudioError(f"Audio must be a path, a binary file or a numpy array, not {type(audio).__name__}.")
-        return FileTranscription(chunks, report, options, transcriber, self._files)
+        return FileTranscription(chunks, report, name, options, partial(self._transcriber, options), self._files)
 
     def _transcriber(self, options: TranscriptionOptions) -> WindowTranscriber:
         self.check(options)
@@ -72,10 +75,12 @@ class Recognizer:
         return await asyncio.wrap_future(self.runtime.engine.run(plan))
 
 
-def _array_chunks(audio: np.ndarray) -> Generator[Samples, None, None]:
-    if audio.ndim != 1 or not (audio.dtype.kind == "f" or audio.dtype == np.int16):
+def _array_chunks(audio: np.ndarray, split: bool) -> Generator[Samples, None, None]:
+    shaped = audio.ndim == 1 or (split and audio.ndim == 2 and 0 < audio.shape[1] <= MOST_CHANNELS)
+    if not shaped or not (audio.dtype.kind == "f" or audio.dtype == np.int16):
         raise AudioError(
             "An array must hold one channel at 16 kHz, as floats from -1 to 1 or as int16. "
+            "With split_channels, it may be shaped (samples, channels). "
             f"This one has the shape {audio.shape} and the type {audio.dtype}."
         )
     scale = np.float32(1 / 32768 if audio.dtype == np.int16 else 1)

@@ -49,7 +49,7 @@ def describe_devices() -> list[str]:
 class Microphone:
     """Records at the device's own rate, which is the only one that every device accepts."""
 
-    def __init__(self, device: str | None, save_to: Path | None = None) -> None:
+    def __init__(self, device: str | None, save_to: Path | None = None, *, split: bool = False) -> None:
         """`device` is a number or part of a name. None is the system's default."""
         self._sounddevice = _sounddevice()
         describe_devices()
@@ -61,7 +61,7 @@ class Microphone:
             raise OptionError(f"{problem}\n`whisper-trt mic --list-devices` shows the choices.", "device") from error
         self.name, self.sample_rate = printable(self._device["name"]), round(self._device["default_samplerate"])
         self.level = self.seconds = 0.0
-        self._save_to = save_to
+        self._save_to, self._split = save_to, split
         self._saved: soundfile.SoundFile | None = None
         self._blocks: asyncio.Queue[Samples | AudioError | None] = asyncio.Queue()
         self._recording = ExitStack()
@@ -90,13 +90,16 @@ class Microphone:
         loop = asyncio.get_running_loop()
 
         def on_audio(block: np.ndarray, _frames: int, _time: object, status: Any) -> None:
-            loop.call_soon_threadsafe(self._take, block.mean(axis=1), status.input_overflow)
+            loop.call_soon_threadsafe(
+                self._take, block.copy() if self._split else block.mean(axis=1), status.input_overflow
+            )
 
+        channels = min(self._device["max_input_channels"], 2)  # An interface may have the microphone on either input.
         try:
             stream = self._sounddevice.InputStream(
                 device=self._device["index"],
                 samplerate=self.sample_rate,
-                channels=min(self._device["max_input_channels"], 2),  # An interface may have it on either input.
+                channels=channels,
                 blocksize=round(_BLOCK_SECONDS * self.sample_rate),
                 latency=4 * _BLOCK_SECONDS,  # Room for a busy machine to be late without losing audio.
                 callback=on_audio,
@@ -105,7 +108,7 @@ class Microphone:
             self._recording.enter_context(stream)
             if self._save_to:
                 self._saved = self._recording.enter_context(
-                    soundfile.SoundFile(self._save_to, "w", self.sample_rate, 1)
+                    soundfile.SoundFile(self._save_to, "w", self.sample_rate, channels if self._split else 1)
                 )
         except self._sounddevice.PortAudioError as error:
             raise AudioError(f"The microphone {self.name} cannot be opened: {error}") from error

@@ -5,6 +5,7 @@ import math
 import re
 import statistics
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -37,7 +38,7 @@ def model_fields(name: str) -> Fields:
     return {"model_info": info, "model_uuid": str(uuid.uuid5(uuid.NAMESPACE_OID, name))}
 
 
-def metadata(query: Query, sha256: str, seconds: float, warnings: Sequence[str] = ()) -> Fields:
+def metadata(query: Query, sha256: str, seconds: float, channels: int, warnings: Sequence[str] = ()) -> Fields:
     """`warnings` are about the audio."""
     listed = [
         *({"parameter": name, "type": "unsupported", "message": text} for name, text in query.warnings.items()),
@@ -49,7 +50,7 @@ def metadata(query: Query, sha256: str, seconds: float, warnings: Sequence[str] 
         "sha256": sha256,
         "created": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
         "duration": round(seconds, 3),
-        "channels": 1,
+        "channels": channels,
         **query.metadata,
         **({"warnings": listed} if listed else {}),
     }
@@ -67,35 +68,56 @@ def alternative(segments: Sequence[Segment], query: Query) -> Fields:
     }
 
 
-def file_body(transcript: Transcript, query: Query, sha256: str, model_name: str) -> Fields:
-    segments, model = transcript.segments, model_fields(model_name)
-    channel: Fields = {"alternatives": [alternative(segments, query)]}
-    if query.paragraphs:
-        channel["alternatives"][0]["paragraphs"] = _paragraphs(segments)
-    if transcript.language and not query.options.forced_language:
-        channel |= {"detected_language": transcript.language, "language_confidence": transcript.language_probability}
-    results: Fields = {"channels": [channel]}
+def file_body(transcript: Transcript, channels: int, query: Query, sha256: str, model_name: str) -> Fields:
+    by_channel = [[each for each in transcript.segments if (each.channel or 0) == number] for number in range(channels)]
+    results: Fields = {"channels": [_channel(segments, transcript, query) for segments in by_channel]}
     if (pause := query.utterance_pause) is not None:
+        runs = [run for each in by_channel for run in _runs(_word_by_word(each), lambda a, b: b.start - a.end >= pause)]
         results["utterances"] = [
-            {**_times(run), "channel": 0, "id": str(uuid.uuid4()), **alternative(run, query)}
-            for run in _runs(_word_by_word(segments), lambda one, other: other.start - one.end >= pause)
+            {**_times(run), "channel": run[0].channel or 0, "id": str(uuid.uuid4()), **alternative(run, query)}
+            | _speaker(run[0], query)
+            for run in sorted(runs, key=lambda run: run[0].start)
         ]
+    model = model_fields(model_name)
     models = {"models": [model["model_uuid"]], "model_info": {model["model_uuid"]: model["model_info"]}}
-    return {"metadata": metadata(query, sha256, transcript.duration, transcript.warnings) | models, "results": results}
+    summary = metadata(query, sha256, transcript.duration, channels, transcript.warnings)
+    return {"metadata": summary | models, "results": results}
+
+
+def _channel(segments: Sequence[Segment], transcript: Transcript, query: Query) -> Fields:
+    paragraphs = {"paragraphs": _paragraphs(segments, query)} if query.paragraphs else {}
+    channel: Fields = {"alternatives": [alternative(segments, query) | paragraphs]}
+    if segments and not query.options.forced_language:
+        milliseconds: Counter[str | None] = Counter()
+        for segment in segments:
+            milliseconds[segment.language] += round(1000 * (segment.end - segment.start))
+        channel["detected_language"] = language = milliseconds.most_common(1)[0][0]
+        if language == transcript.language:
+            channel["language_confidence"] = transcript.language_probability
+    return channel
+
+
+def _speaker(segment: Segment, query: Query) -> Fields:
+    return {"speaker": segment.channel} if query.diarize else {}
 
 
 def _word(word: Word, segment: Segment, query: Query) -> Fields:
-    fields = {"word": _bare(word.word), "start": word.start, "end": word.end, "confidence": round(word.probability, 4)}
-    fields["language"] = segment.language
+    fields: Fields = {
+        "word": _bare(word.word),
+        "start": word.start,
+        "end": word.end,
+        "confidence": round(word.probability, 4),
+    }
+    fields |= {"language": segment.language, **_speaker(segment, query)}
     return fields | ({"punctuated_word": word.word.strip()} if query.punctuate else {})
 
 
-def _paragraphs(segments: Sequence[Segment]) -> Fields:
+def _paragraphs(segments: Sequence[Segment], query: Query) -> Fields:
     paragraphs, texts = [], []
     for run in _runs(_word_by_word(segments), lambda one, other: other.start - one.end >= _PARAGRAPH_PAUSE_SECONDS):
         sentences = _runs(run, lambda one, _: bool(_SENTENCE_END.search(one.text)))
         listed = [{"text": _text(sentence), **_times(sentence)} for sentence in sentences]
-        paragraphs.append({"sentences": listed, "num_words": len(run), **_times(run)})
+        paragraphs.append({"sentences": listed, "num_words": len(run), **_times(run), **_speaker(run[0], query)})
         texts.append(_text(run))
     return {"transcript": "\n" + "\n\n".join(texts), "paragraphs": paragraphs}
 

@@ -50,7 +50,7 @@ class DeepgramExchange(FileExchange):
     async def answer(self, file: FileTranscription) -> Response:
         transcript, model = await file.transcript(), self.service.engine.checkpoint.name
         return await run_in_threadpool(
-            lambda: JSONResponse(file_body(transcript, self._query, self._digest.hexdigest(), model))
+            lambda: JSONResponse(file_body(transcript, file.channels, self._query, self._digest.hexdigest(), model))
         )
 
     async def refuse(self, refusal: Refusal) -> Response:

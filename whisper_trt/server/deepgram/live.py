@@ -34,8 +34,10 @@ async def serve_deepgram(websocket: WebSocket) -> None:
     with ExitStack() as admission:
         try:
             query = read_query(websocket.query_params, service.settings)
-            session = Session(service, StreamRequest(query.options, query.pcm or PcmFormat(), query.live))
-            admission.enter_context(service.admit(service.streams))
+            session = Session(
+                service, StreamRequest(query.options, query.pcm or PcmFormat(channels=query.channels), query.live)
+            )
+            admission.enter_context(service.admit(service.streams, query.channels))
         except WhisperTRTError as error:
             refusal = service.report(error)
             status = 503 if refusal.cause is Cause.OVERLOADED else None  # Pipecat never tries again after a 429.
@@ -57,14 +59,15 @@ class _Adapter:
     def __init__(self, connection: Connection, session: Session, query: Query, model_name: str) -> None:
         self._connection, self._session, self._query = connection, session, query
         self._id = {"request_id": current_request.get().id}
-        self._writer = ResultWriter(query, self._id | model_fields(model_name))
+        about = self._id | model_fields(model_name)
+        self._writers = [ResultWriter(query, about, channel) for channel in range(query.channels)]
         self._finalized = asyncio.Event()
         self._digest = hashlib.sha256()
         self._has_audio = False
 
     async def converse(self) -> None:
         await self._session.run(self._listen, self._tell)
-        summary = metadata(self._query, self._digest.hexdigest(), self._session.seconds)
+        summary = metadata(self._query, self._digest.hexdigest(), self._session.seconds, self._query.channels)
         await self._connection.send({"type": "Metadata", **summary})
 
     async def explain(self, refusal: Refusal) -> None:
@@ -74,7 +77,9 @@ class _Adapter:
         async with AsyncExitStack() as stack:
             reader = None
             if not self._query.pcm:
-                reader = await stack.enter_async_context(open_live_reader(bare_opus=self._query.bare_opus))
+                reader = await stack.enter_async_context(
+                    open_live_reader(bare_opus=self._query.bare_opus, channels=self._query.channels)
+                )
             try:
                 await self._read_messages(reader)
                 if reader and self._has_audio:
@@ -112,15 +117,16 @@ class _Adapter:
                 await self._session.feed(samples)
 
     async def _finalize(self) -> None:
-        while self._writer.finalizing:
+        while any(writer.finalizing for writer in self._writers):
             self._finalized.clear()
             await self._finalized.wait()
         await self._session.feed_remainder()
-        self._writer.finalize(self._session.seconds)
+        for writer in self._writers:
+            writer.finalize(self._session.seconds)
         self._session.commit(discards=False)
 
-    async def _tell(self, event: Event) -> None:
-        for message in self._writer.messages(event):
+    async def _tell(self, channel: int, event: Event) -> None:
+        for message in self._writers[channel].messages(event):
             await self._connection.send(message)
-        if not self._writer.finalizing:
+        if not self._writers[channel].finalizing:
             self._finalized.set()

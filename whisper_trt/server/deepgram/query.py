@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from starlette.datastructures import QueryParams
 
 from whisper_trt.audio.pcm import PcmFormat
+from whisper_trt.audio.samples import MOST_CHANNELS
 from whisper_trt.errors import OptionError
 from whisper_trt.options import TranscriptionOptions, check_choice, check_number
 from whisper_trt.server.settings import ServerSettings
@@ -17,7 +18,7 @@ _OTHER_ENCODINGS = ("opus", "ogg-opus", "flac")
 _HONOURED = (
     *("encoding", "sample_rate", "channels", "language", "detect_language", "language_hint", "keyterm", "keywords"),
     *("punctuate", "smart_format", "tag", "extra", "interim_results", "endpointing", "vad_events", "utterance_end_ms"),
-    *("utterances", "utt_split", "paragraphs"),
+    *("utterances", "utt_split", "paragraphs", "multichannel", "diarize"),
 )
 _WITHOUT_EFFECT = ("model", "version", "tier", "mip_opt_out", "no_delay", "token", "callback_method")
 # Frameworks turn these on by default, and Whisper goes part of the way by itself. So they get a warning.
@@ -37,6 +38,8 @@ class Query:
     live: LiveSettings
     pcm: PcmFormat | None  # None for audio that says what it is.
     bare_opus: bool
+    channels: int  # Of a live stream, that are transcribed apart.
+    diarize: bool
     punctuate: bool
     endpointing: bool
     vad_events: bool
@@ -66,6 +69,11 @@ def read_query(query: QueryParams, settings: ServerSettings) -> Query:
         separate_turns=True,
         takes_commits=True,
     )
+    split, diarize = _flag(query, "multichannel"), _flag(query, "diarize")
+    if diarize and not split:
+        raise OptionError(
+            "diarize needs multichannel=true: this server tells speakers apart only by channel.", "diarize"
+        )
     smart, paragraphs = _flag(query, "smart_format"), _flag(query, "paragraphs")
     echoed = {"tags": query.getlist("tag"), "extra": dict(each.partition(":")[::2] for each in query.getlist("extra"))}
     return Query(
@@ -74,10 +82,13 @@ def read_query(query: QueryParams, settings: ServerSettings) -> Query:
             hotwords=_terms(query, settings),
             beam_size=settings.beam_size,
             word_timestamps=True,
+            split_channels=split,
         ),
         live,
         pcm,
         bare_opus=query.get("encoding") == "opus",
+        channels=int(_number(query, "channels", MOST_CHANNELS, 1)) if split else 1,
+        diarize=diarize,
         punctuate=_flag(query, "punctuate") or smart or paragraphs,
         endpointing=endpointing != "false",
         vad_events=_flag(query, "vad_events"),
@@ -128,5 +139,5 @@ def _pcm(query: QueryParams) -> PcmFormat | None:
         return None
     if "sample_rate" not in query:
         raise OptionError(f"The encoding {encoding} needs a sample_rate.", "sample_rate")
-    rate, channels = int(_number(query, "sample_rate", 192_000)), int(_number(query, "channels", 8, 1))
+    rate, channels = int(_number(query, "sample_rate", 192_000)), int(_number(query, "channels", MOST_CHANNELS, 1))
     return PcmFormat(_RAW_ENCODINGS[encoding], rate, channels)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from whisper_trt.results import Segment
 from whisper_trt.server.deepgram.bodies import Fields, alternative
@@ -32,10 +32,10 @@ class _Closing:
 
 
 class ResultWriter:
-    """The final results follow one another with no gap, each from where the one before ended."""
+    """For one channel. Its final results follow one another with no gap, each from where the one before ended."""
 
-    def __init__(self, query: Query, metadata: Fields) -> None:
-        self._query, self._metadata = query, metadata
+    def __init__(self, query: Query, metadata: Fields, channel: int) -> None:
+        self._query, self._metadata, self._index = query, metadata, [channel, query.channels]
         self._covered = 0.0
         self._closings: deque[_Closing] = deque()  # Of the utterances whose text is owed.
         self._segments: list[Segment] = []  # Of the first of those.
@@ -66,7 +66,7 @@ class ResultWriter:
     def _translate(self, event: Event) -> list[Fields]:
         match event:
             case SpeechStarted(time) if self._query.vad_events:
-                return [{"type": "SpeechStarted", "channel": [0, 1], "timestamp": round(time, 3)}]
+                return [{"type": "SpeechStarted", "channel": self._index, "timestamp": round(time, 3)}]
             case SpeechStopped(_, closed_at):
                 self._closings.append(_Closing(closed_at))
             case LongPause() if self._closings:
@@ -81,9 +81,8 @@ class ResultWriter:
                 return [self._final([segment], segment.end, ends_speech=False)]
             case Settled(time):
                 return self._settle(time)
-            case Failed(start, end, reason):
-                problem = f"The speech from {start:.1f} s to {end:.1f} s could not be transcribed. {reason}"
-                return [error_message(Refusal(Cause.DECODING_FAILED, problem))]
+            case Failed():
+                return [error_message(Refusal(Cause.DECODING_FAILED, event.description))]
         return []
 
     def _settle(self, time: float) -> list[Fields]:
@@ -96,7 +95,7 @@ class ResultWriter:
 
     def _end_utterance(self) -> list[Fields]:
         end, self._last_word_end = self._last_word_end, None
-        return [] if end is None else [{"type": "UtteranceEnd", "channel": [0, 1], "last_word_end": end}]
+        return [] if end is None else [{"type": "UtteranceEnd", "channel": self._index, "last_word_end": end}]
 
     def _final(self, segments: Sequence[Segment], end: float, *, ends_speech: bool) -> Fields:
         if segments:
@@ -109,12 +108,14 @@ class ResultWriter:
     def _result(self, segments: Sequence[Segment], end: float) -> Fields:
         return {
             "type": "Results",
-            "channel_index": [0, 1],
+            "channel_index": self._index,
             "start": self._covered,
             "duration": round(max(end - self._covered, 0), 3),
             "is_final": False,
             "speech_final": False,
             "from_finalize": False,
-            "channel": {"alternatives": [alternative(segments, self._query)]},
+            "channel": {
+                "alternatives": [alternative([replace(each, channel=self._index[0]) for each in segments], self._query)]
+            },
             "metadata": self._metadata,
         }

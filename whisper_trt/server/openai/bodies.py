@@ -9,7 +9,7 @@ from starlette.responses import Response
 from whisper_trt.formats.writers import render
 from whisper_trt.languages import LANGUAGE_NAMES
 from whisper_trt.model.tokenizer import Tokenizer
-from whisper_trt.results import Segment, Transcript, Word
+from whisper_trt.results import Segment, Transcript, Word, speaker_fields
 from whisper_trt.server.openai.form import FileRequest
 
 WARNINGS_HEADER = "X-Transcription-Warnings"
@@ -23,16 +23,25 @@ def transcript_response(transcript: Transcript, request: FileRequest, tokenizer:
     if transcript.warnings and form in ("text", *_TEXT_TYPES):  # Their bodies have no room for anything but the text.
         headers[WARNINGS_HEADER] = json.dumps(transcript.warnings)
     if form == "text":
-        return Response(transcript.text + "\n", headers=headers, media_type="text/plain")
+        text = render(transcript, "txt") if request.options.split_channels else transcript.text + "\n"
+        return Response(text, headers=headers, media_type="text/plain")
     if form in _TEXT_TYPES:
         return Response(render(transcript, form), headers=headers, media_type=_TEXT_TYPES[form])
     body: dict[str, Any] = {"text": transcript.text, "usage": usage(transcript.duration)}
     body |= logprobs(tokenizer, transcript.segments) | warnings(transcript.warnings)
     if form == "verbose_json":
         body |= _details(transcript, request)
+    elif form == "diarized_json":
+        body |= {"task": request.options.task, "duration": round(transcript.duration, 3)}
+        body["segments"] = [segment_event(index, segment) for index, segment in enumerate(transcript.segments)]
     elif request.options.task == "transcribe":
         body["languages"] = languages(transcript.language, *(segment.language for segment in transcript.segments))
     return Response(json.dumps(body, ensure_ascii=False), media_type="application/json")
+
+
+def segment_event(index: int, segment: Segment) -> dict[str, Any]:
+    fields = {"text": segment.text, "language": segment.language, **speaker_fields(segment)}
+    return {"type": "transcript.text.segment", "id": f"seg_{index}", **_times(segment), **fields}
 
 
 def usage(seconds: float) -> dict[str, Any]:
@@ -84,6 +93,7 @@ def _segment(index: int, segment: Segment) -> dict[str, Any]:
         **_times(segment),
         "text": segment.text,
         "language": segment.language,
+        **speaker_fields(segment),
         "tokens": segment.tokens,
         "temperature": segment.temperature,
         "avg_logprob": segment.avg_logprob,

@@ -1,5 +1,6 @@
 """`/v1/audio/transcriptions` and `/v1/audio/translations`."""
 
+import asyncio
 import json
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
@@ -16,7 +17,7 @@ from whisper_trt.audio.readers import Descriptor
 from whisper_trt.errors import OptionError
 from whisper_trt.results import Segment
 from whisper_trt.server.file_exchange import FileExchange
-from whisper_trt.server.openai.bodies import languages, logprobs, transcript_response, warnings
+from whisper_trt.server.openai.bodies import languages, logprobs, segment_event, transcript_response, warnings
 from whisper_trt.server.openai.form import read_form
 from whisper_trt.server.refusals import Refusal, error_response
 from whisper_trt.server.service import Service
@@ -25,6 +26,7 @@ from whisper_trt.transcription.files.recording import FileTranscription
 
 _MOST_FIELDS = 256
 _LONGEST_NAME = 100
+_PROGRESS_SECONDS = 1
 _EVENT_HEADERS = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache"),
@@ -66,11 +68,19 @@ class OpenAIExchange(FileExchange):
             async for segment in segments:
                 delta = {"type": "transcript.text.delta", "delta": segment.text if sent else segment.text.lstrip()}
                 await self._send_event(delta | logprobs(self._tokenizer, [segment]))
+                if self._asked.progress or self._asked.response_format == "diarized_json":
+                    await self._send_event(segment_event(len(sent), segment))
                 sent.append(segment)
         text = "".join(segment.text for segment in sent).lstrip()
         done = {"type": "transcript.text.done", "text": text, "languages": languages(*file.languages)}
         await self._send_event(done | logprobs(self._tokenizer, sent) | warnings(file.warnings))
         return None
+
+    async def meanwhile(self, file: FileTranscription) -> None:
+        while self._asked.progress:
+            figures = {"position": round(file.position, 3), "duration": round(file.expected_duration, 3)}
+            await self._send_event({"type": "transcript.progress", **figures})
+            await asyncio.sleep(_PROGRESS_SECONDS)
 
     async def refuse(self, refusal: Refusal) -> Response | None:
         if not self._streaming:

@@ -11,7 +11,7 @@ from whisper_trt.options import TranscriptionOptions, check_choice
 from whisper_trt.server.fields import given, named
 from whisper_trt.server.settings import ServerSettings
 
-_FORMATS = ("json", "text", "srt", "vtt", "verbose_json")
+_FORMATS = ("json", "text", "srt", "vtt", "verbose_json", "diarized_json")
 _WIRE_NAMES = {"vad_threshold": "chunking_strategy[threshold]"}
 _LACKING = {
     "known_speaker_names": "has no diarization",
@@ -25,6 +25,7 @@ class FileRequest:
     response_format: str
     stream: bool
     logprobs: bool
+    progress: bool
 
 
 def read_form(form: FormData, task: str, settings: ServerSettings) -> FileRequest:
@@ -33,21 +34,26 @@ def read_form(form: FormData, task: str, settings: ServerSettings) -> FileReques
             raise OptionError(f"{name} cannot be used: this server {lack}.", name)
     response_format = _text(form, "response_format") or "json"
     check_choice("response_format", response_format, _FORMATS)
-    stream = (_text(form, "stream") or "false").lower()
-    check_choice("stream", stream, ("true", "false"))
-    if stream == "true" and response_format not in ("json", "text"):
-        raise OptionError("stream needs the response_format json or text.", "stream")
+    if response_format == "diarized_json" and not _flag(form, "split_channels"):
+        problem = (
+            "The response_format diarized_json needs split_channels=true: speakers are told apart only by channel."
+        )
+        raise OptionError(problem, "response_format")
+    if (stream := _flag(form, "stream")) and response_format not in ("json", "text", "diarized_json"):
+        raise OptionError("stream needs the response_format json, text or diarized_json.", "stream")
     granularities = _texts(form, "timestamp_granularities")
     for granularity in granularities:
         check_choice("timestamp_granularities", granularity, ("word", "segment"))
     if "word" in granularities and response_format in ("json", "text"):
         raise OptionError("Word times need the response_format verbose_json.", "timestamp_granularities")
     for extra in (included := _texts(form, "include")):
-        check_choice("include", extra, ("logprobs",))
-    if included and not response_format.endswith("json"):
+        check_choice("include", extra, ("logprobs", "progress"))
+    if "progress" in included and not stream:
+        raise OptionError("Progress needs stream=true.", "include")
+    if "logprobs" in included and not response_format.endswith("json"):
         raise OptionError("Log-probabilities need the response_format json or verbose_json.", "include")
     options = _options(form, task, "word" in granularities, settings)
-    return FileRequest(options, response_format, stream == "true", bool(included))
+    return FileRequest(options, response_format, stream, "logprobs" in included, "progress" in included)
 
 
 def language_choice(language: Any, candidates: Sequence[str]) -> Any:
@@ -67,6 +73,7 @@ def _options(form: FormData, task: str, words: bool, settings: ServerSettings) -
         "vad_threshold": _number(form, "chunking_strategy[threshold]", float),
     }
     values: dict[str, Any] = {"beam_size": settings.beam_size} | given("numbers", numbers)
+    values["split_channels"] = _flag(form, "split_channels")
     language = language_choice(_text(form, "language"), _texts(form, "languages"))
     with named(_WIRE_NAMES):
         return TranscriptionOptions(
@@ -81,6 +88,11 @@ def _texts(form: FormData, name: str) -> list[str]:
 
 def _text(form: FormData, name: str) -> str | None:
     return next(reversed(_texts(form, name)), None)
+
+
+def _flag(form: FormData, name: str) -> bool:
+    check_choice(name, value := (_text(form, name) or "false").lower(), ("true", "false"))
+    return value == "true"
 
 
 def _number(form: FormData, name: str, kind: type[float]) -> float | str | None:

@@ -100,7 +100,7 @@ class _Adapter:
         else:
             self._config = config
 
-    async def _tell(self, event: Event) -> None:
+    async def _tell(self, _: int, event: Event) -> None:
         await self._send(self._turns.events(event))
         if not self._turns.cutting:
             self._cut_done.set()

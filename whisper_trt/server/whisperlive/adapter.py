@@ -1,7 +1,6 @@
 """One WhisperLive client, from its handshake to its last words."""
 
 import asyncio
-from functools import partial
 from typing import Any
 
 from starlette.websockets import WebSocket
@@ -13,7 +12,9 @@ from whisper_trt.server.refusals import RETRY_SECONDS, Cause, Refusal
 from whisper_trt.server.request_log import current_request
 from whisper_trt.server.service import Service
 from whisper_trt.server.session import Session
-from whisper_trt.server.whisperlive.handshake import read_handshake, read_uid
+from whisper_trt.server.tasks import run_with_helpers
+from whisper_trt.server.whisperlive.channel_messages import ChannelWriter
+from whisper_trt.server.whisperlive.handshake import Handshake, read_handshake, read_uid
 from whisper_trt.server.whisperlive.messages import MessageWriter
 from whisper_trt.transcription.live.events import Event
 
@@ -41,8 +42,7 @@ class _Adapter:
         self._uid = read_uid(message)
         handshake = read_handshake(message, service.settings)
         session = Session(service, handshake.request)
-        writer = MessageWriter(self._uid, handshake.repeated_segments)
-        with service.admit(service.streams):
+        with service.admit(service.streams, handshake.request.channels):
             for warning in handshake.warnings:
                 await self._send(status="WARNING", message=warning)
             # The Python client keeps no transcript unless the back end has this name.
@@ -54,7 +54,7 @@ class _Adapter:
                 request_id=current_request.get().id,
             )
             self._ready = True
-            await session.run(partial(self._listen, session), partial(self._tell, writer))
+            await self._transcribe(session, handshake, self._uid)
 
     async def explain(self, refusal: Refusal) -> None:
         cause = refusal.cause
@@ -66,6 +66,31 @@ class _Adapter:
         elif cause is not Cause.SHUTTING_DOWN:  # Its close code says enough, and clients never reconnect after ERROR.
             await self._send(status="ERROR", message=str(refusal), code=cause.code)
 
+    async def _transcribe(self, session: Session, handshake: Handshake, uid: str) -> None:
+        split, repeated = handshake.request.options.split_channels, handshake.repeated_segments
+        writer = ChannelWriter(uid, repeated, handshake.request.channels) if split else MessageWriter(uid, repeated)
+        done_until = 0.0
+
+        async def listen() -> bool:
+            await self._listen(session)
+            # Words that were left open on one channel would hold back the completed text of the others.
+            return not split and await self._connection.was_interrupted()
+
+        async def tell(channel: int, event: Event) -> None:
+            nonlocal done_until
+            for message in writer.messages(channel, event):
+                await self._connection.send(message)
+            done_until = writer.done_until
+
+        async def beat() -> None:
+            while handshake.heartbeat_seconds:
+                await asyncio.sleep(handshake.heartbeat_seconds)
+                await self._send(message="HEARTBEAT", received=session.seconds, done_until=done_until)
+
+        await run_with_helpers(session.run(listen, tell), beat())
+        for message in writer.finish() if isinstance(writer, ChannelWriter) else ():
+            await self._connection.send(message)
+
     async def _receive_handshake(self) -> dict[str, Any] | None:
         seconds = self._service.settings.handshake_timeout
         try:
@@ -75,7 +100,7 @@ class _Adapter:
             raise Refusal(Cause.TIMEOUT, f"No handshake arrived within {seconds:g} s.") from None
         return None if message is None else parse_object(message, "The handshake")
 
-    async def _listen(self, session: Session) -> bool:
+    async def _listen(self, session: Session) -> None:
         while (message := await self._connection.receive()) not in (None, "END_OF_AUDIO", b"END_OF_AUDIO"):
             if not isinstance(message, bytes):
                 problem = "After the handshake, send audio in binary frames, and then END_OF_AUDIO."
@@ -86,11 +111,6 @@ class _Adapter:
             except AudioError as error:
                 self._connection.refuse_afterwards(Refusal.of(error))
                 break
-        return await self._connection.was_interrupted()
-
-    async def _tell(self, writer: MessageWriter, event: Event) -> None:
-        for message in writer.messages(event):
-            await self._connection.send(message)
 
     async def _send(self, **fields: object) -> None:
         await self._connection.send({"uid": self._uid, **fields})

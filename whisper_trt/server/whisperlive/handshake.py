@@ -14,7 +14,7 @@ from whisper_trt.transcription.live.policy import LiveSettings
 
 _LONGEST_UID = 256
 _MOST_REPEATED_SEGMENTS = 100
-_OPTIONS = ("language", "task", "beam_size", "initial_prompt", "hotwords", "word_timestamps")
+_OPTIONS = ("language", "task", "beam_size", "initial_prompt", "hotwords", "word_timestamps", "split_channels")
 _FLAGS = ("use_vad", "clip_audio", "enable_translation", "enable_diarization")
 _WIRE_NAMES = {"no_speech_threshold": "no_speech_thresh", "vad_threshold": "vad_parameters.threshold"}
 _VAD_KEYS = {"threshold", "min_silence_duration_ms"}
@@ -24,6 +24,7 @@ _VAD_KEYS = {"threshold", "min_silence_duration_ms"}
 class Handshake:
     request: StreamRequest
     repeated_segments: int
+    heartbeat_seconds: float | None
     warnings: list[str]
 
 
@@ -50,9 +51,14 @@ def read_handshake(message: dict[str, Any], settings: ServerSettings) -> Handsha
         fields.get("channels", 1),
     )
     check_number("flush_after_seconds", idle := fields.get("flush_after_seconds", LiveSettings.idle_seconds), 0.1, 60)
-    live = LiveSettings(pause_seconds=pause_ms / 1000, idle_seconds=idle)
-    request = StreamRequest(_options(fields, vad, settings), pcm, live)
-    return Handshake(request, min(repeated, _MOST_REPEATED_SEGMENTS), _warnings(fields, vad))
+    if (heartbeat := fields.get("heartbeat_seconds")) is not None:
+        check_number("heartbeat_seconds", heartbeat, 0.1, 60)
+    options = _options(fields, vad, settings)
+    live = LiveSettings(
+        pause_seconds=pause_ms / 1000, idle_seconds=idle, reports_progress=options.split_channels or bool(heartbeat)
+    )
+    request = StreamRequest(options, pcm, live)
+    return Handshake(request, min(repeated, _MOST_REPEATED_SEGMENTS), heartbeat, _warnings(fields, vad))
 
 
 def _options(fields: dict[str, Any], vad: dict[str, Any], settings: ServerSettings) -> TranscriptionOptions:
@@ -68,8 +74,8 @@ def _options(fields: dict[str, Any], vad: dict[str, Any], settings: ServerSettin
 def _warnings(fields: dict[str, Any], vad: dict[str, Any]) -> list[str]:
     """None is about `model` or `use_vad`: the Chrome extension sends those, and takes any first reply for Ready."""
     asked = {
-        "This server has no diarization, so segments will have no speaker.": (
-            fields.get("enable_diarization") or fields.get("known_speakers")
+        "This server has no diarization, so segments will have no speaker. split_channels labels channels.": (
+            (fields.get("enable_diarization") and not fields.get("split_channels")) or fields.get("known_speakers")
         ),
         'This server does not translate text. The task "translate" gives English.': fields.get("enable_translation"),
         "clip_audio has no effect: this server never drops audio.": fields.get("clip_audio"),

@@ -2,26 +2,28 @@
 
 import json
 from collections import deque
+from dataclasses import replace
 from typing import Any
 
 from whisper_trt.results import Segment
-from whisper_trt.transcription.live.events import Completed, Event, Failed, LanguageDetected, Partial, Settled
+from whisper_trt.transcription.live.events import Completed, Event, Failed, LanguageDetected, Partial, Progress, Settled
 
-_Fields = dict[str, Any]
+Fields = dict[str, Any]
 
 
 class MessageWriter:
     def __init__(self, uid: str, repeated_segments: int) -> None:
-        self._envelope: _Fields = {"uid": uid}
+        self._envelope: Fields = {"uid": uid}
         self._repeated = repeated_segments
         # As JSON, because each goes out again with every partial.
         self._recent: deque[str] = deque(maxlen=max(repeated_segments, 1))
-        self._completed: _Fields | None = None
-        self._partial: _Fields | None = None  # The Python client keeps the last one for ever.
+        self._completed: Fields | None = None
+        self._partial: Fields | None = None  # The Python client keeps the last one for ever.
         self._end_ms = 0
         self._language_sent = False
+        self.done_until = 0.0
 
-    def messages(self, event: Event) -> list[str]:
+    def messages(self, _: int, event: Event) -> list[str]:
         match event:
             case Partial(segment):
                 return [self._show_partial(self._fields(segment), list(self._recent) if self._repeated else [])]
@@ -31,9 +33,10 @@ class MessageWriter:
                 return self._withdraw_partial()
             case LanguageDetected():
                 return self._announce(event)
-            case Failed(start, end, reason):
-                warning = f"The speech from {start:.1f} s to {end:.1f} s could not be transcribed. {reason}"
-                return [json.dumps(self._envelope | {"status": "WARNING", "message": warning})]
+            case Failed():
+                return [json.dumps(self._envelope | failure_warning(event))]
+            case Progress(time):
+                self.done_until = time
         return []
 
     def _announce(self, event: LanguageDetected) -> list[str]:
@@ -63,7 +66,7 @@ class MessageWriter:
         blank = {"start": self._partial["start"], "end": self._partial["start"], "text": ""}
         return [self._show_partial(blank, [])] if self._partial["text"] else []
 
-    def _show_partial(self, fields: _Fields, before: list[str]) -> str:
+    def _show_partial(self, fields: Fields, before: list[str]) -> str:
         self._partial = fields
         return self._message([*before, json.dumps(fields | {"completed": False})])
 
@@ -75,22 +78,30 @@ class MessageWriter:
         start = max(round(segment.start * 1000), self._end_ms)
         return start, max(round(segment.end * 1000), start + 1)
 
-    def _fields(self, segment: Segment) -> _Fields:
+    def _fields(self, segment: Segment) -> Fields:
         start, end = self._milliseconds(segment)
         # The Python client skips a repeat that has no leading space, as Chinese and Japanese have none.
         repeats = self._completed is not None and segment.text == self._completed["text"].strip()
         text = " " + segment.text if repeats else segment.text
-        fields: _Fields = {"start": f"{start / 1000:.3f}", "end": f"{end / 1000:.3f}", "text": text}
-        if segment.language:
-            fields["language"] = segment.language
-        if segment.words is not None:
-            fields["words"] = [
-                {
-                    "word": w.word,
-                    "start": f"{w.start:.3f}",
-                    "end": f"{w.end:.3f}",
-                    "probability": round(w.probability, 4),
-                }
-                for w in segment.words
-            ]
-        return fields
+        return segment_fields(replace(segment, start=start / 1000, end=end / 1000, text=text))
+
+
+def failure_warning(failure: Failed) -> Fields:
+    return {"status": "WARNING", "message": failure.description}
+
+
+def segment_fields(segment: Segment) -> Fields:
+    fields: Fields = {"start": f"{segment.start:.3f}", "end": f"{segment.end:.3f}", "text": segment.text}
+    if segment.language:
+        fields["language"] = segment.language
+    if segment.words is not None:
+        fields["words"] = [
+            {
+                "word": w.word,
+                "start": f"{w.start:.3f}",
+                "end": f"{w.end:.3f}",
+                "probability": round(w.probability, 4),
+            }
+            for w in segment.words
+        ]
+    return fields

@@ -20,11 +20,16 @@ class WindowCutter:
     def samples(self) -> int:
         return self._buffer.end
 
+    @property
+    def cut_until(self) -> int:
+        """No window that is still to come starts before this sample."""
+        return self._tracker.next_start - PADDING_BEFORE
+
     def push(self, chunk: Samples, probabilities: Probabilities) -> list[tuple[Window, Samples]]:
         self._buffer.append(chunk)
         self._tracker.push(probabilities.tolist())
         windows = self._cut(everything=False)
-        self._buffer.forget_before(self._tracker.next_start - PADDING_BEFORE)
+        self._buffer.forget_before(self.cut_until)
         return windows
 
     def finish(self) -> list[tuple[Window, Samples]]:

@@ -2,16 +2,18 @@
 
 import asyncio
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Executor, Future
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from whisper_trt.audio.decoding import ReadingReport
-from whisper_trt.audio.samples import SAMPLE_RATE, Samples, sanitize
+from whisper_trt.audio.samples import SAMPLE_RATE, Samples, each_channel, sanitize
 from whisper_trt.audio.vad import Frames, SileroVad, VadState
 from whisper_trt.engine.requests import Priority
 from whisper_trt.options import TranscriptionOptions
@@ -26,8 +28,32 @@ _MOST_WINDOWS_AHEAD = 256  # Of the reader of `segments`.
 _CHUNKS_JOINED = 3  # Every call into numpy or torch hands the interpreter's lock to another thread, which takes time.
 _CHUNKS_AHEAD = 1  # Of the one that is being cut, beside those that are being read and described.
 
-_Described = tuple[Samples, Frames, "Future[Samples]"]
-_Decoded = tuple[Window, "asyncio.Task[WindowText]"]
+_SPLIT_ADVICE = (
+    "has different speech on its channels, which were mixed. Use --split-channels, or the option split_channels."
+)
+
+_Described = tuple[list[Samples], Frames, "Future[Samples]"]
+
+
+@dataclass(frozen=True)
+class _Channel:
+    number: int | None  # None for the mix of them all.
+    vad_state: VadState
+    cutter: WindowCutter
+    transcriber: WindowTranscriber
+    stitcher: Stitcher
+
+
+class _Cut(NamedTuple):
+    channel: _Channel
+    window: Window
+    audio: Samples
+
+
+class _Decoding(NamedTuple):
+    channel: _Channel
+    window: Window
+    text: "asyncio.Task[WindowText]"
 
 
 @dataclass(frozen=True)
@@ -45,14 +71,15 @@ class FileTranscription:
         self,
         chunks: Generator[Samples, None, None],
         report: ReadingReport,
+        name: str,
         options: TranscriptionOptions,
-        transcriber: WindowTranscriber,
+        new_transcriber: Callable[[], WindowTranscriber],
         shared: SharedByFiles,
     ) -> None:
-        self._chunks, self._transcriber, self._shared = chunks, transcriber, shared
-        self._report = report
-        self._cutter = WindowCutter(options.vad_threshold)
-        self._stitcher = Stitcher(options.word_timestamps)
+        self._chunks, self._report, self._name = chunks, report, name
+        self._options, self._new_transcriber, self._shared = options, new_transcriber, shared
+        self._channels: list[_Channel] = []
+        self._spoken: list[tuple[float, float]] = []
         self._forced_language = options.forced_language
         self._seconds_by_language: defaultdict[str | None, float] = defaultdict(float)
         self._believed_seconds: defaultdict[str | None, float] = defaultdict(float)  # Each times its probability.
@@ -75,12 +102,25 @@ class FileTranscription:
     @property
     def warnings(self) -> list[str]:
         """Complete once the segments have ended."""
-        return self._report.warnings + ([] if self._seconds_by_language else self._report.if_no_speech)
+        if not self._spoken:
+            return self._report.warnings + self._report.if_no_speech
+        return self._report.warnings + [f"{self._name} {_SPLIT_ADVICE}"] * self._report.balance.takes_turns(
+            self._spoken
+        )
+
+    @property
+    def channels(self) -> int:
+        """That are transcribed apart."""
+        return max(len(self._channels), 1)
 
     @property
     def duration(self) -> float:
         """Read so far, and so the whole length once the segments have ended."""
-        return self._cutter.samples / SAMPLE_RATE
+        return self._channels[0].cutter.samples / SAMPLE_RATE if self._channels else 0.0
+
+    @property
+    def expected_duration(self) -> float:
+        return max(self._report.expected_seconds, self.duration)
 
     async def transcript(self, on_progress: Callable[[float], None] = lambda seconds: None) -> Transcript:
         done = []
@@ -94,58 +134,80 @@ class FileTranscription:
 
     async def segments(self) -> AsyncGenerator[Segment, None]:
         """To stop early, close the generator: `contextlib.aclosing` does."""
-        queue: asyncio.Queue[_Decoded | Exception | None] = asyncio.Queue(_MOST_WINDOWS_AHEAD)
+        queue: asyncio.Queue[_Decoding | float | Exception | None] = asyncio.Queue(_MOST_WINDOWS_AHEAD)
         submitting = asyncio.create_task(self._submit_all(queue))
+        held: list[Segment] = []  # Another channel may still have text that starts before these.
         try:
             while (item := await queue.get()) is not None:
+                if isinstance(item, _Decoding):
+                    held += await self._segments_of(item)
+                    if len(self._channels) > 1:
+                        continue
+                until = item if isinstance(item, float) else math.inf
+                held.sort(key=lambda segment: segment.start)
+                while held and held[0].start < until:
+                    yield held.pop(0)
                 if isinstance(item, Exception):
                     raise item
-                window, decoding = item
-                text = await decoding
-                self._decoding.discard(decoding)
-                for segment in self._stitcher.add(window, text.segments):
-                    seconds, probability = (
-                        segment.end - segment.start,
-                        text.language_probabilities[segment.language or ""],
-                    )
-                    self._seconds_by_language[segment.language] += seconds
-                    self._believed_seconds[segment.language] += seconds * probability
-                    yield segment
-                self.position = window.end / SAMPLE_RATE
-            self.position = self.duration
+                reached = item.window.end / SAMPLE_RATE if isinstance(item, _Decoding) else item
+                self.position = max(self.position, min(reached, self.duration))
         finally:
             for task in (submitting, *self._decoding):
                 if not task.cancel() and not task.cancelled():
                     task.exception()  # Only the first failure is reported.
 
-    async def _submit_all(self, queue: "asyncio.Queue[_Decoded | Exception | None]") -> None:
+    async def _segments_of(self, decoding: _Decoding) -> list[Segment]:
+        text = await decoding.text
+        self._decoding.discard(decoding.text)
+        segments = decoding.channel.stitcher.add(decoding.window, text.segments)
+        for segment in segments:
+            seconds, probability = segment.end - segment.start, text.language_probabilities[segment.language or ""]
+            self._seconds_by_language[segment.language] += seconds
+            self._believed_seconds[segment.language] += seconds * probability
+            self._spoken.append((segment.start, segment.end))
+        number = decoding.channel.number
+        return segments if number is None else [replace(segment, channel=number) for segment in segments]
+
+    async def _submit_all(self, queue: "asyncio.Queue[_Decoding | float | Exception | None]") -> None:
         try:
-            async with self._shared.reader_semaphore, aclosing(self._windows()) as windows:
-                async for window, audio in windows:
-                    await queue.put((window, await self._submit(window, audio)))
+            async with self._shared.reader_semaphore, aclosing(self._cuts()) as cuts:
+                async for cut in cuts:
+                    await queue.put(await self._submit(cut) if isinstance(cut, _Cut) else cut)
         except Exception as error:  # Raised by `segments`, after the text that came before it.
             await queue.put(error)
         else:
             await queue.put(None)
 
-    async def _submit(self, window: Window, audio: Samples) -> "asyncio.Task[WindowText]":
+    async def _submit(self, cut: _Cut) -> _Decoding:
         await self._shared.window_semaphore.acquire()
-        decoding = asyncio.create_task(self._transcriber.final(window, audio, Priority.FILE))
-        decoding.add_done_callback(lambda _: self._shared.window_semaphore.release())
-        self._decoding.add(decoding)
-        return decoding
+        text = asyncio.create_task(cut.channel.transcriber.final(cut.window, cut.audio, Priority.FILE))
+        text.add_done_callback(lambda _: self._shared.window_semaphore.release())
+        self._decoding.add(text)
+        return _Decoding(cut.channel, cut.window, text)
 
-    async def _windows(self) -> AsyncGenerator[tuple[Window, Samples], None]:
-        """One thread reads on, others describe the chunks that it has read, and one more judges and cuts them."""
-        vad, threads, state = self._shared.vad, self._shared.threads, VadState()
+    def _open_channel(self, number: int) -> _Channel:
+        options = self._options
+        cutter, stitcher = WindowCutter(options.vad_threshold), Stitcher(options.word_timestamps)
+        return _Channel(
+            number if options.split_channels else None, VadState(), cutter, self._new_transcriber(), stitcher
+        )
+
+    async def _cuts(self) -> AsyncGenerator[_Cut | float, None]:
+        """Windows, and between them the time before which no later one starts.
+
+        One thread reads on, others describe the chunks that it has read, and one more judges and cuts them.
+        """
+        vad, threads = self._shared.vad, self._shared.threads
         sizes = itertools.chain([1], itertools.repeat(_CHUNKS_JOINED))  # The first text should not wait.
         described: asyncio.Queue[_Described | None] = asyncio.Queue(_CHUNKS_AHEAD)
 
         def read_on() -> _Described | None:
             if not (parts := list(itertools.islice(self._chunks, next(sizes)))):
                 return None
-            frames = vad.prepare([(state, chunk := sanitize(np.concatenate(parts)))])
-            return chunk, frames, threads.submit(vad.describe, frames)
+            chunks = each_channel(sanitize(np.concatenate(parts)))
+            self._channels = self._channels or list(map(self._open_channel, range(len(chunks))))
+            frames = vad.prepare([(each.vad_state, chunk) for each, chunk in zip(self._channels, chunks, strict=True)])
+            return chunks, frames, threads.submit(vad.describe, frames)
 
         async def read_all() -> None:
             reading = threads.submit(read_on)
@@ -160,18 +222,22 @@ class FileTranscription:
                 reading.add_done_callback(lambda _: self._chunks.close())  # A generator cannot be closed as it runs.
             await described.put(None)
 
-        def cut(chunk: Samples, frames: Frames, features: Samples) -> list[tuple[Window, Samples]]:
-            return self._cutter.push(chunk, vad.judge(frames, features)[0])
+        def cut(chunks: list[Samples], frames: Frames, features: Samples) -> list[_Cut]:
+            judged = zip(self._channels, chunks, vad.judge(frames, features), strict=True)
+            return [_Cut(channel, *each) for channel, *heard in judged for each in channel.cutter.push(*heard)]
 
         reader = asyncio.create_task(read_all())
         try:
             while item := await described.get():
                 cutting = threads.submit(cut, item[0], item[1], await asyncio.wrap_future(item[2]))
-                for window in await asyncio.wrap_future(cutting):
-                    yield window
+                for each in await asyncio.wrap_future(cutting):
+                    yield each
+                yield min(channel.cutter.cut_until for channel in self._channels) / SAMPLE_RATE
             await reader
-            for window in self._cutter.finish():
-                yield window
+            for channel in self._channels:
+                for window, audio in channel.cutter.finish():
+                    yield _Cut(channel, window, audio)
+            yield math.inf
         finally:
             if not reader.cancel() and not reader.cancelled():
                 reader.exception()

@@ -53,6 +53,10 @@ class Failed:
     end: float
     reason: str
 
+    @property
+    def description(self) -> str:
+        return f"The speech from {self.start:.1f} s to {self.end:.1f} s could not be transcribed. {self.reason}"
+
 
 @dataclass(frozen=True)
 class Settled:
@@ -65,4 +69,11 @@ class Settled:
     time: float
 
 
-Event = LanguageDetected | SpeechStarted | SpeechStopped | LongPause | Partial | Completed | Failed | Settled
+@dataclass(frozen=True)
+class Progress:
+    """No text that is still to come starts before `time`, and no earlier audio is needed. Sent only if asked for."""
+
+    time: float
+
+
+Event = LanguageDetected | SpeechStarted | SpeechStopped | LongPause | Partial | Completed | Failed | Settled | Progress

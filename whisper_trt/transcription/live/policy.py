@@ -43,6 +43,7 @@ class LiveSettings:
     # A sender that stops for this long, beyond the length of its own chunks, gets its last words without asking.
     idle_seconds: float = 1.5
     partials: bool = True
+    reports_progress: bool = False
     separate_turns: bool = False  # Otherwise, utterances that are waiting share a window, which is faster.
     takes_commits: bool = False  # Keeps audio with no speech in it, in case the client commits it.
     buffer_seconds: float = 120.0  # Of audio not yet completed. Past it the sender is held.

@@ -10,7 +10,7 @@ from whisper_trt.audio.samples import SAMPLE_RATE, SampleBuffer, Samples, saniti
 from whisper_trt.audio.vad import Probabilities, VadState
 from whisper_trt.engine.requests import Priority
 from whisper_trt.errors import DecodingError
-from whisper_trt.transcription.live.events import Event
+from whisper_trt.transcription.live.events import Event, Progress
 from whisper_trt.transcription.live.policy import LivePolicy, Work
 from whisper_trt.transcription.window.transcriber import WindowTranscriber
 
@@ -35,7 +35,7 @@ class LiveStream:
             partial_semaphore,
         )
         self._buffer = SampleBuffer()
-        self._detected = 0
+        self._detected = self._reported = 0
         self._began = time.monotonic()  # When the first sample would have been spoken, had the audio come in real time.
         self._cuts: deque[tuple[int, Callable[[], list[Event]]]] = deque()  # Each is made once the VAD reaches it.
         self._finishing = False
@@ -173,6 +173,9 @@ class LiveStream:
 
     def _emit(self, events: Iterable[Event]) -> None:
         self._events.extend(events)
+        if self._policy.settings.reports_progress and self._policy.keep_from > self._reported:
+            self._reported = self._policy.keep_from
+            self._events.append(Progress(self._reported / SAMPLE_RATE))
         self._buffer.forget_before(self._policy.keep_from)
         self._notify()
 

@@ -1,0 +1,67 @@
+"""Turns a codec's frames into samples at 16 kHz: mixed to mono, or with their channels kept."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import av
+import numpy as np
+
+from whisper_trt.audio.samples import MOST_CHANNELS, SAMPLE_RATE, WINDOW_SAMPLES, Samples, mix_to_mono, to_samples
+from whisper_trt.errors import AudioError
+
+
+class FrameResampler:
+    """If `split`, every chunk has the channels of the first. Each is `size` samples long, or else one frame."""
+
+    def __init__(
+        self, name: str, split: bool, size: int | None = None, inspect: Callable[[Samples], None] = lambda planes: None
+    ) -> None:
+        self._name, self._split, self._size, self._inspect = name, split, size, inspect
+        self._layout: av.AudioLayout | None = None
+
+    def resample(
+        self, frames: Iterable[av.AudioFrame | float], count: Callable[[float], int] = to_samples
+    ) -> Iterator[Samples]:
+        """A float is seconds of silence, which `count` turns into samples."""
+        gap = 0.0
+        # Joined files change rate or channels part-way, and a resampler takes only one kind of frame.
+        for kind, group in itertools.groupby(frames, _kind):
+            run: Any = group
+            if kind is None:
+                gap = sum(run)
+                continue
+            first = next(run)
+            self._settle_layout(first.layout)
+            yield from self._silence(count(gap) if gap else 0)
+            yield from self._chunks(itertools.chain([first], run, [None]), first.layout.nb_channels)
+            gap = 0.0
+
+    def _settle_layout(self, layout: av.AudioLayout) -> None:
+        if self._split and layout.nb_channels > (self._layout.nb_channels if self._layout else MOST_CHANNELS):
+            limit = "it had at first" if self._layout else f"the limit of {MOST_CHANNELS}"
+            raise AudioError(f"{self._name} cannot be split: it has {layout.nb_channels} channels, more than {limit}.")
+        if self._split and not self._layout:
+            self._layout = layout
+
+    def _silence(self, count: int) -> Iterator[Samples]:
+        channels = [self._layout.nb_channels] if self._layout else []
+        for start in range(0, count, WINDOW_SAMPLES):
+            yield np.zeros((min(WINDOW_SAMPLES, count - start), *channels), np.float32)
+
+    def _chunks(self, frames: Iterable[av.AudioFrame | None], channels: int) -> Iterator[Samples]:
+        layout = self._layout or ("stereo" if channels > 1 else "mono")
+        resampler = av.AudioResampler("flt" if self._split else "fltp", layout, SAMPLE_RATE, self._size)
+        for frame in frames:
+            for chunk in resampler.resample(frame):
+                planes = chunk.to_ndarray().astype(np.float32, copy=False)  # If split, one, which is interleaved.
+                self._inspect(planes)
+                if self._split:
+                    yield planes.reshape(chunk.samples, -1)
+                else:
+                    yield mix_to_mono(planes) * np.float32(math.sqrt(len(planes)))  # At the level of FFmpeg's own mix.
+
+
+def _kind(frame: av.AudioFrame | float) -> tuple[str, int, str] | None:
+    return None if isinstance(frame, float) else (frame.layout.name, frame.rate, frame.format.name)

@@ -1,0 +1,76 @@
+"""WhisperLive's messages for a stream whose channels are split. No I/O.
+
+Completed segments go out in the order of their starts. One that has to wait for another channel is shown meanwhile as
+part of its own channel's partial.
+"""
+
+import json
+import math
+from collections import deque
+from dataclasses import replace
+
+from whisper_trt.results import Segment, speaker_fields
+from whisper_trt.server.whisperlive.messages import Fields, failure_warning, segment_fields
+from whisper_trt.transcription.live.events import Completed, Event, Failed, Partial, Progress, Settled
+
+
+class ChannelWriter:
+    def __init__(self, uid: str, repeated_segments: int, channels: int) -> None:
+        self._uid = uid
+        self._recent: deque[Fields] = deque(maxlen=repeated_segments)
+        self._held: list[Segment] = []
+        self._progress = [0.0] * channels
+        self._partials: dict[int, Segment] = {}
+        self._shown: dict[int, Segment] = {}
+
+    @property
+    def done_until(self) -> float:
+        return min(self._progress)
+
+    def messages(self, channel: int, event: Event) -> list[str]:
+        match event:
+            case Partial(segment):
+                self._partials[channel] = replace(segment, channel=channel)
+            case Completed(segment):
+                self._partials.pop(channel, None)
+                self._held = sorted([*self._held, replace(segment, channel=channel)], key=lambda each: each.start)
+            case Settled():
+                self._partials.pop(channel, None)
+            case Progress(time):
+                self._progress[channel] = time
+            case Failed():
+                return [json.dumps({"uid": self._uid, **failure_warning(event)})]
+        return self._update()
+
+    def finish(self) -> list[str]:
+        """A segment can start a moment after the audio's end, which no channel's progress passes."""
+        self._progress = [math.inf] * len(self._progress)
+        return self._update()
+
+    def _update(self) -> list[str]:
+        completed = []
+        while self._held and self._is_next(self._held[0]):
+            completed.append(segment := self._held.pop(0))
+            self._shown.pop(segment.channel or 0, None)
+        shown = {channel: each for channel in range(len(self._progress)) if (each := self._open_text(channel))}
+        if not completed and shown == self._shown:
+            return []
+        withdrawn = [replace(each, text="") for channel, each in self._shown.items() if channel not in shown]
+        news = [_fields(segment, completed=True) for segment in completed]
+        listed = [*self._recent, *news, *(_fields(each, completed=False) for each in (*shown.values(), *withdrawn))]
+        self._recent.extend(news)
+        self._shown = shown
+        return [json.dumps({"uid": self._uid, "segments": listed})]
+
+    def _is_next(self, segment: Segment) -> bool:
+        return all(segment.start <= time for channel, time in enumerate(self._progress) if channel != segment.channel)
+
+    def _open_text(self, channel: int) -> Segment | None:
+        parts = [each for each in (*self._held, *self._partials.values()) if each.channel == channel]
+        if not parts:
+            return None
+        return replace(parts[-1], start=parts[0].start, text="".join(each.text for each in parts), words=None)
+
+
+def _fields(segment: Segment, *, completed: bool) -> Fields:
+    return {**segment_fields(segment), **speaker_fields(segment), "completed": completed}
