@@ -78,6 +78,12 @@ class Clients:
             await websocket.send("{")
             assert json.loads(await websocket.recv())["error"]["code"] == "invalid_request"
 
+    async def abort_in_a_container(self) -> None:
+        async with self._connect("/v1/listen?vad_events=true") as websocket:
+            await websocket.send(self._wav())
+            assert json.loads(await websocket.recv())["type"] == "SpeechStarted"
+            websocket.transport.abort()
+
     async def upload_nonsense(self) -> None:
         assert await self._upload(b"not audio" * 200_000) == 400
 
@@ -120,6 +126,7 @@ TROUBLES = (
     Clients.send_bad_handshake,
     Clients.send_bad_audio,
     Clients.send_bad_realtime_event,
+    Clients.abort_in_a_container,
     Clients.upload_nonsense,
     Clients.upload_speech,
     Clients.abandon_upload,

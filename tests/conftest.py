@@ -60,3 +60,11 @@ def tiny():
 def tiny_model(tiny):
     """The same, for tests that bring their own event loop."""
     return tiny._model
+
+
+@pytest.fixture(scope="module")
+def sound_system():
+    from tests.sound_system import virtual_sound_system
+
+    with virtual_sound_system() as environment:
+        yield environment

@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from prometheus_client.exposition import choose_encoder
 from starlette.applications import Starlette
@@ -27,12 +28,21 @@ from whisper_trt.server.request_log import ID_HEADER, RequestLog, current_reques
 from whisper_trt.server.service import Service
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.server.sharing import Shared
+from whisper_trt.server.subtitles import write_subtitles
 from whisper_trt.server.whisperlive.adapter import serve_whisperlive
 from whisper_trt.transcription.runtime import Runtime
 
 _PAGE = Path(__file__).with_name("page")
+_ALWAYS_CHECK = {"Cache-Control": "no-cache"}  # Or a browser would mix the scripts of two releases.
 _LIVE_PROTOCOLS = {"/v1/realtime": "realtime", "/v1/listen": "deepgram"}
 _FILE_PROTOCOLS = {"/v1/audio/transcriptions": "file", "/v1/audio/translations": "file", "/v1/listen": "deepgram_file"}
+
+
+class _PageFiles(StaticFiles):
+    def file_response(self, *arguments: Any, **keywords: Any) -> Response:
+        response = super().file_response(*arguments, **keywords)
+        response.headers.update(_ALWAYS_CHECK)
+        return response
 
 
 def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None = None) -> Starlette:
@@ -43,9 +53,10 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
         WebSocketRoute("/v1/listen", serve_deepgram),
         WebSocketRoute("/{path:path}", serve_whisperlive),
         Route("/", _page),
-        Mount("/page", StaticFiles(directory=_PAGE, check_dir=False)),
+        Mount("/page", _PageFiles(directory=_PAGE, check_dir=False)),
         Route("/health", _health),
         Route("/metrics", _metrics),
+        Route("/v1/subtitles", write_subtitles, methods=["POST"]),
         Route("/v1/models", list_models),
         Route("/v1/models/{name:path}", retrieve_model),
         Route(
@@ -78,7 +89,7 @@ def _protocol_of(scope: Scope) -> str | None:
 
 
 async def _page(request: Request) -> Response:
-    return FileResponse(_PAGE / "index.html")
+    return FileResponse(_PAGE / "index.html", headers=_ALWAYS_CHECK)
 
 
 async def _health(request: Request) -> Response:

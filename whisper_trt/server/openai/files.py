@@ -72,7 +72,8 @@ class OpenAIExchange(FileExchange):
                     await self._send_event(segment_event(len(sent), segment))
                 sent.append(segment)
         text = "".join(segment.text for segment in sent).lstrip()
-        done = {"type": "transcript.text.done", "text": text, "languages": languages(*file.languages)}
+        done: dict[str, Any] = {"type": "transcript.text.done", "text": text, "languages": languages(*file.languages)}
+        done |= {"duration": round(file.duration, 3)} if self._asked.progress else {}
         await self._send_event(done | logprobs(self._tokenizer, sent) | warnings(file.warnings))
         return None
 

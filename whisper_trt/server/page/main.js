@@ -1,36 +1,16 @@
-import { captionMicrophone, transcribeUpload } from "./jobs.js";
-import { LANGUAGES } from "./languages.js";
-import { clearProblem, find, showProblem, showState } from "./panel.js";
-import { Problem } from "./problem.js";
-import { checkAccess, useKey } from "./server.js";
+import * as jobs from "./jobs.js";
+import { chosenOptions, clearProblems, find, showModel, showProblem } from "./panel.js";
+import { fitNewest } from "./scrolling.js";
+import { describeModel, useKey } from "./server.js";
+import { forgetAll, loadRecords, saveNow } from "./storage.js";
+import { Transcript } from "./transcript.js";
 
-let current = null; // One job runs at a time.
-
-async function run(job) {
-  const cancelling = new AbortController();
-  const stopping = Promise.withResolvers();
-  current = { cancel: () => cancelling.abort(), stop: stopping.resolve };
-  clearProblem();
-  try {
-    const language = find("language").value || null;
-    showState("idle", await job(language, { signal: cancelling.signal, stopped: stopping.promise }));
-  } catch (error) {
-    showState("idle", cancelling.signal.aborted ? "Cancelled" : "Stopped");
-    if (!cancelling.signal.aborted) showProblem(error);
-  } finally {
-    current = null;
-  }
-}
-
-function takeFiles(files) {
-  if (current) showProblem(new Problem("The page is busy", "Stop what is running, or wait for it, then try again."));
-  else if (files.length > 1) showProblem(new Problem("One file at a time", "For many, use whisper-trt transcribe."));
-  else if (files.length) run(transcribeUpload.bind(null, files[0]));
-}
+// After the #, so that a key in the address is never sent in a request.
+const asked = new URLSearchParams(location.hash.slice(1));
 
 async function greetServer() {
   try {
-    find("model").textContent = `Model: ${await checkAccess()}`;
+    showModel(await describeModel());
     return true;
   } catch (error) {
     showProblem(error);
@@ -38,16 +18,30 @@ async function greetServer() {
   }
 }
 
+function showOnlyCaptions(isOn) {
+  document.documentElement.classList.toggle("captions", isOn);
+}
+
+function leaveCaptions() {
+  showOnlyCaptions(false);
+  find("enter-captions").focus();
+}
+
 find("main-button").onclick = ({ detail: clicks }) => {
-  if (clicks > 1) return; // A double click on Stop would cancel the last words.
-  if (!current) run(captionMicrophone);
-  else if (document.body.dataset.state === "listening") current.stop();
-  else current.cancel();
+  const { state } = document.body.dataset;
+  if (clicks > 1) return; // The first click has changed what the button does.
+  if (state === "idle") jobs.listen();
+  else if (state === "waiting") jobs.cancel();
+  else jobs.stop();
 };
+find("give-up").onclick = jobs.cancel;
+find("resume").onclick = jobs.resume;
+find("empty-queue").onclick = jobs.emptyQueue;
+find("dismiss").onclick = clearProblems;
 
 find("choose").onclick = () => find("file").click();
 find("file").onchange = ({ target }) => {
-  takeFiles(target.files);
+  jobs.addFiles(target.files);
   target.value = ""; // Or the same file could not be chosen twice.
 };
 
@@ -61,18 +55,44 @@ document.ondrop = (event) => {
   if (!event.dataTransfer.files.length) return;
   event.preventDefault();
   document.body.classList.remove("dragging");
-  takeFiles(event.dataTransfer.files);
+  jobs.addFiles(event.dataTransfer.files);
 };
 
 find("key-form").onsubmit = async (event) => {
   event.preventDefault();
   useKey(find("key").value);
-  clearProblem();
+  clearProblems();
   if (await greetServer()) {
     find("key-form").hidden = true;
     find("main-button").focus();
+    jobs.resume();
   }
 };
 
-find("language").append(...Object.entries(LANGUAGES).map(([code, name]) => new Option(name, code)));
-greetServer();
+find("enter-captions").onclick = () => {
+  showOnlyCaptions(true);
+  if (!jobs.isBusy()) jobs.listen();
+};
+find("leave-captions").onclick = leaveCaptions;
+document.onkeydown = ({ key }) => {
+  if (key === "Escape" && document.documentElement.classList.contains("captions")) leaveCaptions();
+};
+
+find("clear").onclick = () => {
+  if (!confirm("Delete every transcript that this browser keeps?")) return;
+  forgetAll();
+  find("transcripts").replaceChildren();
+  find("main-button").focus();
+};
+addEventListener("pagehide", saveNow);
+addEventListener("beforeunload", (event) => {
+  if (!saveNow() || jobs.hasWork()) event.preventDefault();
+});
+
+for (const record of loadRecords()) new Transcript(record).show();
+fitNewest(find("transcripts"));
+useKey(asked.get("key") ?? "");
+showOnlyCaptions(asked.has("captions"));
+if ((await greetServer()) && asked.has("captions")) {
+  jobs.listen({ ...chosenOptions(), language: asked.get("language"), task: asked.get("task") ?? "transcribe" });
+}

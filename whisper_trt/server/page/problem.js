@@ -6,4 +6,22 @@ export class Problem extends Error {
   }
 }
 
-export class KeyNeeded extends Problem {}
+/** The same request may succeed later. */
+export class Unavailable extends Problem {}
+
+export class KeyNeeded extends Unavailable {}
+
+const PASSING = {
+  overloaded: "The server is full",
+  shutting_down: "The server is shutting down",
+  engine_stopped: "The server has failed",
+  reader_stopped: "The server could not read the file",
+  no_storage: "The server's disk is full",
+  time_limit: "The server ended the stream",
+  idle: "The server ended the stream",
+};
+
+/** From one of the server's error codes. `title` is for those that trying again will not cure. */
+export function problemFor(code, message, title) {
+  return code in PASSING ? new Unavailable(PASSING[code], message) : new Problem(title, message);
+}

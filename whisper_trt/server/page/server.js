@@ -1,7 +1,8 @@
 // Addresses are relative, so that the page also works under a proxy's path prefix.
-import { KeyNeeded, Problem } from "./problem.js";
+import { KeyNeeded, Problem, Unavailable, problemFor } from "./problem.js";
 
 const SUBPROTOCOL = /^[\w!#$%&'*+.^`|~-]+$/;
+const PATIENCE_MS = 10_000;
 
 let key = "";
 
@@ -9,19 +10,30 @@ export function useKey(typed) {
   key = typed.trim();
 }
 
-/** A browser hides why a WebSocket was refused, so this asks over HTTP first. Gives the name of the model. */
-export async function checkAccess(signal) {
-  const answer = await request("GET", "v1/models", { signal });
-  return answer.data[0].id;
+/** A browser hides why a WebSocket was refused, so this is also how a talk finds that out first. */
+export async function describeModel(signal) {
+  return JSON.parse(await request("GET", "v1/models", { signal, timeout: PATIENCE_MS })).data[0];
 }
 
-export function transcribeFile(file, language, { signal, onProgress }) {
+export function writeSubtitles(format, { segments, duration }) {
+  const timed = segments.map(({ start, end, text, channel }) => ({ start, end, text, channel }));
+  const body = JSON.stringify({ segments: timed, duration });
+  return request("POST", `v1/subtitles?format=${format}`, { body, timeout: 6 * PATIENCE_MS });
+}
+
+/** Calls `onSent(share)` during the upload, and then `onEvent` with each of the server's events. */
+export function transcribeFile(file, { language, task, splitChannels }, { signal, onSent, onEvent }) {
   const body = new FormData();
-  body.set("model", "whisper-1");
-  body.set("response_format", "verbose_json");
-  if (language) body.set("language", language);
-  body.set("file", file);
-  return request("POST", "v1/audio/transcriptions", { body, signal, onProgress });
+  const fields = { stream: true, include: "progress", language: language ?? "", split_channels: splitChannels, file };
+  for (const [name, value] of Object.entries(fields)) body.set(name, value);
+  let read = 0;
+  const onText = (text) => {
+    for (let end; (end = text.indexOf("\n\n", read)) >= 0; read = end + 2) {
+      if (text.startsWith("data: ", read)) onEvent(JSON.parse(text.slice(read + "data: ".length, end)));
+    }
+  };
+  const path = task === "translate" ? "v1/audio/translations" : "v1/audio/transcriptions";
+  return request("POST", path, { body, signal, onSent, onText });
 }
 
 export function openSocket() {
@@ -34,27 +46,36 @@ export function openSocket() {
 }
 
 /** Not `fetch`, which cannot report an upload's progress. */
-function request(method, path, { body, signal, onProgress }) {
+function request(method, path, { body, signal, timeout = 0, onSent, onText }) {
   return new Promise((resolve, reject) => {
     signal?.throwIfAborted();
     const call = new XMLHttpRequest();
     call.open(method, path);
-    call.responseType = "json";
+    call.timeout = timeout;
     if (key) call.setRequestHeader("Authorization", `Bearer ${key}`);
-    call.upload.onprogress = ({ loaded, total }) => onProgress(loaded / total);
-    call.onload = () => (call.status === 200 && call.response ? resolve(call.response) : reject(refusal(call)));
-    call.onerror = () => reject(new Problem("The server cannot be reached", "Check that it is running, then try again."));
+    if (onSent) call.upload.onprogress = ({ loaded, total }) => onSent(loaded / total);
+    call.onprogress = () => call.status === 200 && onText?.(call.responseText);
+    call.onload = () => {
+      call.onprogress();
+      if (call.status === 200) resolve(call.responseText);
+      else reject(refusal(call));
+    };
+    call.onerror = call.ontimeout = () => {
+      reject(new Unavailable("The server cannot be reached", "Check that it is running, then try again."));
+    };
     call.onabort = () => reject(signal?.reason);
     signal?.addEventListener("abort", () => call.abort());
     call.send(body);
   });
 }
 
-function refusal({ status, response }) {
-  const reason = response?.error?.message ?? `It answered with HTTP status ${status}.`;
+function refusal(call) {
+  const { status, responseText } = call;
   if (status === 401 && key) return new KeyNeeded("That API key was not accepted", "Check it and enter it again.");
   if (status === 401) return new KeyNeeded("This server needs an API key", "It is kept only while this page is open.");
-  if (status === 429) return new Problem("The server is full", reason);
-  if (status === 400 || status === 413) return new Problem("This file cannot be transcribed", reason);
+  const error = call.getResponseHeader("Content-Type")?.includes("json") && JSON.parse(responseText).error;
+  if (error) return problemFor(error.code, error.message, "The server could not do that");
+  const reason = `It answered with HTTP status ${status}.`; // As a proxy does.
+  if (status >= 500) return new Unavailable("The server cannot be reached", reason);
   return new Problem("The server could not do that", reason);
 }

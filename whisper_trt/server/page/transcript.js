@@ -1,74 +1,132 @@
-import { FORMATS, shortClock } from "./formats.js";
-import { LANGUAGES } from "./languages.js";
+import { shortClock, spokenLanguages } from "./labels.js";
+import { find, showProblem } from "./panel.js";
+import { Problem, Unavailable } from "./problem.js";
+import { followEnd } from "./scrolling.js";
+import { writeSubtitles } from "./server.js";
+import { forget, newRecord, saveNow, saveSoon } from "./storage.js";
 
 /** The card for one recording or file. Each gets its own, so that starting another never costs a result. */
 export class Transcript {
-  #card = document.querySelector("#transcript").content.firstElementChild.cloneNode(true);
-  #segments = [];
-  #partial = null;
+  #card = find("transcript").content.firstElementChild.cloneNode(true);
+  #record;
+  #isOpen;
 
   /** Downloads are named `stem`, with the format's extension. */
-  constructor(title, stem) {
-    this.#find("h2").textContent = this.#card.ariaLabel = title;
+  static begin(title, stem) {
+    return new Transcript(newRecord(title, stem), true);
+  }
+
+  constructor(record, isOpen = false) {
+    this.#record = record;
+    this.#isOpen = isOpen;
+    this.#find("h2").textContent = this.#find("h2").title = this.#card.ariaLabel = record.title;
+    for (const segment of record.segments) this.#find(".finished").append(line(segment));
     this.#find(".copy").onclick = ({ target }) => this.#copy(target);
+    this.#find(".delete").onclick = () => this.#delete();
     for (const button of this.#card.querySelectorAll("[data-format]")) {
-      button.onclick = () => download(`${stem}.${button.dataset.format}`, this.#render(button.dataset.format));
+      button.onclick = () => this.#download(button.dataset.format).catch(showProblem);
     }
+    if (isOpen) followEnd(this.#find(".lines"));
+    this.#render();
   }
 
   get isEmpty() {
-    return !this.#segments.length && !this.#partial;
+    return !this.#allSegments.length;
   }
 
   show() {
-    document.querySelector("#transcripts").prepend(this.#card);
+    if (!this.#card.isConnected) find("transcripts").prepend(this.#card);
   }
 
-  remove() {
-    this.#card.remove();
+  add({ start, end, text, language, channel, speaker }) {
+    if (!text.trim()) return;
+    const segment = { start, end, text, language, channel, speaker };
+    this.#record.segments.push(segment);
+    this.#find(".finished").append(line(segment));
+    this.show();
+    this.#changed();
   }
 
-  /** Takes a code or a name. */
-  setLanguage(language) {
-    const known = Object.entries(LANGUAGES).find(([code, name]) => [code, name.toLowerCase()].includes(language));
-    this.#find(".details").textContent = known?.[1] ?? "";
-  }
-
-  add(segment) {
-    if (!segment.text.trim()) return;
-    this.#segments.push(segment);
-    this.#change(() => this.#find(".finished").append(line(segment)));
-  }
-
-  /** Outside the log, so that a screen reader says each sentence once. */
   setPartial(segment) {
-    this.#partial = segment;
-    this.#change(() => this.#find(".partial").replaceChildren(...(segment ? [line(segment)] : [])));
+    this.#record.partial = segment?.text.trim() ? segment : null;
+    this.#changed();
   }
 
-  /** Follows the newest line, unless the reader has scrolled back. */
-  #change(edit) {
-    const lines = this.#find(".lines");
-    const following = lines.scrollHeight - lines.scrollTop - lines.clientHeight < 24;
-    edit();
-    if (following) lines.scrollTop = lines.scrollHeight;
+  warn(warning) {
+    this.#record.warnings.push(warning);
+    this.#changed();
+  }
+
+  /** Unless it `isWhole`, the partial stays: it is all that there is of the last words. */
+  end({ isWhole, warnings = [], duration = null }) {
+    this.#isOpen = false;
+    Object.assign(this.#record, { isWhole, duration }, isWhole && { partial: null });
+    this.#record.warnings.push(...warnings);
+    this.#changed();
+    if (this.isEmpty && !(this.#card.isConnected && this.#record.warnings.length)) this.#card.remove();
+    saveNow();
+  }
+
+  get #allSegments() {
+    const { segments, partial } = this.#record;
+    return partial ? [...segments, partial] : segments;
+  }
+
+  #changed() {
+    this.#render();
+    if (this.isEmpty) forget(this.#record);
+    else saveSoon(this.#record);
+  }
+
+  #render() {
+    const { partial, warnings, isWhole } = this.#record;
+    const stop = shortClock(this.#allSegments.at(-1)?.end ?? 0);
+    const notes = [...warnings, ...(isWhole || this.#isOpen ? [] : [`Not finished: the text stops at ${stop}.`])];
+    // The partial is outside the log, so that a screen reader says each sentence once.
+    this.#find(".partial").replaceChildren(...(partial ? [line(partial)] : []));
+    this.#find(".details").textContent = spokenLanguages(this.#allSegments).join(", ");
+    if (this.#find(".warnings").textContent !== notes.join(" ")) this.#find(".warnings").textContent = notes.join(" ");
     for (const button of this.#card.querySelectorAll("button")) button.disabled = this.isEmpty;
+    this.#find(".delete").disabled = this.#isOpen;
   }
 
-  /** With the partial, which is all that there is of the last words after a lost connection. */
-  #render(format) {
-    return FORMATS[format](this.#partial ? [...this.#segments, this.#partial] : this.#segments);
+  get #text() {
+    const oneLine = (text) => text.replace(/[\s\p{Cc}]+/gu, " ").trim();
+    return this.#allSegments.map(({ speaker, text }) => `${speaker ? `${speaker}: ` : ""}${oneLine(text)}\n`).join("");
+  }
+
+  async #download(format) {
+    const text = format === "txt" ? this.#text : await this.#subtitles(format);
+    const href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
+    element("a", { href, download: `${this.#record.stem}.${format}` }).click();
+    URL.revokeObjectURL(href);
+  }
+
+  async #subtitles(format) {
+    try {
+      return await writeSubtitles(format, { segments: this.#allSegments, duration: this.#record.duration });
+    } catch (problem) {
+      if (problem.constructor !== Unavailable) throw problem;
+      throw new Problem(problem.title, "It writes the subtitles. The text can be downloaded without it.");
+    }
   }
 
   /** Not `navigator.clipboard`, which a server on plain HTTP does not get. */
   #copy(button) {
     document.oncopy = (event) => {
-      event.clipboardData.setData("text/plain", this.#render("txt"));
+      event.clipboardData.setData("text/plain", this.#text);
       event.preventDefault();
     };
-    button.textContent = document.execCommand("copy") ? "Copied" : "Copying is blocked";
+    button.textContent = document.execCommand("copy") ? "Copied" : "Blocked";
     document.oncopy = null;
     setTimeout(() => (button.textContent = "Copy"), 2000);
+  }
+
+  #delete() {
+    if (!confirm(`Delete “${this.#record.title}”?`)) return;
+    forget(this.#record);
+    this.#card.remove();
+    find("main-button").focus({ preventScroll: true });
   }
 
   #find(selector) {
@@ -76,19 +134,14 @@ export class Transcript {
   }
 }
 
-function line({ start, text }) {
+function line({ start, text, speaker }) {
   const row = document.createElement("p");
   row.append(
     element("time", { textContent: shortClock(start), ariaHidden: "true" }),
+    ...(speaker ? [element("cite", { textContent: speaker })] : []),
     element("span", { textContent: text.trim(), dir: "auto" }),
   );
   return row;
-}
-
-function download(name, text) {
-  const href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
-  element("a", { href, download: name }).click();
-  URL.revokeObjectURL(href);
 }
 
 function element(tag, properties) {

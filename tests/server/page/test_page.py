@@ -1,122 +1,24 @@
-"""The web page in headless Chromium, whose microphone plays a speech file, against real servers."""
+"""The web page in headless Chromium, against real servers."""
 
-import os
+import io
 import re
-import shutil
-from contextlib import contextmanager
-from pathlib import Path
 
+import av
 import numpy as np
 import pytest
-import soundfile
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from websockets.sync.client import connect
 
 from tests.audio.media import write_media
-from tests.scripted import say, scripted_model, speech
+from tests.scripted import say, speech
+from tests.server.clients import HTTP, encoded, upload
+from tests.server.page.steps import download, drop, expect_problem, finished, press, tones, visit
 from tests.server.running import running, wait_until
+from tests.server.test_channels import TURNS, WAV
 from tests.support import sample, sample_path, silence, wer
-from whisper_trt.languages import LANGUAGE_NAMES
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")
-
-FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-# Only localhost counts as secure without TLS, so the same server under another name is an insecure origin.
-NAMES = "--host-resolver-rules=MAP insecure.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-PATIENCE_MS = 90_000
 SENTENCES = ("weather", "garden", "train")
 MARKUP = "<img src=x onerror=alert(1)> & <b>bold"
-
-expect.set_options(timeout=PATIENCE_MS)
-
-
-@pytest.fixture(scope="module")
-def launch(tmp_path_factory):
-    """Gives a browser whose microphone plays `audio` once each time that it is opened."""
-
-    @contextmanager
-    def launch(audio):
-        path = tmp_path_factory.mktemp("microphone") / "speech.wav"
-        soundfile.write(path, audio, 16000)
-        flags = [
-            *FLAGS,
-            NAMES,
-            "--use-fake-device-for-media-stream",
-            f"--use-file-for-fake-audio-capture={path}%noloop",
-        ]
-        with playwright.chromium.launch(
-            executable_path=CHROMIUM, args=flags, chromium_sandbox=os.geteuid() != 0
-        ) as browser:
-            yield browser
-
-    with sync_playwright() as playwright:
-        yield launch
-
-
-@pytest.fixture(scope="module")
-def browser(launch):
-    with launch(np.concatenate([silence(0.3), say("apple bread"), silence(1), say("chair dance " * 200)])) as browser:
-        yield browser
-
-
-@pytest.fixture
-def model():
-    with scripted_model() as model:
-        yield model
-
-
-@contextmanager
-def visit(browser, url, permissions=("microphone", "clipboard-read"), **options):
-    """Fails on any uncaught error, and on any request to another server."""
-    with browser.new_context(permissions=permissions, **options) as context:
-        context.set_default_timeout(PATIENCE_MS)
-        page, errors, requested = context.new_page(), [], []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: requested.append(request.url))
-        page.goto(url)
-        yield page
-        assert not errors
-        assert all(address.removeprefix("blob:").startswith(url) for address in requested)
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).first.click()
-
-
-def finished(page):
-    return page.locator(".finished span").all_text_contents()
-
-
-def download(page, button):
-    with page.expect_download() as started:
-        press(page, button)
-    return started.value.suggested_filename, Path(started.value.path()).read_text()
-
-
-def drop(page, files):
-    transfer = page.evaluate_handle(
-        """files => {
-            const transfer = new DataTransfer();
-            for (const [name, bytes] of files) transfer.items.add(new File([new Uint8Array(bytes)], name));
-            return transfer;
-        }""",
-        [[name, list(content)] for name, content in files.items()],
-    )
-    page.dispatch_event("body", "dragover", {"dataTransfer": transfer})
-    expect(page.get_by_text("Drop to transcribe")).to_be_visible()
-    page.dispatch_event("body", "drop", {"dataTransfer": transfer})
-    expect(page.get_by_text("Drop to transcribe")).to_be_hidden()
-
-
-def expect_problem(page, text):
-    expect(page.get_by_role("alert")).to_contain_text(text)
-    expect(page.get_by_role("button", name="Start listening")).to_be_enabled()
-
-
-def tones(folder, text):
-    soundfile.write(folder / "tones.wav", say(text), 16000)
-    return folder / "tones.wav"
 
 
 def test_the_microphone_gives_each_sentence_once_to_read_copy_and_download(launch, tiny_model):
@@ -169,23 +71,25 @@ def test_a_dropped_file_is_transcribed_and_a_bad_one_costs_no_result(browser, ti
         expect_problem(page, "is not an audio or video file")
         drop(page, {"empty.wav": b""})
         expect_problem(page, "is empty")
-        drop(page, {"one.ogg": b"1", "two.ogg": b"2"})
-        expect_problem(page, "One file at a time")
         assert page.get_by_role("article").count() == 1
         assert page.locator("main img, main b").count() == 0
 
 
-def test_every_language_is_offered_and_the_choice_reaches_the_model(browser, model, tmp_path):
+def test_the_models_languages_are_offered_and_the_choice_reaches_the_model(browser, model, tmp_path):
     with running(model) as server, visit(browser, server.url) as page:
-        offered = page.locator("option").evaluate_all("options => options.map(o => [o.value, o.text.toLowerCase()])")
-        assert dict(offered[1:]) == LANGUAGE_NAMES
+        expect(page.locator("option")).to_have_count(100)
+        offered = dict(page.locator("option").evaluate_all("options => options.map(o => [o.value, o.text])")[1:])
+        assert set(offered) == set(model.engine.checkpoint.languages) and "yue" not in offered
+        assert all(name[0].isupper() for name in offered.values())
 
         page.get_by_label("Language").select_option("German")
         with page.expect_file_chooser() as chooser:
-            press(page, "Choose a file")
+            press(page, "Choose files")
         chooser.value.set_files(tones(tmp_path, "river stone"))
         expect(page.get_by_role("log")).to_contain_text("river stone")
         assert model.engine.requests[-1].options.language == "de"
+        expect(page.get_by_role("button", name="Choose files")).to_be_focused()
+        expect(page.get_by_role("status")).to_have_text("Finished tones.wav")
         assert download(page, "Download text") == ("tones.txt", "river stone\n")
 
         page.get_by_label("Language").select_option("French")
@@ -195,29 +99,119 @@ def test_every_language_is_offered_and_the_choice_reaches_the_model(browser, mod
         assert page.locator(".details").all_text_contents() == ["French", "German"]
 
 
-def test_what_was_said_is_never_markup_and_subtitles_have_short_lines(browser, model):
-    segments = [
-        {"start": 0, "end": 2, "text": MARKUP},
-        {"start": 3599.5, "end": 3619.5, "text": sample("story")[1][:290]},
-        {"start": 3620, "end": 3630, "text": sample("chinese")[1] * 4},
-    ]
+def test_subtitles_are_the_servers_own(browser, model):
+    wav = encoded(np.concatenate([speech(37)[0], silence(1), say("apple"), silence(0.2)]))
     with running(model) as server, visit(browser, server.url) as page:
-        page.route("**/v1/audio/transcriptions", lambda route: route.fulfill(json={"segments": segments}))
-        drop(page, {"talk.ogg": b"audio"})
-        expect(page.get_by_role("log")).to_contain_text(MARKUP)
-        assert page.locator("time").all_text_contents() == ["0:00", "59:59", "1:00:20"]
-        name, vtt = download(page, "Download VTT subtitles")
-        srt = download(page, "Download SRT subtitles")[1]
+        page.set_input_files("#file", {"name": "talk.wav", "mimeType": "audio/wav", "buffer": wav})
+        expect(page.get_by_role("status")).to_have_text("Finished talk.wav")
+        for format in ("srt", "vtt"):
+            expected = upload(server, wav, response_format=format).text
+            assert download(page, f"Download {format.upper()} subtitles") == (f"talk.{format}", expected)
 
-    header, *cues = [block.split("\n") for block in vtt.strip().split("\n\n")]
-    assert (name, header) == ("talk.vtt", ["WEBVTT"])
-    assert cues[0] == ["00:00:00.000 --> 00:00:02.000", "&lt;img src=x onerror=alert(1)&gt; &amp; &lt;b&gt;bold"]
-    times = [time for cue in cues for time in cue[0].split(" --> ")]
-    assert times == sorted(times) and times[2] == "00:59:59.500" and times[-1] == "01:00:30.000"
-    lines = [line for cue in cues[1:] for line in cue[1:]]
-    assert max(map(len, cues)) == 3 and max(len(line.encode("gbk")) for line in lines) <= 42
-    assert "".join(lines).replace(" ", "") == "".join(segment["text"] for segment in segments[1:]).replace(" ", "")
-    assert "<b>" not in srt and MARKUP in srt.replace("\u2060", "")
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "[",
+        {},
+        {"segments": [1]},
+        {"segments": [{"start": 2, "end": 1, "text": ""}]},
+        {"segments": [{"start": 0, "end": 1}]},
+    ],
+)
+def test_bad_segments_get_no_subtitles(server, body):
+    assert HTTP.post(f"{server.url}/v1/subtitles", json=body).json()["error"]["code"] == "invalid_request"
+
+
+def test_a_queue_goes_on_past_bad_files_and_names_each(browser, model):
+    files = {"a.wav": encoded(say("apple")), "b.wav": b"bad", "c.wav": b"", "d.wav": encoded(say("dance"))}
+    with running(model) as server, visit(browser, server.url) as page:
+        model.engine.running.clear()
+        drop(page, files)
+        expect(page.get_by_text("Waiting (3): b.wav, c.wav, d.wav")).to_be_visible()
+        model.engine.running.set()
+        expect(page.get_by_role("status")).to_have_text("Finished d.wav")
+        assert finished(page) == ["dance", "apple"]
+        expect(page.get_by_role("alert")).to_contain_text(re.compile(r"b\.wav is not.*c\.wav is empty"))
+
+
+def test_a_file_that_is_dropped_before_the_key_or_during_a_talk_waits(browser, model):
+    with running(model, api_key="secret") as server, visit(browser, server.url) as page:
+        drop(page, {"a.wav": encoded(say("river"))})
+        expect(page.get_by_text("Waiting (1): a.wav")).to_be_visible()
+        page.get_by_label("API key").fill("secret")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("status")).to_have_text("Finished a.wav")
+        press(page, "Start listening")
+        expect(page.get_by_role("status")).to_have_text("Listening")
+        drop(page, {"b.wav": encoded(say("stone"))})
+        press(page, "Stop")
+        expect(page.get_by_role("status")).to_have_text("Finished b.wav")
+        expect(page.get_by_role("alert")).to_be_empty()
+
+
+def test_translation_and_speaker_labels(browser, model, monkeypatch):
+    with running(model) as server, visit(browser, server.url) as page:
+        page.get_by_label("Translate to English").check()
+        page.get_by_label("channels as speakers").check()
+        page.set_input_files("#file", {"name": "call.wav", "mimeType": "audio/wav", "buffer": WAV})
+        expect(page.get_by_role("status")).to_have_text("Finished call.wav")
+        assert model.engine.requests[-1].options.task == "translate"
+        assert page.locator("cite").all_text_contents() == [f"SPEAKER_0{channel}" for channel, _ in TURNS]
+        assert download(page, "Download text")[1].startswith("SPEAKER_00: ")
+        assert "<v SPEAKER_01>" in download(page, "Download VTT subtitles")[1]
+
+        monkeypatch.setattr(type(model.engine.checkpoint), "translates", False)
+        page.reload()
+        expect(page.locator("#model")).not_to_be_empty()
+        expect(page.get_by_label("Translate to English")).to_be_hidden()
+
+
+def test_a_greeting_does_not_name_the_language_of_a_talk(launch, model):
+    model.engine.language = lambda words: "de" if "chair" in words else "en"
+    audio = np.concatenate([silence(0.5), say("apple bread"), silence(1), say("chair dance " * 7), silence(9)])
+    with running(model) as server, launch(audio) as browser, visit(browser, server.url) as page:
+        press(page, "Start listening")
+        expect(page.get_by_role("log")).to_contain_text("chair dance")
+        expect(page.locator(".details")).to_have_text("German")
+
+
+def test_the_newest_line_stays_in_view_at_any_size_unless_the_reader_scrolls_back(launch, model):
+    audio = np.concatenate([part for _ in range(60) for part in (say("apple bread"), silence(0.7))])
+    small = {"viewport": {"width": 750, "height": 340}}
+    with running(model) as server, launch(audio) as browser, visit(browser, server.url, **small) as page:
+        press(page, "Start listening")
+        expect(page.locator(".finished p").nth(5)).to_be_attached()
+        for width, height in ((750, 340), (340, 750), (750, 340), (320, 480), (750, 300)):
+            page.set_viewport_size({"width": width, "height": height})
+            expect(page.locator(".lines p").last).to_be_in_viewport(ratio=0.9, timeout=3000)
+        page.locator(".lines").hover()
+        page.mouse.wheel(0, -5000)
+        expect(page.locator(".finished p").nth(page.locator(".finished p").count() + 1)).to_be_attached()
+        expect(page.locator(".lines p").first).to_be_in_viewport()
+
+
+def test_a_problem_is_in_view_from_far_down_the_page(browser, model):
+    with running(model) as server, visit(browser, server.url) as page:
+        drop(page, {f"{number}.wav": encoded(say("apple")) for number in range(9)})
+        expect(page.get_by_role("status")).to_have_text("Finished 8.wav")
+        page.locator("footer").scroll_into_view_if_needed()
+        drop(page, {"bad.wav": b"bad"})
+        expect_problem(page, "bad.wav")
+        expect(page.get_by_role("alert")).to_be_in_viewport(ratio=1)
+
+
+def test_the_captions_view_starts_by_itself_on_a_clear_background(browser, model):
+    with running(model, api_key="secret") as server, visit(browser, server.url, color_scheme="dark") as page:
+        page.goto(f"{server.url}/?#captions&language=de&key=secret")
+        expect(page.locator(".partial")).to_contain_text("chair dance")
+        assert model.engine.requests[-1].options.language == "de"
+        assert page.locator(".partial span").evaluate("span => parseFloat(getComputedStyle(span).fontSize)") > 48
+        with av.open(io.BytesIO(page.screenshot(omit_background=True))) as image:
+            opacity = next(image.decode()).to_ndarray(format="rgba")[..., 3]
+        assert not opacity[: len(opacity) // 2].any() and opacity.any()
+        page.keyboard.press("Escape")
+        expect(page.get_by_role("button", name="Stop")).to_be_visible()
 
 
 @pytest.mark.parametrize("key", ["a-plain.key", "base64/key+with=="])
@@ -251,40 +245,28 @@ def test_a_full_server_says_so_and_can_be_tried_again(browser, model):
         expect(page.get_by_role("alert")).to_be_empty()
 
 
-def test_a_lost_server_leaves_the_text_and_its_unfinished_end(browser, model):
-    with running(model) as server, visit(browser, server.url) as page:
-        press(page, "Start listening")
-        expect(page.locator(".partial")).to_contain_text("chair")
-        server.service.drain(0)
-        expect_problem(page, "Disconnected")
-        assert re.search(r"apple.*\n.*chair", download(page, "Download text")[1], re.DOTALL)
-
-        server.thread.join()
-        press(page, "Start listening")
-        expect_problem(page, "The server cannot be reached")
-
-
 def test_an_engine_that_dies_is_named(browser, model):
     with running(model) as server, visit(browser, server.url) as page:
         press(page, "Start listening")
         expect(page.get_by_role("status")).to_have_text("Listening")
         model.engine.die("The engine has stopped: out of memory.")
-        expect_problem(page, "out of memory")
+        expect(page.get_by_role("alert")).to_contain_text("out of memory")
 
 
 def test_a_files_warning_is_shown_beside_its_text(browser, model, tmp_path):
     content = write_media(tmp_path / "cut.mkv", speech(40)[0], "flac").read_bytes()
     with running(model) as server, visit(browser, server.url) as page:
         drop(page, {"cut.mkv": content[: len(content) // 2]})
-        expect_problem(page, "cut.mkv is cut short")
-        assert page.get_by_role("article").count() == 1
+        expect(page.get_by_role("article")).to_contain_text("cut.mkv is cut short")
+        page.reload()
+        expect(page.get_by_role("article")).to_contain_text("cut.mkv is cut short")
 
 
 def test_cancelling_a_file_cancels_its_work(browser, model, tmp_path):
     model.engine.running.clear()
     with running(model) as server, visit(browser, server.url) as page:
         page.set_input_files("#file", tones(tmp_path, "river stone"))
-        expect(page.get_by_role("status")).to_have_text("Transcribing tones.wav…")
+        expect(page.get_by_role("status")).to_have_text("Transcribing tones.wav: 0% of 0:00")
         wait_until(lambda: model.engine.windows)
         press(page, "Cancel")
         expect(page.get_by_role("status")).to_have_text("Cancelled")
@@ -335,5 +317,7 @@ def test_a_phone_needs_no_sideways_scrolling_and_dark_mode_is_dark(browser, mode
         page.set_input_files("#file", tones(tmp_path, "river stone").rename(tmp_path / f"{'long' * 40}.wav"))
         expect(page.get_by_role("log")).to_contain_text("river stone")
         assert page.evaluate("document.documentElement.scrollWidth") == 320
+        overflowing = "all => all.filter(each => each.scrollWidth > each.clientWidth).length"
+        assert not page.locator(".actions, .actions button, .controls, #options").evaluate_all(overflowing)
         background = page.evaluate("getComputedStyle(document.body).backgroundColor")
         assert max(map(int, re.findall(r"\d+", background))) < 50

@@ -1,0 +1,196 @@
+"""The page through reloads, second presses, restarts and dead networks."""
+
+import itertools
+import json
+import re
+import threading
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from tests.network import switchable_network
+from tests.scripted import say
+from tests.server.clients import encoded, sentences
+from tests.server.page.steps import download, drop, expect_problem, finished, press, visit
+from tests.server.running import running
+from tests.support import silence
+
+TALK, SAID = sentences(5, words=4)
+TALK = np.concatenate([silence(0.5), TALK])
+FIRST_RELEASE = {
+    "version": 1,
+    "id": "1-2",
+    "created": 1,
+    "title": "<b>talk",
+    "stem": "talk",
+    "duration": None,
+    "isWhole": False,
+    "segments": [
+        {
+            "start": 3599.5,
+            "end": 3602,
+            "text": " <img src=x> & a",
+            "language": "de",
+            "channel": 1,
+            "speaker": "SPEAKER_01",
+        }
+    ],
+    "partial": {"start": 3620, "end": 3621, "text": " b", "language": "de"},
+    "warnings": ["Damaged."],
+}
+
+
+def heard(page):
+    """A busy machine's fake microphone skips, which the scripted model hears as "uh" or as a word said twice."""
+    return " ".join(word for word, _ in itertools.groupby(" ".join(finished(page)).replace("uh", "").split()))
+
+
+def assert_whole_talk(page):
+    expect(page.get_by_role("status")).to_have_text("Listening")
+    expect(page.get_by_role("alert")).to_be_empty()
+    expect(page.get_by_role("log")).to_contain_text(" ".join(SAID.split()[-2:]))
+    press(page, "Stop")
+    expect(page.get_by_role("status")).to_have_text("Finished")
+    assert heard(page) == SAID and page.get_by_role("article").count() == 1
+    times = page.locator("time").all_text_contents()
+    assert times == sorted(times) and times[-1] >= "0:08"
+
+
+@pytest.mark.parametrize("seconds_to_drain", [0, 10])
+def test_a_talk_goes_on_through_a_restart(launch, model, seconds_to_drain):
+    with running(model) as server, launch(TALK) as browser, visit(browser, server.url) as page:
+        press(page, "Start listening")
+        expect(page.get_by_role("log")).not_to_be_empty()
+        expect(page.locator(".partial")).not_to_be_empty()
+        server.service.drain(seconds_to_drain)
+        expect(page.get_by_role("alert")).to_contain_text("shutting down")
+        expect(page.get_by_role("status")).to_have_text("Still recording. Reconnecting…")
+        server.thread.join()
+        page.wait_for_timeout(2500)
+        with running(model, port=server.port):
+            assert_whole_talk(page)
+
+
+def test_a_dead_network_is_noticed_within_seconds_and_caught_up_with(launch, model):
+    with (
+        running(model) as server,
+        switchable_network(server.port) as network,
+        launch(TALK) as browser,
+        visit(browser, network.url) as page,
+    ):
+        press(page, "Start listening")
+        expect(page.get_by_role("log")).not_to_be_empty()
+        network.carrying.clear()
+        expect(page.get_by_role("alert")).to_contain_text(
+            re.compile(r"Captions stopped at \d\d:\d\d:\d\d"), timeout=15_000
+        )
+        network.carrying.set()
+        assert_whole_talk(page)
+
+
+def test_giving_up_on_a_lost_server_keeps_the_unfinished_text(browser, model):
+    with running(model) as server, visit(browser, server.url) as page:
+        press(page, "Start listening")
+        expect(page.locator(".partial")).to_contain_text("chair")
+        server.service.drain(0)
+        server.thread.join()
+        press(page, "Stop")
+        press(page, "Give up")
+        expect(page.get_by_role("article")).to_contain_text("Not finished")
+        assert re.search(r"apple.*\n.*chair", download(page, "Download text")[1], re.DOTALL)
+        press(page, "Download SRT subtitles")
+        expect_problem(page, "It writes the subtitles")
+
+
+@pytest.mark.parametrize("is_slow", [False, True])
+@pytest.mark.parametrize("milliseconds", [150, 700])
+def test_a_second_press_of_stop_does_nothing(browser, model, milliseconds, is_slow):
+    with running(model) as server, visit(browser, server.url) as page:
+        press(page, "Start listening")
+        expect(page.locator(".partial")).to_contain_text("chair")
+        model.engine.delay = 1.5 * is_slow
+        page.locator("#main-button").evaluate(
+            "(b, wait) => { b.click(); setTimeout(() => b.click(), wait) }", milliseconds
+        )
+        expect(page.get_by_role("status")).to_have_text("Finished")
+        assert "chair" in " ".join(finished(page)) and page.get_by_role("article").count() == 1
+
+
+def test_text_is_still_there_after_a_reload_or_going_back_until_it_is_deleted(browser, model):
+    with running(model) as server, visit(browser, server.url) as page:
+        questions = []
+        page.on("dialog", lambda dialog: (questions.append(dialog.type), dialog.accept()))
+        for count in (1, 2):
+            press(page, "Start listening")
+            expect(page.get_by_role("article")).to_have_count(count)
+            expect(page.locator(".partial").first).to_contain_text("chair")
+            if count == 1:
+                page.reload()
+            else:
+                press(page, "Stop")
+                expect(page.get_by_role("status")).to_have_text("Finished")
+                page.goto(f"{server.url}/health")
+                page.go_back()
+            expect(page.get_by_role("article").first).to_contain_text(re.compile("apple.*chair", re.DOTALL))
+        assert questions == ["beforeunload"]
+        assert len(set(page.locator("article h2").all_text_contents())) == 2
+        assert ["Not finished" in text for text in page.get_by_role("article").all_text_contents()] == [False, True]
+        for button, left in (("Delete", 1), ("Delete all", 0)):
+            press(page, button)
+            page.reload()
+            expect(page.locator("#model")).not_to_be_empty()
+            assert page.get_by_role("article").count() == page.evaluate("localStorage.length") == left
+
+
+def test_what_the_first_release_stored_opens_whole_and_a_later_ones_is_left_alone(browser, model):
+    stored = {"1-2": json.dumps(FIRST_RELEASE), "later": '{"version": 99}', "damaged": "{"}
+    with running(model) as server, visit(browser, server.url) as page:
+        for name, value in stored.items():
+            page.evaluate(
+                "([key, value]) => localStorage.setItem(key, value)", [f"whisper-trt.transcript.{name}", value]
+            )
+        page.reload()
+        expect_problem(page, "from a later release")
+        expect(page.get_by_role("heading", name="<b>talk")).to_be_visible()
+        expect(page.locator(".warnings")).to_have_text("Damaged. Not finished: the text stops at 1:00:21.")
+        assert page.locator("time").all_text_contents() == ["59:59", "1:00:20"]
+        assert download(page, "Download text") == ("talk.txt", "SPEAKER_01: <img src=x> & a\nb\n")
+        assert "<v SPEAKER_01>&lt;img src=x&gt; &amp; a" in download(page, "Download VTT subtitles")[1]
+        assert page.locator("main img, main b").count() == 0 and page.evaluate("localStorage.length") == 3
+
+
+def test_full_storage_is_reported(browser, model):
+    with running(model) as server, visit(browser, server.url) as page:
+        page.evaluate(
+            "() => { Storage.prototype.setItem = () => { throw new DOMException('', 'QuotaExceededError') } }"
+        )
+        drop(page, {"a.wav": encoded(say("apple"))})
+        expect_problem(page, "cannot keep the transcript")
+        assert finished(page) == ["apple"]
+
+
+def test_a_long_file_shows_its_share_and_keeps_its_lines_when_the_server_stops(browser, model):
+    audio, text = sentences(88)
+    passed, held = threading.Semaphore(3), threading.Event()
+
+    def hold_all_but_the_first(request):
+        if not passed.acquire(blocking=False):
+            held.wait(60)
+
+    model.engine.refuse = hold_all_but_the_first
+    with running(model) as server, switchable_network(server.port) as network, visit(browser, network.url) as page:
+        page.get_by_label("Language").select_option("English")
+        page.set_input_files("#file", {"name": "long.wav", "mimeType": "audio/wav", "buffer": encoded(audio)})
+        expect(page.get_by_role("status")).to_have_text(re.compile(r"Transcribing long.wav: [1-3]?[1-9]0?% of 4:59"))
+        assert finished(page) and 0 < page.locator("progress").evaluate("bar => bar.value") < 0.5
+        network.carrying.clear()
+        expect(page.get_by_role("alert")).to_contain_text("not answering")
+        network.carrying.set()
+        expect(page.get_by_role("alert")).to_be_empty()
+        server.service.drain(0)
+        expect_problem(page, "The server is shutting down")
+        held.set()
+        expect(page.get_by_role("article")).to_contain_text("Not finished")
+        expect(page.get_by_role("button", name="Try again")).to_be_visible()
+        assert text.startswith(" ".join(finished(page)))

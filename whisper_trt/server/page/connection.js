@@ -1,0 +1,120 @@
+// One WebSocket in WhisperLive's protocol.
+import { Unavailable, problemFor } from "./problem.js";
+import { openSocket } from "./server.js";
+
+const HEARTBEAT_SECONDS = 1;
+const DEAD_MS = 5000;
+const FLUSH_SECONDS = 10; // A shorter stall of the network must not end a sentence.
+const SERVICE_RESTART = 1012;
+
+export class Connection {
+  #socket;
+  #settings;
+  #listener;
+  #outcome = Promise.withResolvers();
+  #watchdog;
+  #sentSamples = 0;
+  #serverProgress = 0;
+  #completedUntil = 0;
+  #isReady = false;
+  #hasEnded = false;
+  lastHeard = new Date();
+
+  /** `offset` is the time in the recording of the first sample that this connection carries. */
+  constructor(settings) {
+    this.#settings = settings;
+  }
+
+  /** Resolves once the last words have come after `end`, and rejects if it stops in any other way. */
+  async run(listener, signal) {
+    signal.throwIfAborted();
+    this.#listener = listener;
+    const cancel = () => this.#outcome.reject(signal.reason);
+    signal.addEventListener("abort", cancel);
+    this.#socket = openSocket();
+    this.#socket.onopen = () => this.#shakeHands();
+    this.#socket.onmessage = ({ data }) => this.#receive(JSON.parse(data));
+    this.#socket.onclose = (event) => this.#closed(event);
+    this.#noteLife();
+    try {
+      await this.#outcome.promise;
+    } finally {
+      signal.removeEventListener("abort", cancel);
+      clearTimeout(this.#watchdog);
+      this.#socket.onmessage = null;
+      this.#socket.close();
+    }
+  }
+
+  send(samples) {
+    this.#sentSamples += samples.length;
+    this.#transmit(samples);
+  }
+
+  end() {
+    this.#hasEnded = true;
+    this.#transmit("END_OF_AUDIO");
+  }
+
+  #transmit(frame) {
+    if (this.#socket.readyState === WebSocket.OPEN) this.#socket.send(frame);
+  }
+
+  #shakeHands() {
+    const { language, task, sampleRate } = this.#settings;
+    const audio = { sample_rate: sampleRate, audio_format: "int16" };
+    const timing = { heartbeat_seconds: HEARTBEAT_SECONDS, flush_after_seconds: FLUSH_SECONDS };
+    this.#transmit(JSON.stringify({ uid: "page", language, task, ...audio, ...timing }));
+  }
+
+  #receive({ status, message, code, reason, segments, received, done_until: doneUntil }) {
+    if (message === "HEARTBEAT") return this.#heartbeat(received, doneUntil);
+    this.#noteLife();
+    if (code) this.#outcome.reject(problemFor(code, reason ?? message, "The server stopped the stream"));
+    else if (status === "WARNING") this.#listener.onWarning(message);
+    else if (segments) this.#update(segments);
+    else if (message === "SERVER_READY") {
+      this.#isReady = true;
+      this.#listener.onReady();
+    }
+  }
+
+  /** A server that still beats but gets none of the audio is as good as lost. */
+  #heartbeat(received, doneUntil) {
+    const hasAll = received > this.#sentSamples / this.#settings.sampleRate - HEARTBEAT_SECONDS;
+    if (hasAll || received + doneUntil > this.#serverProgress) this.#noteLife();
+    this.#serverProgress = received + doneUntil;
+    this.#listener.onDone(this.#settings.offset + doneUntil);
+  }
+
+  #noteLife() {
+    this.lastHeard = new Date();
+    clearTimeout(this.#watchdog);
+    const silent = new Unavailable("The server is not answering", "The network may be down.");
+    this.#watchdog = setTimeout(() => this.#outcome.reject(silent), DEAD_MS);
+  }
+
+  #update(segments) {
+    let partial = null;
+    for (const { start, end, text, language, completed } of segments) {
+      if (Number(start) < this.#completedUntil) continue; // Every update repeats the last few completed segments.
+      const { offset } = this.#settings;
+      const segment = { start: offset + Number(start), end: offset + Number(end), text, language };
+      if (completed) {
+        this.#completedUntil = Number(end);
+        this.#listener.onCompleted(segment);
+        this.#listener.onDone(segment.end);
+      } else {
+        partial = segment;
+      }
+    }
+    this.#listener.onPartial(partial);
+  }
+
+  #closed({ code, reason }) {
+    if (this.#hasEnded && code === 1000) this.#outcome.resolve();
+    else if (code === SERVICE_RESTART) this.#outcome.reject(problemFor("shutting_down", "It may be restarting."));
+    else if (this.#isReady) this.#outcome.reject(new Unavailable("The connection was lost", reason));
+    else this.#outcome.reject(new Unavailable("The stream was refused", reason || "A proxy may not pass WebSockets."));
+  }
+}

@@ -1,0 +1,83 @@
+// Transcribes one file, with its lines arriving as they are done.
+import { shortClock, timeOfDay } from "./labels.js";
+import { showProblem, showState, withdrawProblem } from "./panel.js";
+import { Problem, Unavailable, problemFor } from "./problem.js";
+import { describeModel, transcribeFile } from "./server.js";
+import { Transcript } from "./transcript.js";
+
+const QUIET_MS = 8000; // The server reports each second.
+const DEAD_MS = 60_000;
+
+/** Resolves to its closing status, or rejects with a Problem. Either way, the text that came is kept. */
+export async function transcribeUpload(file, options, signal) {
+  showState("waiting", `Uploading ${file.name}…`);
+  await checkReadable(file);
+  await describeModel(signal);
+  const transcript = Transcript.begin(file.name, file.name.replace(/(?<=.)\.[^.]*$/, ""));
+  const watchdog = new Watchdog();
+  let ending;
+  const onEvent = (event) => {
+    watchdog.feed();
+    if (event.type === "transcript.text.segment") transcript.add(event);
+    else if (event.type === "transcript.progress") showProgress(file, event);
+    else if (event.type === "transcript.text.done" || event.error) ending = event;
+  };
+  const onSent = (share) => {
+    watchdog.feed();
+    showState("waiting", `Uploading ${file.name}…`, share);
+  };
+  try {
+    await transcribeFile(file, options, { signal: AbortSignal.any([signal, watchdog.signal]), onSent, onEvent });
+    if (!ending) throw new Unavailable("The connection was lost", `${file.name} was not finished.`);
+    if (ending.error) throw problemFor(ending.error.code, ending.error.message, "This file cannot be transcribed");
+  } finally {
+    watchdog.stop();
+    transcript.end({ isWhole: Boolean(ending?.type), warnings: ending?.warnings, duration: ending?.duration });
+  }
+  if (!transcript.isEmpty) return `Finished ${file.name}`;
+  for (const warning of ending.warnings ?? []) showProblem(new Problem("Words may be missing", warning));
+  showProblem(new Problem("No speech was heard", `${file.name} gave no text.`));
+  return `No speech was heard in ${file.name}`;
+}
+
+function showProgress(file, { position, duration }) {
+  if (!duration) return showState("waiting", `Waiting for the server to start on ${file.name}…`);
+  const done = `${Math.floor((100 * position) / duration)}% of ${shortClock(duration)}`;
+  showState("waiting", `Transcribing ${file.name}: ${done}`, position / duration);
+}
+
+/** Says so when nothing has moved for a while, and at last gives up. */
+class Watchdog {
+  #aborting = new AbortController();
+  #timers = [];
+  #notice;
+  signal = this.#aborting.signal;
+
+  constructor() {
+    this.feed();
+  }
+
+  feed() {
+    this.stop();
+    const since = `Nothing has come from it since ${timeOfDay(new Date())}.`;
+    this.#notice = new Unavailable("The server is not answering", since);
+    this.#timers = [
+      setTimeout(() => showProblem(this.#notice), QUIET_MS),
+      setTimeout(() => this.#aborting.abort(this.#notice), DEAD_MS),
+    ];
+  }
+
+  stop() {
+    this.#timers.forEach((timer) => clearTimeout(timer));
+    withdrawProblem(this.#notice);
+  }
+}
+
+/** A folder can be dropped too, and uploading one fails as if the network had. */
+async function checkReadable(file) {
+  try {
+    await (file.size ? file.slice(0, 1) : file).arrayBuffer();
+  } catch {
+    throw new Problem("This file cannot be read", `${file.name} is a folder, or has been moved.`);
+  }
+}
