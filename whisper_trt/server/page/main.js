@@ -1,12 +1,16 @@
 import * as jobs from "./jobs.js";
-import { chosenOptions, clearProblems, find, showModel, showProblem } from "./panel.js";
+import { clearProblems, find, showModel, showProblem } from "./panel.js";
 import { fitNewest } from "./scrolling.js";
 import { describeModel, useKey } from "./server.js";
 import { forgetAll, loadRecords, saveNow } from "./storage.js";
+import { pause } from "./stream.js";
 import { Transcript } from "./transcript.js";
+
+const GREETING_INTERVAL_MS = 3000;
 
 // After the #, so that a key in the address is never sent in a request.
 const asked = new URLSearchParams(location.hash.slice(1));
+const askedOptions = { language: asked.get("language"), task: asked.get("task") ?? "transcribe" };
 
 async function greetServer() {
   try {
@@ -66,6 +70,7 @@ find("key-form").onsubmit = async (event) => {
     find("key-form").hidden = true;
     find("main-button").focus();
     jobs.resume();
+    if (asked.has("captions") && !jobs.isBusy()) jobs.listen(askedOptions);
   }
 };
 
@@ -93,6 +98,10 @@ for (const record of loadRecords()) new Transcript(record).show();
 fitNewest(find("transcripts"));
 useKey(asked.get("key") ?? "");
 showOnlyCaptions(asked.has("captions"));
-if ((await greetServer()) && asked.has("captions")) {
-  jobs.listen({ ...chosenOptions(), language: asked.get("language"), task: asked.get("task") ?? "transcribe" });
+if (asked.has("captions")) {
+  // OBS may be started before the server is.
+  while (!(await greetServer()) && find("key-form").hidden) await pause(GREETING_INTERVAL_MS);
+  if (find("key-form").hidden && !jobs.isBusy()) jobs.listen(askedOptions);
+} else {
+  await greetServer();
 }

@@ -57,7 +57,8 @@ export async function captionMicrophone(options, stopped, signal) {
 /** A card's title, and the stem of its downloads. */
 function names(date) {
   const day = date.toLocaleDateString("sv"); // Swedish dates are written as 2030-01-31.
-  return [`Microphone, ${day} ${timeOfDay(date)}`, `captions-${day}-${timeOfDay(date).replaceAll(":", "")}`];
+  const shown = date.toLocaleDateString("en", { month: "short", day: "numeric" });
+  return [`Microphone, ${shown}, ${timeOfDay(date)}`, `captions-${day}-${timeOfDay(date).replaceAll(":", "")}`];
 }
 
 function listenerFor(transcript, talk) {
