@@ -1,5 +1,6 @@
 """File transcription through OpenAI's SDK. It validates nothing by itself, so each field is asserted."""
 
+import json
 import math
 
 import openai
@@ -159,3 +160,14 @@ def test_log_probabilities_are_the_models_own(serve, tiny_model, words):
     values = [each["logprob"] for each in body["logprobs"]]
     assert len(set(values)) == len(values) and max(values) <= 0
     assert sum(values) / len(values) == pytest.approx(body["segments"][0]["avg_logprob"], abs=0.3)
+
+
+def test_with_progress_the_first_window_goes_alone_and_the_position_only_grows(server, model):
+    (audio, text), together = sentences(60), []
+    model.engine.delay, model.engine.refuse = 0.3, lambda request: together.append(model.engine.windows)
+    lines = upload(server, encoded(audio), stream="true", include="progress", language="en").text.split("\n\n")[:-1]
+    events = [json.loads(line.removeprefix("data: ")) for line in lines]
+    assert "".join(each["text"] for each in events if each["type"].endswith("segment")).strip() == text
+    progress = [(each["position"], each["duration"]) for each in events if each["type"].endswith("progress")]
+    assert progress == sorted(progress) and progress[-1][1] == 204
+    assert together[0] == 1 < max(together)

@@ -41,7 +41,10 @@ async def _read_body(request: Request, service: Service) -> str:
             body += piece
             if len(body) > _LARGEST_MB * MEGABYTE:
                 raise Refusal(Cause.TOO_LARGE, f"The body is larger than the limit of {_LARGEST_MB} MB.")
-    return body.decode("utf-8-sig", errors="replace")
+    try:
+        return body.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise OptionError(f"The body must be JSON in UTF-8: byte {error.start} is not.") from error
 
 
 def _read_transcript(body: str) -> Transcript:

@@ -64,7 +64,7 @@ class OpenAIExchange(FileExchange):
         if not self._asked.stream:
             return await run_in_threadpool(transcript_response, await file.transcript(), self._asked, self._tokenizer)
         sent: list[Segment] = []
-        async with aclosing(file.segments()) as segments:
+        async with aclosing(file.segments(slow_start=self._asked.progress)) as segments:
             async for segment in segments:
                 delta = {"type": "transcript.text.delta", "delta": segment.text if sent else segment.text.lstrip()}
                 await self._send_event(delta | logprobs(self._tokenizer, [segment]))

@@ -132,10 +132,14 @@ class FileTranscription:
             tuple(done), self.languages[0], self.duration, tuple(self.warnings), self.language_probability
         )
 
-    async def segments(self) -> AsyncGenerator[Segment, None]:
-        """To stop early, close the generator: `contextlib.aclosing` does."""
+    async def segments(self, *, slow_start: bool = False) -> AsyncGenerator[Segment, None]:
+        """To stop early, close the generator: `contextlib.aclosing` does.
+
+        The windows of a batch finish together, which on a CPU may be after a minute. With `slow_start` the first goes
+        alone, and more go at once as more are done, so that text keeps coming.
+        """
         queue: asyncio.Queue[_Decoding | float | Exception | None] = asyncio.Queue(_MOST_WINDOWS_AHEAD)
-        submitting = asyncio.create_task(self._submit_all(queue))
+        submitting = asyncio.create_task(self._submit_all(queue, slow_start))
         held: list[Segment] = []  # Another channel may still have text that starts before these.
         try:
             while (item := await queue.get()) is not None:
@@ -168,11 +172,18 @@ class FileTranscription:
         number = decoding.channel.number
         return segments if number is None else [replace(segment, channel=number) for segment in segments]
 
-    async def _submit_all(self, queue: "asyncio.Queue[_Decoding | float | Exception | None]") -> None:
+    async def _submit_all(self, queue: "asyncio.Queue[_Decoding | float | Exception | None]", slow_start: bool) -> None:
+        submitted = 0
         try:
             async with self._shared.reader_semaphore, aclosing(self._cuts()) as cuts:
                 async for cut in cuts:
-                    await queue.put(await self._submit(cut) if isinstance(cut, _Cut) else cut)
+                    if not isinstance(cut, _Cut):
+                        await queue.put(cut)
+                        continue
+                    while slow_start and len(running := [t for t in self._decoding if not t.done()]) > submitted // 3:
+                        await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+                    await queue.put(await self._submit(cut))
+                    submitted += 1
         except Exception as error:  # Raised by `segments`, after the text that came before it.
             await queue.put(error)
         else:
