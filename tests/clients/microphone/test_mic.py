@@ -7,11 +7,12 @@ import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 
+import numpy as np
 import pytest
 import soundfile
 
 from tests.clients.support import closed_port, write_talk
-from tests.scripted import hear, speech
+from tests.scripted import hear, say, speech
 from tests.server.running import running, wait_until
 from tests.support import ROOT, sample, sample_path, wer
 from whisper_trt.audio.decoding import read_audio
@@ -106,6 +107,18 @@ def test_what_is_said_while_the_server_restarts_is_not_lost(sitting, model, tmp_
                 assert sitting.interrupt() == 0
     assert sitting.words == f"{before} {during}"
     assert (tmp_path / "talk.txt").read_text().split() == sitting.words.split()
+
+
+def test_a_stereo_device_can_be_split(sitting, server, tmp_path):
+    left, right = say("apple bread"), say("chair dance")
+    channels = np.concatenate([left, 0 * right]), np.concatenate([0 * left, right])
+    soundfile.write(tmp_path / "a.wav", np.stack(channels, axis=1), 16_000)
+    with sitting.listening("--url", server.url, "--split-channels", "--save-audio", tmp_path / "talk.wav"):
+        sitting.play(tmp_path / "a.wav")
+        wait_until(lambda: "dance" in sitting.words)
+        assert sitting.interrupt() == 0
+    assert sitting.words == "SPEAKER_00: apple bread SPEAKER_01: chair dance"
+    assert soundfile.info(tmp_path / "talk.wav").channels == 2
 
 
 def test_a_second_ctrl_c_quits_without_the_server(sitting, server, model, tmp_path):
