@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from whisper_trt.errors import WhisperTRTError
 from whisper_trt.results import Segment, Transcript, Word
 from whisper_trt.transcriber import Transcriber
+from whisper_trt.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from whisper_trt.clients.client import AsyncClient, Client
     from whisper_trt.clients.connection import LiveSegment
 
-__version__ = "0.1.0"
 __all__ = ["AsyncClient", "Client", "LiveSegment", "Segment", "Transcriber", "Transcript", "WhisperTRTError", "Word"]
 
 

@@ -138,7 +138,12 @@ def test_the_error_shape(client, stream):
 
 def test_models(client, model):
     described = {"object": "model", "created": 0, "owned_by": "whisper-trt"}
-    assert [entry.to_dict() for entry in client.models.list()] == [
+    listed = [entry.to_dict() for entry in client.models.list()]
+    for entry in listed:
+        languages = entry.pop("languages")
+        assert list(languages) == list(model.engine.checkpoint.languages) and languages["de"] == "German"
+        assert entry.pop("translates") is True
+    assert listed == [
         {"id": model.engine.checkpoint.name, **described},
         {"id": "whisper-1", **described},
     ]

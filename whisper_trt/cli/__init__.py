@@ -7,8 +7,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from whisper_trt import __version__
 from whisper_trt.errors import OptionError, WhisperTRTError
+from whisper_trt.version import __version__
 
 _COMMANDS = {
     "serve": "Run the server.",

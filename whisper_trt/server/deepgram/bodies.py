@@ -12,12 +12,12 @@ from typing import Any
 
 from starlette.responses import Response
 
-from whisper_trt import __version__
 from whisper_trt.results import Segment, Transcript, Word
 from whisper_trt.server.deepgram.query import Query
 from whisper_trt.server.refusals import Refusal, refusal_response
 from whisper_trt.server.request_log import current_request
 from whisper_trt.transcription.text.segments import with_words
+from whisper_trt.version import __version__
 
 Fields = dict[str, Any]
 
