@@ -113,7 +113,10 @@ def test_telephone_audio_and_arrays_at_another_rate(server):
 def test_lost_connections_neither_lose_nor_repeat_either_channels_words(server):
     audio, texts = conversation(*[(index % 2, 0.5 + 1.9 * index, 9) for index in range(12)])
     with unreliable_network(server.port, 2500) as (url, connections):
-        assert turns_of(Client(url).stream(audio, split_channels=True)) == texts
+        segments = [each for each in Client(url).stream(audio, split_channels=True) if each.completed]
+    # Where a segment ends depends on how many turns a window holds, and so on timing.
+    assert words_by_channel(turns_of(segments), 2) == words_by_channel(texts, 2)
+    assert [each.start for each in segments] == sorted(each.start for each in segments)
     assert len(connections) > 2
 
 
