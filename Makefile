@@ -73,9 +73,9 @@ test-oldest: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --resolution lowest-direct --no-deps pyproject.toml | grep -v cuda-bindings > $(VENV)/oldest.txt
 	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=$(VENV)/oldest.txt CUDA=13
 
-# Moves the tested versions forward. cuda-bindings has to match torch's build.
+# Moves the tested versions forward. cuda-bindings and setuptools have to suit the release of torch.
 constraints: $(BIN)/uv
-	printf 'torch\ntriton\ncuda-bindings\n' | $(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 \
+	printf 'torch\ntriton\ncuda-bindings\nsetuptools\n' | $(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 \
 		--extra test --excludes - --no-annotate --custom-compile-command 'make constraints' pyproject.toml -o constraints.txt
 
 lint: $(TESTS_READY)

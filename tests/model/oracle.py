@@ -3,7 +3,7 @@
 from functools import cache
 
 import torch
-from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration, WhisperTokenizer
+from transformers import AutoTokenizer, WhisperFeatureExtractor, WhisperForConditionalGeneration
 
 from tests.support import model_path
 from whisper_trt.audio.samples import SAMPLE_RATE
@@ -26,7 +26,7 @@ def tiny_oracle():
 
 @cache
 def oracle_tokenizer():
-    return WhisperTokenizer.from_pretrained(tiny_folder())
+    return AutoTokenizer.from_pretrained(tiny_folder())
 
 
 def oracle_log_mel(audio, bins):
