@@ -11,6 +11,7 @@ import psutil
 import pytest
 from deepgram import DeepgramClient, DeepgramClientEnvironment
 from deepgram.core.api_error import ApiError
+from deepgram.listen.v1.types import ListenV1Finalize
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from starlette.datastructures import QueryParams
@@ -83,7 +84,11 @@ def test_a_turn_has_interim_results_then_its_final_and_its_end(server):
         (summary,) = finish(live)
     assert started.type == "SpeechStarted" and started.timestamp == pytest.approx(1, abs=0.1)
     assert not interim.is_final and text.startswith(interim.channel.alternatives[0].transcript.split()[0])
-    best = final.channel.alternatives[0]
+    guess, best = interim.channel.alternatives[0], final.channel.alternatives[0]
+    assert [word.word for word in guess.words] == guess.transcript.split()
+    edges = [time for word in guess.words for time in (word.start, word.end)]
+    assert edges == sorted(edges) and edges[0] == pytest.approx(1, abs=0.3)
+    assert edges[-1] == pytest.approx(interim.start + interim.duration)
     assert (final.is_final, final.speech_final, final.from_finalize, best.transcript) == (True, True, False, text)
     assert [word.word for word in best.words] == text.split() and best.languages == ["en"]
     assert [word.start for word in best.words] == pytest.approx(1 + 0.3 * np.arange(8), abs=0.06)
@@ -101,6 +106,53 @@ def test_finalize_is_always_answered_once_and_the_stream_goes_on(server):
             live.send_finalize()
             assert text_of(until(live, lambda message: message.from_finalize)) == text
         assert [message.type for message in finish(live)] == ["Metadata"]
+
+
+def test_an_empty_result_lists_no_languages(server):
+    with connected(server, RAW_PATH + "&language=multi") as stream:
+        stream.websocket.send('{"type": "Finalize"}')
+        assert stream.receive()["channel"]["alternatives"] == [{"transcript": "", "confidence": 0, "words": []}]
+
+
+def test_finalize_with_a_channel_leaves_the_other_speaking(server):
+    audio = np.stack([say("apple bread"), say("chair apple")], axis=1)
+    with listening(server, **RAW, channels=2, multichannel="true", diarize_model="latest") as live:
+        send(live, encoded(audio, "RAW"))
+        live.send_finalize(ListenV1Finalize(type="Finalize", channel=1))
+        first = until(live, lambda message: message.from_finalize)
+        send(live, encoded(np.stack([say("chair"), 0 * say("chair")], axis=1), "RAW"))
+        rest = finals(finish(live))
+    assert [(each.channel_index[0], text_of([each])) for each in first] == [(1, "chair apple")]
+    assert [(text_of([each]), each.from_finalize) for each in rest] == [("apple bread chair", False)]
+    assert first[0].channel.alternatives[0].words[0].speaker == 1
+
+
+@pytest.mark.parametrize("channel", [2, -1, "0", True])
+def test_finalize_with_a_channel_that_is_not_there(server, channel):
+    with connected(server, RAW_PATH + "&channels=2&multichannel=true") as stream:
+        stream.websocket.send(json.dumps({"type": "Finalize", "channel": channel}))
+        assert stream.until_closed() == 1008
+    assert "channel must be a whole number from 0 to 1" in stream.messages[-1]["description"]
+
+
+def test_what_clients_send_by_default_is_taken_and_each_answer_has_its_id(server):
+    options = "&profanity_filter=true&redact_usage=true"
+    with connected(server, RAW_PATH.replace("?", "/?") + options) as stream:
+        stream.websocket.send('{"type": "CloseStream"}')
+        live = stream.websocket.response, stream.receive()
+    response = HTTP.post(server.url + RAW_PATH + options, content=raw(say("apple")))
+    for answer, summary in (live, (response, response.json()["metadata"])):
+        assert answer.headers["dg-request-id"] == summary["request_id"]
+        assert [each["parameter"] for each in summary["warnings"]] == ["profanity_filter"]
+    refused = HTTP.post(f"{server.url}/v1/listen?redact=pci")
+    assert refused.headers["dg-request-id"] == refused.json()["request_id"]
+
+
+@pytest.mark.parametrize("path", ["/v2/listen?model=flux-general-en", "/v1/speak", "/v1/agent/converse/"])
+def test_deepgrams_other_apis_are_refused_at_the_upgrade(server, path):
+    with pytest.raises(InvalidStatus, match="404") as refused, connected(server, path):
+        pass
+    assert "only /v1/listen" in refused.value.response.headers["dg-error"]
 
 
 def test_any_mix_of_speech_pauses_and_finalize_keeps_every_word_in_order(server):
@@ -251,7 +303,7 @@ def test_without_punctuate_only_marks_and_capitals_go(written, bare):
 
 @pytest.mark.parametrize(
     "option",
-    "redact=pci profanity_filter=true callback=x replace=a:b search=a summarize=v2 new_option=1 keywords=a:-2 "  # noqa: SIM905
+    "redact=pci diarize_model=latest callback=x replace=a:b search=a summarize=v2 new_option=1 keywords=a:-2 "  # noqa: SIM905
     "encoding=g729 encoding=linear16 endpointing=soon punctuate=yes language=xx alternatives=3".split(),
 )
 def test_what_cannot_be_done_is_refused_by_name(server, option):

@@ -26,7 +26,7 @@ class AccessGuard:
         if refusal is None:
             await self._app(scope, receive, send)
             return
-        respond = deepgram_error if current_request.get().protocol.startswith("deepgram") else error_response
+        respond = deepgram_error if current_request.get().is_deepgram else error_response
         await turn_away(respond(self._service.report(refusal)), refusal, scope, receive, send)
 
     def _refusal(self, request: HTTPConnection) -> Refusal | None:

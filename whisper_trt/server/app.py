@@ -14,8 +14,10 @@ from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Mount, Route, WebSocketRoute
 from starlette.staticfiles import StaticFiles
 from starlette.types import Scope
+from starlette.websockets import WebSocket
 
 from whisper_trt.server.access import AccessGuard
+from whisper_trt.server.deepgram.bodies import deepgram_error
 from whisper_trt.server.deepgram.files import DeepgramExchange
 from whisper_trt.server.deepgram.live import serve_deepgram
 from whisper_trt.server.file_exchange import FileEndpoint
@@ -23,8 +25,8 @@ from whisper_trt.server.openai.bodies import WARNINGS_HEADER
 from whisper_trt.server.openai.files import OpenAIExchange
 from whisper_trt.server.openai.models import list_models, retrieve_model
 from whisper_trt.server.openai.realtime import serve_realtime
-from whisper_trt.server.refusals import Cause, Refusal, error_response
-from whisper_trt.server.request_log import ID_HEADER, RequestLog, current_request
+from whisper_trt.server.refusals import Cause, Refusal, error_response, turn_away
+from whisper_trt.server.request_log import DEEPGRAM_ID_HEADER, ID_HEADER, RequestLog, current_request
 from whisper_trt.server.service import Service
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.server.sharing import Shared
@@ -34,7 +36,9 @@ from whisper_trt.transcription.runtime import Runtime
 
 _PAGE = Path(__file__).with_name("page")
 _ALWAYS_CHECK = {"Cache-Control": "no-cache"}  # Or a browser would mix the scripts of two releases.
-_LIVE_PROTOCOLS = {"/v1/realtime": "realtime", "/v1/listen": "deepgram"}
+# WhisperLive takes every other path, and would leave these clients waiting while it waited for its handshake.
+_OTHER_DEEPGRAM_PATHS = ("/v2/listen", "/v1/speak", "/v2/speak", "/v1/agent/converse")
+_LIVE_PROTOCOLS = {"/v1/realtime": "realtime"} | dict.fromkeys(("/v1/listen", *_OTHER_DEEPGRAM_PATHS), "deepgram")
 _FILE_PROTOCOLS = {"/v1/audio/transcriptions": "file", "/v1/audio/translations": "file", "/v1/listen": "deepgram_file"}
 
 
@@ -48,9 +52,10 @@ class _PageFiles(StaticFiles):
 def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None = None) -> Starlette:
     """Runs under any ASGI host, in one event loop, with no lifespan event. `app.state.service` is its `Service`."""
     service = Service(model, settings, shared or Shared())
+    live = {"/v1/realtime": serve_realtime, "/v1/listen": serve_deepgram}
+    live |= dict.fromkeys(_OTHER_DEEPGRAM_PATHS, _no_such_deepgram_api)
     routes = [
-        WebSocketRoute("/v1/realtime", serve_realtime),
-        WebSocketRoute("/v1/listen", serve_deepgram),
+        *(WebSocketRoute(path + slash, serve) for path, serve in live.items() for slash in ("", "/")),
         WebSocketRoute("/{path:path}", serve_whisperlive),
         Route("/", _page),
         Mount("/page", _PageFiles(directory=_PAGE, check_dir=False)),
@@ -70,7 +75,7 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
         allow_origins=settings.allowed_origins,
         allow_methods=["GET", "POST"],
         allow_headers=["*"],
-        expose_headers=["Retry-After", WARNINGS_HEADER, ID_HEADER],
+        expose_headers=["Retry-After", WARNINGS_HEADER, ID_HEADER, DEEPGRAM_ID_HEADER, "dg-error"],
     )
     app = Starlette(
         routes=routes,
@@ -84,7 +89,7 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
 def _protocol_of(scope: Scope) -> str | None:
     path = scope["path"].removeprefix(scope.get("root_path", ""))
     if scope["type"] == "websocket":
-        return _LIVE_PROTOCOLS.get(path, "whisperlive")
+        return _LIVE_PROTOCOLS.get(path.removesuffix("/"), "whisperlive")
     return _FILE_PROTOCOLS.get(path) if scope["method"] == "POST" else None
 
 
@@ -112,6 +117,12 @@ def _metrics(request: Request) -> Response:
     """Not async, so that it runs in a thread: asking the GPU for its memory may block."""
     encode, content_type = choose_encoder(request.headers.get("accept", ""))
     return Response(encode(request.app.state.service.metrics.registry), media_type=content_type)
+
+
+async def _no_such_deepgram_api(websocket: WebSocket) -> None:
+    problem = f"There is no {websocket.scope['path']} here. Of Deepgram's APIs, this server has only /v1/listen."
+    refusal = websocket.app.state.service.report(Refusal(Cause.NOT_FOUND, problem))
+    await turn_away(deepgram_error(refusal), refusal, websocket.scope, websocket.receive, websocket.send)
 
 
 async def _no_such_route(request: Request, error: Exception) -> Response:

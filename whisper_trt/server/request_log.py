@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # The command imports this for its log, before it needs Starl
 
 logger = logging.getLogger(__name__)
 
-ID_HEADER = "X-Request-ID"
+ID_HEADER, DEEPGRAM_ID_HEADER = "X-Request-ID", "dg-request-id"
 _RESPONSE_STARTS = ("http.response.start", "websocket.accept", "websocket.http.response.start")
 
 
@@ -26,6 +26,10 @@ class RequestRecord:
     audio_seconds: float = 0.0
     outcome: str = "ok"  # Or the code of the error that ended it, or how the client left.
     errors: int = 0  # That the client was told of, including those after which a stream went on.
+
+    @property
+    def is_deepgram(self) -> bool:
+        return self.protocol.startswith("deepgram")
 
 
 current_request: ContextVar[RequestRecord] = ContextVar("current_request")
@@ -46,7 +50,9 @@ class RequestLog:
 
         async def send_with_id(message: Message) -> None:
             if message["type"] in _RESPONSE_STARTS:
-                message["headers"] = [*message.get("headers", ()), (ID_HEADER.lower().encode(), record.id.encode())]
+                names = (ID_HEADER, DEEPGRAM_ID_HEADER) if record.is_deepgram else (ID_HEADER,)
+                added = [(name.lower().encode(), record.id.encode()) for name in names]
+                message["headers"] = [*message.get("headers", ()), *added]
             await send(message)
 
         try:

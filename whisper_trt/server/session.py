@@ -77,9 +77,8 @@ class Session:
         """Brings `seconds` up to the last sample received."""
         await self._feed(self._decoder.flush())
 
-    def commit(self, *, discards: bool) -> None:
-        for stream in self._streams:
-            stream.commit(discards=discards)
+    def commit(self, channel: int = 0, *, discards: bool) -> None:
+        self._streams[channel].commit(discards=discards)
 
     async def _feed(self, pieces: Iterable[Samples]) -> None:
         for index, samples in enumerate(pieces):

@@ -60,10 +60,11 @@ def alternative(segments: Sequence[Segment], query: Query) -> Fields:
     """Its confidence is the mean probability of its tokens."""
     text = _text(segments)
     probabilities = [math.exp(logprob) for segment in segments for logprob in segment.logprobs]
+    languages = list(dict.fromkeys(segment.language for segment in segments if segment.language))
     return {
         "transcript": text if query.punctuate else _bare(text),
         "confidence": round(statistics.fmean(probabilities or [0]), 4),
-        "languages": list(dict.fromkeys(segment.language for segment in segments if segment.language)),
+        **({"languages": languages} if languages else {}),  # LiveKit takes the first, if the list is there.
         "words": [_word(word, segment, query) for segment in segments for word in segment.words or ()],
     }
 

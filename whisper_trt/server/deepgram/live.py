@@ -3,13 +3,15 @@
 import asyncio
 import hashlib
 from contextlib import AsyncExitStack, ExitStack
+from typing import Any
 
 from starlette.websockets import WebSocket
 
 from whisper_trt.audio.live_reader import LiveReader, open_live_reader
 from whisper_trt.audio.pcm import PcmFormat
 from whisper_trt.errors import AudioError, OptionError, WhisperTRTError
-from whisper_trt.options import check_choice
+from whisper_trt.model.checkpoint import Checkpoint
+from whisper_trt.options import check_choice, check_number
 from whisper_trt.server.connection import Connection
 from whisper_trt.server.deepgram.bodies import deepgram_error, metadata, model_fields
 from whisper_trt.server.deepgram.query import Query, read_query
@@ -46,7 +48,7 @@ async def serve_deepgram(websocket: WebSocket) -> None:
             )
             return
         connection = Connection(websocket, service)
-        adapter = _Adapter(connection, session, query, service.engine.checkpoint.name)
+        adapter = _Adapter(connection, session, query, service.engine.checkpoint)
 
         async def converse() -> None:
             with admission:  # Its place is free before the client sees the close.
@@ -56,11 +58,11 @@ async def serve_deepgram(websocket: WebSocket) -> None:
 
 
 class _Adapter:
-    def __init__(self, connection: Connection, session: Session, query: Query, model_name: str) -> None:
+    def __init__(self, connection: Connection, session: Session, query: Query, checkpoint: Checkpoint) -> None:
         self._connection, self._session, self._query = connection, session, query
         self._id = {"request_id": current_request.get().id}
-        about = self._id | model_fields(model_name)
-        self._writers = [ResultWriter(query, about, channel) for channel in range(query.channels)]
+        about = self._id | model_fields(checkpoint.name)
+        self._writers = [ResultWriter(query, about, channel, checkpoint.tokenizer) for channel in range(query.channels)]
         self._finalized = asyncio.Event()
         self._digest = hashlib.sha256()
         self._has_audio = False
@@ -97,16 +99,16 @@ class _Adapter:
                 await self._feed(message, reader)
                 continue
             try:
-                kind = parse_object(message, "A text message").get("type")
-                check_choice("type", kind, ("KeepAlive", "Finalize", "CloseStream", "Configure"))
+                fields = parse_object(message, "A text message")
+                check_choice("type", kind := fields.get("type"), ("KeepAlive", "Finalize", "CloseStream", "Configure"))
+                if kind == "Finalize":
+                    await self._finalize(self._channels_meant(fields.get("channel")))
             except OptionError as error:
                 self._connection.refuse_afterwards(Refusal.of(error))
                 return
             if kind == "CloseStream":
                 return
-            if kind == "Finalize":
-                await self._finalize()
-            elif kind == "Configure":
+            if kind == "Configure":
                 await self._connection.send(_CONFIGURE_FAILURE | self._id)
 
     async def _feed(self, data: bytes, reader: LiveReader | None) -> None:
@@ -116,14 +118,20 @@ class _Adapter:
             async for samples in reader.decode(data):
                 await self._session.feed(samples)
 
-    async def _finalize(self) -> None:
-        while any(writer.finalizing for writer in self._writers):
+    def _channels_meant(self, channel: Any) -> list[int]:
+        if channel is None or not self._query.options.split_channels:  # A mix holds whichever channel was meant.
+            return list(range(len(self._writers)))
+        check_number("channel", channel, 0, len(self._writers) - 1, whole=True)
+        return [channel]
+
+    async def _finalize(self, channels: list[int]) -> None:
+        while any(self._writers[channel].finalizing for channel in channels):
             self._finalized.clear()
             await self._finalized.wait()
         await self._session.feed_remainder()
-        for writer in self._writers:
-            writer.finalize(self._session.seconds)
-        self._session.commit(discards=False)
+        for channel in channels:
+            self._writers[channel].finalize(self._session.seconds)
+            self._session.commit(channel, discards=False)
 
     async def _tell(self, channel: int, event: Event) -> None:
         for message in self._writers[channel].messages(event):

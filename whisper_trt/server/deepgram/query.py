@@ -18,18 +18,19 @@ _OTHER_ENCODINGS = ("opus", "ogg-opus", "flac")
 _HONOURED = (
     *("encoding", "sample_rate", "channels", "language", "detect_language", "language_hint", "keyterm", "keywords"),
     *("punctuate", "smart_format", "tag", "extra", "interim_results", "endpointing", "vad_events", "utterance_end_ms"),
-    *("utterances", "utt_split", "paragraphs", "multichannel", "diarize"),
+    *("utterances", "utt_split", "paragraphs", "multichannel", "diarize", "diarize_model"),
 )
-_WITHOUT_EFFECT = ("model", "version", "tier", "mip_opt_out", "no_delay", "token", "callback_method")
-# Frameworks turn these on by default, and Whisper goes part of the way by itself. So they get a warning.
+_WITHOUT_EFFECT = ("model", "version", "tier", "mip_opt_out", "no_delay", "token", "callback_method", "redact_usage")
+# Frameworks turn these on by default, so they get a warning and not a refusal.
 _UP_TO_WHISPER = {
     "filler_words": "Whisper decides which filler words to write, and leaves most of them out.",
     "numerals": "Whisper decides which numbers to write as digits.",
+    "profanity_filter": "Profanity is not filtered: Whisper writes what it hears.",
 }
 # Deepgram's clients ask for as little as 10 ms. Whisper would then hear every few words apart, and mishear them.
 _SHORTEST_PAUSE_MS = 300
 _LONGEST_TIME_SLICE_SECONDS = 6  # A browser's recorder sends its audio in bursts.
-_BOOST = re.compile(r":(-?)\d*\.?\d+$")
+_BOOST = re.compile(r":(-?)(?:\d++(?:\.\d++)?|\.\d++)$")
 
 
 @dataclass(frozen=True)
@@ -69,11 +70,10 @@ def read_query(query: QueryParams, settings: ServerSettings) -> Query:
         separate_turns=True,
         takes_commits=True,
     )
-    split, diarize = _flag(query, "multichannel"), _flag(query, "diarize")
-    if diarize and not split:
-        raise OptionError(
-            "diarize needs multichannel=true: this server tells speakers apart only by channel.", "diarize"
-        )
+    split, has_model = _flag(query, "multichannel"), not _is_off("diarize_model", query.get("diarize_model", ""))
+    if (diarize := _flag(query, "diarize") or has_model) and not split:
+        name = "diarize_model" if has_model else "diarize"
+        raise OptionError(f"{name} needs multichannel=true: this server tells speakers apart only by channel.", name)
     smart, paragraphs = _flag(query, "smart_format"), _flag(query, "paragraphs")
     echoed = {"tags": query.getlist("tag"), "extra": dict(each.partition(":")[::2] for each in query.getlist("extra"))}
     return Query(

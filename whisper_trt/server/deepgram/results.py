@@ -4,6 +4,9 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.results import Segment
 from whisper_trt.server.deepgram.bodies import Fields, alternative
 from whisper_trt.server.deepgram.query import Query
@@ -18,6 +21,7 @@ from whisper_trt.transcription.live.events import (
     SpeechStarted,
     SpeechStopped,
 )
+from whisper_trt.transcription.text.words import split_words
 
 
 def error_message(refusal: Refusal) -> Fields:
@@ -34,8 +38,9 @@ class _Closing:
 class ResultWriter:
     """For one channel. Its final results follow one another with no gap, each from where the one before ended."""
 
-    def __init__(self, query: Query, metadata: Fields, channel: int) -> None:
+    def __init__(self, query: Query, metadata: Fields, channel: int, tokenizer: Tokenizer) -> None:
         self._query, self._metadata, self._index = query, metadata, [channel, query.channels]
+        self._tokenizer = tokenizer
         self._covered = 0.0
         self._closings: deque[_Closing] = deque()  # Of the utterances whose text is owed.
         self._segments: list[Segment] = []  # Of the first of those.
@@ -74,7 +79,7 @@ class ResultWriter:
             case LongPause():
                 return self._end_utterance()
             case Partial(segment):
-                return [self._result([segment], segment.end)]
+                return [self._result([self._with_estimated_words(segment)], segment.end)]
             case Completed(segment) if self._closings:
                 self._segments.append(segment)
             case Completed(segment):  # The speaker has gone on for long with no pause.
@@ -84,6 +89,12 @@ class ResultWriter:
             case Failed():
                 return [error_message(Refusal(Cause.DECODING_FAILED, event.description))]
         return []
+
+    def _with_estimated_words(self, partial: Segment) -> Segment:
+        """A partial is not aligned, so its tokens share its time evenly. LiveKit reads its end from its last word."""
+        start = min(max(partial.start, self._covered), partial.end)
+        times = np.linspace(start, partial.end, len(partial.tokens) + 1).round(3).tolist()
+        return replace(partial, words=tuple(split_words(self._tokenizer, partial.tokens, partial.logprobs, times)))
 
     def _settle(self, time: float) -> list[Fields]:
         messages = []
