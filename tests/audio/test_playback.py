@@ -115,3 +115,24 @@ def test_a_wav_file_that_was_written_to_a_pipe_is_whole():
     report = ReadingReport()
     chunks = read_chunks(io.BytesIO(streamable(np.zeros(50_001, np.float32), "wav")), report=report)
     assert (sum(map(len, chunks)), report.warnings) == (50_001, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options", "is_stated"),
+    [
+        ("a.webm", "libopus", {"live": "1"}, False),
+        ("a.mp3", "libmp3lame", {"write_xing": "0"}, False),
+        ("a.aac", "aac", {}, False),
+        ("a.webm", "libopus", {}, True),
+        ("a.webm", "libopus", {"output_ts_offset": "5000"}, True),
+        ("a.opus", "libopus", {"output_ts_offset": "5000"}, True),
+        ("a.ogg", "flac", {"output_ts_offset": "5000"}, True),
+        ("a.mp3", "libmp3lame", {}, True),
+        ("a.m4a", "aac", {}, True),
+        ("a.wav", "pcm_s16le", {}, True),
+    ],
+)
+def test_the_expected_length_is_the_true_one_or_none(tmp_path, name, codec, options, is_stated):
+    path, report = write_media(tmp_path / name, WEATHER, codec, options=options), ReadingReport()
+    (expected,) = {report.expected_seconds for _ in read_chunks(path, report=report)}
+    assert expected == pytest.approx(len(WEATHER) / SAMPLE_RATE * is_stated, abs=0.2) and not report.warnings

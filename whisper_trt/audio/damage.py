@@ -49,7 +49,7 @@ def describe_damage(
     cut: bool,
 ) -> list[str]:
     """`offset` is where the container starts within the file, and `cut` is what its bytes have shown."""
-    found, stated = played.position, _stated_end(container, track, opening_log)
+    found, stated = played.position, stated_end(container, track, opening_log)
     formats = set(container.format.name.split(","))
     # An MP3 file has a start time only if it has the encoder's header, which also counts its frames.
     exact = formats & _FORMATS_WITH_EXACT_LENGTH or ("mp3" in formats and track.start_time)
@@ -79,17 +79,27 @@ def _has_damage(opening_log: str) -> bool:
     return any(word in opening_log.lower() for word in ("invalid", "mismatch", "corrupt"))
 
 
-def _stated_end(container: InputContainer, track: AudioStream, opening_log: str) -> float:
+def stated_end(container: InputContainer, track: AudioStream, opening_log: str) -> float:
     """Zero unless the file itself says where the track ends."""
     if "Estimating duration" in opening_log:
         return 0.0
     if track.duration and track.time_base:
         start = float((track.start_time or 0) * track.time_base) - (container.start_time or 0) / av.time_base
-        return max(start, 0) + float(track.duration * track.time_base)
+        length = float(track.duration * track.time_base)
+        if container.format.name == "ogg" and track.codec_context.codec.canonical_name != "vorbis":
+            length -= (container.start_time or 0) / av.time_base  # FFmpeg gives the time at which it ends.
+        return max(start, 0) + length
     # Matroska states when its last packet ends, and only for the longest track.
     return (
         ((container.duration or 0) - (container.start_time or 0)) / av.time_base if len(container.streams) == 1 else 0.0
     )
+
+
+def expected_length(container: InputContainer, track: AudioStream, opening_log: str) -> float:
+    """Zero where FFmpeg has only a guess."""
+    if container.format.name == "wav" or ("matroska" in container.format.name and "Estimating" not in opening_log):
+        return max((container.duration or 0) - (container.start_time or 0), 0) / av.time_base
+    return stated_end(container, track, opening_log)
 
 
 def _listed(items: list[str]) -> str:

@@ -17,7 +17,7 @@ from av.container import InputContainer
 
 from whisper_trt.audio import ogg
 from whisper_trt.audio.balance import Balance
-from whisper_trt.audio.damage import check_size, describe_damage
+from whisper_trt.audio.damage import check_size, describe_damage, expected_length
 from whisper_trt.audio.mislabelled import FloatCheck
 from whisper_trt.audio.resampling import FrameResampler
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples, to_samples
@@ -40,7 +40,7 @@ class ReadingReport:
     warnings: list[str] = field(default_factory=list)
     if_no_speech: list[str] = field(default_factory=list)  # Further warnings, for a track that gives no text.
     balance: Balance = field(default_factory=Balance)
-    # From the first chunk on: the length that the file states, which may be wrong.
+    # From the first chunk on: the length that the file states. Zero if it states none, or has proved longer.
     expected_seconds: float = field(default=0.0, compare=False)
 
 
@@ -116,6 +116,8 @@ class _Reading:
                 self._samples += len(chunk)
                 if self._samples > self._max_seconds * SAMPLE_RATE:
                     raise too_long
+                if len(parts) > 1 or self._samples > (self.report.expected_seconds + 1) * SAMPLE_RATE:
+                    self.report.expected_seconds = 0.0
                 yield chunk
 
     def _part(self, file: BinaryIO | ogg.Link, *, cut: bool) -> Iterator[Samples]:
@@ -126,7 +128,8 @@ class _Reading:
             track = self._choose_track(container)
             shared = self._share and SharedTimeline(container, track, self._name, self._share)
             timeline = shared or Timeline(container, track, self._name)
-            self.report.expected_seconds = offset + (container.duration or 0) / av.time_base
+            remarks = " ".join(message for _, _, message in opening_log)
+            self.report.expected_seconds = expected_length(container, track, remarks)
 
             def count(gap: float) -> int:
                 return to_samples(shared.resumed_at) - self._samples if shared else to_samples(gap)
@@ -134,7 +137,6 @@ class _Reading:
             yield from self._resampler.resample(timeline.play(), count)
             if shared and shared.skipping:
                 return  # Another reader has the end, and tells of what is missing.
-            remarks = " ".join(message for _, _, message in opening_log)
             self.report.warnings += describe_damage(self._name, container, track, timeline, remarks, offset, cut=cut)
 
     def _inspect(self, planes: Samples) -> None:

@@ -120,7 +120,8 @@ class FileTranscription:
 
     @property
     def expected_duration(self) -> float:
-        return max(self._report.expected_seconds, self.duration)
+        """Zero unless the file states its length."""
+        return self._report.expected_seconds
 
     async def transcript(self, on_progress: Callable[[float], None] = lambda seconds: None) -> Transcript:
         done = []
