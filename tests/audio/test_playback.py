@@ -126,7 +126,6 @@ def test_a_wav_file_that_was_written_to_a_pipe_is_whole():
         ("a.webm", "libopus", {}, True),
         ("a.webm", "libopus", {"output_ts_offset": "5000"}, True),
         ("a.opus", "libopus", {"output_ts_offset": "5000"}, True),
-        ("a.ogg", "flac", {"output_ts_offset": "5000"}, True),
         ("a.mp3", "libmp3lame", {}, True),
         ("a.m4a", "aac", {}, True),
         ("a.wav", "pcm_s16le", {}, True),

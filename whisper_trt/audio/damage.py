@@ -86,7 +86,7 @@ def stated_end(container: InputContainer, track: AudioStream, opening_log: str) 
     if track.duration and track.time_base:
         start = float((track.start_time or 0) * track.time_base) - (container.start_time or 0) / av.time_base
         length = float(track.duration * track.time_base)
-        if container.format.name == "ogg" and track.codec_context.codec.canonical_name != "vorbis":
+        if container.format.name == "ogg" and track.codec_context.codec.canonical_name == "opus":
             length -= (container.start_time or 0) / av.time_base  # FFmpeg gives the time at which it ends.
         return max(start, 0) + length
     # Matroska states when its last packet ends, and only for the longest track.
