@@ -1,5 +1,6 @@
 """What a user does on the page, and sees there."""
 
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,12 +20,44 @@ def visit(browser, url, permissions=("microphone", "clipboard-read"), **options)
     with browser.new_context(permissions=permissions, **options) as context:
         context.set_default_timeout(PATIENCE_MS)
         page, errors, requested = context.new_page(), [], []
-        page.on("pageerror", lambda error: errors.append(error))
+        context.on("weberror", lambda raised: errors.append(raised.error))
         page.on("request", lambda request: requested.append(request.url))
         page.goto(url)
         yield page
         assert not errors
         assert all(address.removeprefix("blob:").startswith(url) for address in requested)
+
+
+def second_tab(page):
+    """Both tabs then answer yes to every question."""
+    other = page.context.new_page()
+    page.context.on("dialog", lambda dialog: dialog.accept())
+    other.goto(page.url)
+    return other
+
+
+@contextmanager
+def holding_windows_after(model, count):
+    passed, released = threading.Semaphore(count), threading.Event()
+
+    def hold(request):
+        if not passed.acquire(blocking=False):
+            released.wait(60)
+
+    model.engine.refuse = hold
+    try:
+        yield
+    finally:
+        released.set()
+
+
+def choose(page, files):
+    page.set_input_files("#file", [{"name": name, "mimeType": "", "buffer": data} for name, data in files.items()])
+
+
+def enter_key(page, key):
+    page.get_by_label("API key").fill(key)
+    page.keyboard.press("Enter")
 
 
 def press(page, name):

@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,9 +12,20 @@ from playwright.sync_api import expect
 from tests.network import switchable_network
 from tests.scripted import say
 from tests.server.clients import encoded, sentences
-from tests.server.page.steps import download, drop, expect_problem, finished, press, visit
+from tests.server.page.steps import (
+    choose,
+    download,
+    drop,
+    expect_problem,
+    finished,
+    holding_windows_after,
+    press,
+    visit,
+)
 from tests.server.running import running
 from tests.support import silence
+from whisper_trt.errors import DecodingError
+from whisper_trt.transcription.files.recording import FileTranscription
 
 TALK, SAID = sentences(5, words=4)
 TALK = np.concatenate([silence(0.5), TALK])
@@ -72,6 +83,53 @@ def test_a_talk_goes_on_through_a_restart(launch, model, seconds_to_drain):
             assert_whole_talk(page)
 
 
+def test_a_talk_outlasts_a_server_that_comes_back_with_a_new_key_and_full(launch, model):
+    with running(model) as server, launch(TALK) as browser, visit(browser, server.url) as page:
+        press(page, "Start listening")
+        expect(page.get_by_role("log")).not_to_be_empty()
+        server.service.drain(0)
+        server.thread.join()
+        with running(model, port=server.port, api_key="new", max_clients=1) as server:
+            with server.service.streams.take():
+                expect(page.get_by_label("API key")).to_be_focused()
+                page.keyboard.type("new", delay=500)  # The page tries again meanwhile, and must not disturb this.
+                page.keyboard.press("Enter")
+                expect(page.get_by_role("alert")).to_contain_text(re.compile("Captions stopped.*The server is full"))
+            assert_whole_talk(page)
+
+
+def test_every_warning_of_a_talk_is_shown_and_kept_and_none_stops_it(launch, model):
+    model.engine.refuse = lambda request: DecodingError("<b>No room.")
+    audio = np.concatenate([part for _ in range(60) for part in (say("apple bread"), silence(0.7))])
+    with running(model) as server, launch(audio) as browser, visit(browser, server.url) as page:
+        press(page, "Start listening")
+        expect(page.get_by_role("listitem").nth(2)).to_contain_text("could not be transcribed. <b>No room.")
+        assert page.evaluate("localStorage.length") == 1  # Though it has no text yet.
+        server.service.drain(0)
+        server.thread.join()
+        with running(model, port=server.port):
+            expect(page.get_by_role("listitem").last).to_contain_text("Its times count from 0:0")
+            model.engine.refuse = lambda request: None
+            expect(page.get_by_role("log")).to_contain_text("apple bread")
+            press(page, "Stop")
+            expect(page.get_by_role("status")).to_have_text("Finished")
+            warnings = page.get_by_role("listitem").all_text_contents()
+            page.reload()
+            expect(page.get_by_role("listitem")).to_have_text(warnings)
+
+
+def test_a_file_with_warnings_and_no_text_keeps_them_on_a_card(browser, model, monkeypatch):
+    warnings = [f"The speech at {second} s got no text." for second in range(40)]
+    monkeypatch.setattr(FileTranscription, "warnings", warnings)
+    with running(model) as server, visit(browser, server.url) as page:
+        choose(page, {"a.wav": encoded(silence(1))})
+        expect(page.get_by_role("status")).to_have_text("a.wav gave no text")
+        page.reload()
+        expect(page.get_by_role("listitem")).to_have_text(warnings)
+        assert page.get_by_role("article").bounding_box()["height"] < 300
+        expect(page.get_by_role("button", name="Delete", exact=True)).to_be_enabled()
+
+
 def test_a_dead_network_is_noticed_within_seconds_and_caught_up_with(launch, model):
     with (
         running(model) as server,
@@ -97,6 +155,7 @@ def test_giving_up_on_a_lost_server_keeps_the_unfinished_text(browser, model):
         server.thread.join()
         press(page, "Stop")
         press(page, "Give up")
+        expect(page.locator("#main-button")).to_be_focused()
         expect(page.get_by_role("article")).to_contain_text("Not finished")
         assert re.search(r"apple.*\n.*chair", download(page, "Download text")[1], re.DOTALL)
         press(page, "Download SRT subtitles")
@@ -153,11 +212,27 @@ def test_what_the_first_release_stored_opens_whole_and_a_later_ones_is_left_alon
         page.reload()
         expect_problem(page, "from a later release")
         expect(page.get_by_role("heading", name="<b>talk")).to_be_visible()
-        expect(page.locator(".warnings")).to_have_text("Damaged. Not finished: the text stops at 1:00:21.")
+        expect(page.locator(".warnings")).to_have_text("Damaged.")
+        expect(page.locator(".unfinished")).to_have_text("Not finished: the text stops at 1:00:21.")
         assert page.locator("time").all_text_contents() == ["59:59", "1:00:20"]
         assert download(page, "Download text") == ("talk.txt", "SPEAKER_01: <img src=x> & a\nb\n")
         assert "<v SPEAKER_01>&lt;img src=x&gt; &amp; a" in download(page, "Download VTT subtitles")[1]
         assert page.locator("main img, main b").count() == 0 and page.evaluate("localStorage.length") == 3
+
+
+def test_a_call_and_a_broken_off_talk_as_the_first_release_wrote_them_open_whole_and_unchanged(browser, model):
+    stored = json.loads(Path(__file__).with_name("stored_in_format_1.json").read_text())
+    call, talk = sorted(map(json.loads, stored.values()), key=lambda record: record["created"])
+    with running(model) as server, visit(browser, server.url) as page:
+        page.evaluate("stored => { Object.assign(localStorage, stored) }", stored)
+        page.reload()
+        expect(page.locator("article h2")).to_have_text([talk["title"], call["title"]])
+        segments = [*talk["segments"], talk["partial"], *call["segments"]]
+        expect(page.locator(".lines span")).to_have_text([segment["text"] for segment in segments])
+        expect(page.locator("cite")).to_have_text([segment["speaker"] for segment in call["segments"]])
+        expect(page.locator(".details")).to_have_text(["English", "English"])
+        expect(page.locator(".unfinished")).to_have_text(["Not finished: the text stops at 0:02.", ""])
+        assert page.evaluate("({ ...localStorage })") == stored
 
 
 def test_full_storage_is_reported(browser, model):
@@ -172,14 +247,12 @@ def test_full_storage_is_reported(browser, model):
 
 def test_a_long_file_shows_its_share_and_keeps_its_lines_when_the_server_stops(browser, model):
     audio, text = sentences(88)
-    passed, held = threading.Semaphore(3), threading.Event()
-
-    def hold_all_but_the_first(request):
-        if not passed.acquire(blocking=False):
-            held.wait(60)
-
-    model.engine.refuse = hold_all_but_the_first
-    with running(model) as server, switchable_network(server.port) as network, visit(browser, network.url) as page:
+    with (
+        running(model) as server,
+        switchable_network(server.port) as network,
+        visit(browser, network.url) as page,
+        holding_windows_after(model, 3),
+    ):
         page.get_by_label("Language").select_option("English")
         page.set_input_files("#file", {"name": "long.wav", "mimeType": "audio/wav", "buffer": encoded(audio)})
         expect(page.get_by_role("status")).to_have_text(re.compile(r"Transcribing long.wav: [1-3]?[1-9]0?% of 4:59"))
@@ -190,7 +263,6 @@ def test_a_long_file_shows_its_share_and_keeps_its_lines_when_the_server_stops(b
         expect(page.get_by_role("alert")).to_be_empty()
         server.service.drain(0)
         expect_problem(page, "The server is shutting down")
-        held.set()
         expect(page.get_by_role("article")).to_contain_text("Not finished")
         expect(page.get_by_role("button", name="Try again")).to_be_visible()
         assert text.startswith(" ".join(finished(page)))

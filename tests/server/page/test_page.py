@@ -158,7 +158,8 @@ def test_translation_and_speaker_labels(browser, model, monkeypatch):
         expect(page.get_by_role("status")).to_have_text("Finished call.wav")
         assert model.engine.requests[-1].options.task == "translate"
         assert page.locator("cite").all_text_contents() == [f"SPEAKER_0{channel}" for channel, _ in TURNS]
-        assert download(page, "Download text")[1].startswith("SPEAKER_00: ")
+        name, text = download(page, "Download text")
+        assert name == "call.en.txt" and text.startswith("SPEAKER_00: ")
         assert "<v SPEAKER_01>" in download(page, "Download VTT subtitles")[1]
 
         monkeypatch.setattr(type(model.engine.checkpoint), "translates", False)

@@ -1,4 +1,5 @@
 // One WebSocket in WhisperLive's protocol.
+import { shortClock } from "./labels.js";
 import { Unavailable, problemFor } from "./problem.js";
 import { openSocket } from "./server.js";
 
@@ -19,6 +20,7 @@ export class Connection {
   #isReady = false;
   #hasEnded = false;
   lastHeard = new Date();
+  wasOpened = false;
 
   /** `offset` is the time in the recording of the first sample that this connection carries. */
   constructor(settings) {
@@ -61,6 +63,7 @@ export class Connection {
   }
 
   #shakeHands() {
+    this.wasOpened = true;
     const { language, task, sampleRate } = this.#settings;
     const audio = { sample_rate: sampleRate, audio_format: "int16" };
     const timing = { heartbeat_seconds: HEARTBEAT_SECONDS, flush_after_seconds: FLUSH_SECONDS };
@@ -70,13 +73,20 @@ export class Connection {
   #receive({ status, message, code, reason, segments, received, done_until: doneUntil }) {
     if (message === "HEARTBEAT") return this.#heartbeat(received, doneUntil);
     this.#noteLife();
-    if (code) this.#outcome.reject(problemFor(code, reason ?? message, "The server stopped the stream"));
-    else if (status === "WARNING") this.#listener.onWarning(message);
+    if (status === "WARNING") this.#warn(message);
+    else if (code) this.#outcome.reject(problemFor(code, reason ?? message, "The server stopped the stream"));
     else if (segments) this.#update(segments);
     else if (message === "SERVER_READY") {
       this.#isReady = true;
       this.#listener.onReady();
     }
+  }
+
+  /** The server counts from the start of this connection. */
+  #warn(message) {
+    const { offset } = this.#settings;
+    const origin = ` (Its times count from ${shortClock(offset)}, where the page reconnected.)`;
+    this.#listener.onWarning(offset ? message + origin : message);
   }
 
   /** A server that still beats but gets none of the audio is as good as lost. */

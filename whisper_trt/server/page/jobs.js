@@ -1,25 +1,44 @@
 // Runs one job at a time: a talk, or the next file in the queue.
-import { chosenOptions, clearProblems, showProblem, showQueue, showState } from "./panel.js";
-import { Unavailable } from "./problem.js";
+import { clearProblems, showProblem } from "./alerts.js";
+import { chosenOptions } from "./options.js";
+import { showQueue, showState } from "./panel.js";
+import { KeyNeeded, Unavailable } from "./problem.js";
 import { captionMicrophone } from "./talk.js";
 import { transcribeUpload } from "./upload.js";
+
+const RETRY_MS = 3000;
 
 const queue = [];
 let isPaused = false; // The server cannot take files now, so the rest would only fail too.
 let current = null;
+let isUnattended = false;
+let talkFailure = null; // Why the last job ended, if it was a talk that was not meant to.
+let nextTalk;
 
-export const isBusy = () => Boolean(current);
-export const hasWork = () => isBusy() || queue.length > 0;
+export const hasWork = () => Boolean(current) || queue.length > 0;
 export const stop = () => current?.stop();
 export const cancel = () => current?.cancel();
 
-export function listen(options = chosenOptions()) {
+export function listen() {
   clearProblems();
-  run((stopped, signal) => captionMicrophone(options, stopped, signal));
+  run(talk);
+}
+
+/** While it is on, a talk starts whenever no job is running, since nobody may be there to press a button. */
+export function keepListening(isOn) {
+  isUnattended = isOn;
+  if (isOn) talkFailure = null;
+  takeNext();
+}
+
+/** A talk cannot change its options, so it makes way for the next. */
+export function stopOutdatedTalk() {
+  const { language, task } = chosenOptions();
+  if (current?.options && (current.options.language !== language || current.options.task !== task)) stop();
 }
 
 export function addFiles(files) {
-  queue.push(...[...files].map((file) => ({ file, options: chosenOptions() })));
+  queue.push(...files);
   resume();
 }
 
@@ -29,22 +48,43 @@ export function resume() {
   takeNext();
 }
 
+/** Goes on with whatever was refused for want of a key. */
+export function resumeWithKey() {
+  if (!current && talkFailure instanceof KeyNeeded) listen();
+  resume();
+}
+
 export function emptyQueue() {
   queue.length = 0;
   takeNext();
 }
 
 function takeNext() {
-  if (!current && !isPaused && queue.length) run(upload.bind(null, queue.shift()));
-  showQueue(queue.map(({ file }) => file.name), isPaused);
+  if (!current && !isPaused && queue.length) run(upload);
+  showQueue(queue.map(({ name }) => name), isPaused);
+  clearTimeout(nextTalk);
+  if (current || !isUnattended) return;
+  if (!talkFailure) run(talk);
+  else if (talkFailure instanceof Unavailable) nextTalk = setTimeout(run, RETRY_MS, talk);
 }
 
-async function upload(entry, stopped, signal) {
+async function talk(stopped, signal) {
+  current.options = chosenOptions();
   try {
-    return await transcribeUpload(entry.file, entry.options, signal);
+    return await captionMicrophone(current.options, stopped, signal);
+  } catch (error) {
+    talkFailure = error;
+    throw error;
+  }
+}
+
+async function upload(stopped, signal) {
+  const file = queue.shift();
+  try {
+    return await transcribeUpload(file, chosenOptions(), signal);
   } catch (error) {
     if (error instanceof Unavailable) {
-      queue.unshift(entry);
+      queue.unshift(file);
       isPaused = true;
     }
     throw error;
@@ -55,11 +95,12 @@ async function run(job) {
   const cancelling = new AbortController();
   const stopping = Promise.withResolvers();
   current = { cancel: () => cancelling.abort(), stop: stopping.resolve };
+  talkFailure = null;
   try {
     showState("idle", await job(stopping.promise, cancelling.signal));
   } catch (error) {
     showState("idle", cancelling.signal.aborted ? "Cancelled" : "Stopped");
-    if (!cancelling.signal.aborted) showProblem(error);
+    if (!cancelling.signal.aborted) showProblem(error, job === talk ? talk : undefined);
   }
   current = null;
   takeNext();

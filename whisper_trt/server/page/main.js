@@ -1,34 +1,53 @@
+import { dropCaptionsFromAddress, readAddress } from "./address.js";
+import { askForKey, dismissProblems, showProblem, withdrawProblem } from "./alerts.js";
+import { keepFocusClearOf, keepingFocus } from "./focus.js";
 import * as jobs from "./jobs.js";
-import { clearProblems, find, showModel, showProblem } from "./panel.js";
+import { choose, greetServer } from "./options.js";
+import { find } from "./panel.js";
+import { KeyNeeded } from "./problem.js";
 import { fitNewest } from "./scrolling.js";
-import { describeModel, useKey } from "./server.js";
-import { forgetAll, loadRecords, saveNow } from "./storage.js";
-import { pause } from "./stream.js";
+import { useKey } from "./server.js";
+import { showStoredTranscripts } from "./shelf.js";
+import { saveNow } from "./storage.js";
 import { Transcript } from "./transcript.js";
 
-const GREETING_INTERVAL_MS = 3000;
-
-// After the #, so that a key in the address is never sent in a request.
-const asked = new URLSearchParams(location.hash.slice(1));
-const askedOptions = { language: asked.get("language"), task: asked.get("task") ?? "transcribe" };
-
-async function greetServer() {
+async function tryKey(key) {
+  useKey(key);
+  withdrawProblem(KeyNeeded);
   try {
-    showModel(await describeModel());
-    return true;
+    await greetServer();
+    jobs.resumeWithKey();
   } catch (error) {
-    showProblem(error);
-    return false;
+    showProblem(error, KeyNeeded);
+    if (error instanceof KeyNeeded) askForKey();
   }
 }
 
 function showOnlyCaptions(isOn) {
   document.documentElement.classList.toggle("captions", isOn);
+  jobs.keepListening(isOn);
 }
 
 function leaveCaptions() {
   showOnlyCaptions(false);
+  dropCaptionsFromAddress();
   find("enter-captions").focus();
+}
+
+/** `previous` is the address before this one, unless the page has just been loaded. */
+function followAddress(previous) {
+  withdrawProblem(followAddress);
+  try {
+    const { wantsCaptions, key, options } = readAddress(location.href, previous);
+    if (key !== null) useKey(key);
+    choose(options);
+    showOnlyCaptions(wantsCaptions);
+    if (wantsCaptions) jobs.stopOutdatedTalk();
+    if (previous && key !== null) tryKey(key);
+    else if (!wantsCaptions) greetServer().catch(showProblem);
+  } catch (error) {
+    showProblem(error, followAddress);
+  }
 }
 
 find("main-button").onclick = ({ detail: clicks }) => {
@@ -41,7 +60,7 @@ find("main-button").onclick = ({ detail: clicks }) => {
 find("give-up").onclick = jobs.cancel;
 find("resume").onclick = jobs.resume;
 find("empty-queue").onclick = jobs.emptyQueue;
-find("dismiss").onclick = clearProblems;
+find("dismiss").onclick = dismissProblems;
 
 find("choose").onclick = () => find("file").click();
 find("file").onchange = ({ target }) => {
@@ -62,46 +81,28 @@ document.ondrop = (event) => {
   jobs.addFiles(event.dataTransfer.files);
 };
 
-find("key-form").onsubmit = async (event) => {
+find("key-form").onsubmit = (event) => {
   event.preventDefault();
-  useKey(find("key").value);
-  clearProblems();
-  if (await greetServer()) {
-    find("key-form").hidden = true;
-    find("main-button").focus();
-    jobs.resume();
-    if (asked.has("captions") && !jobs.isBusy()) jobs.listen(askedOptions);
-  }
+  tryKey(find("key").value);
 };
 
-find("enter-captions").onclick = () => {
-  showOnlyCaptions(true);
-  if (!jobs.isBusy()) jobs.listen();
-};
+find("enter-captions").onclick = () => showOnlyCaptions(true);
 find("leave-captions").onclick = leaveCaptions;
 document.onkeydown = ({ key }) => {
   if (key === "Escape" && document.documentElement.classList.contains("captions")) leaveCaptions();
 };
 
 find("clear").onclick = () => {
-  if (!confirm("Delete every transcript that this browser keeps?")) return;
-  forgetAll();
-  find("transcripts").replaceChildren();
-  find("main-button").focus();
+  if (confirm("Delete every transcript that this browser keeps?")) keepingFocus(Transcript.deleteAll);
 };
 addEventListener("pagehide", saveNow);
 addEventListener("beforeunload", (event) => {
   if (!saveNow() || jobs.hasWork()) event.preventDefault();
 });
 
-for (const record of loadRecords()) new Transcript(record).show();
+addEventListener("hashchange", ({ oldURL }) => followAddress(oldURL));
+
+showStoredTranscripts();
 fitNewest(find("transcripts"));
-useKey(asked.get("key") ?? "");
-showOnlyCaptions(asked.has("captions"));
-if (asked.has("captions")) {
-  // OBS may be started before the server is.
-  while (!(await greetServer()) && find("key-form").hidden) await pause(GREETING_INTERVAL_MS);
-  if (find("key-form").hidden && !jobs.isBusy()) jobs.listen(askedOptions);
-} else {
-  await greetServer();
-}
+keepFocusClearOf(document.querySelector(".problems"));
+followAddress();

@@ -1,4 +1,4 @@
-import { Problem } from "./problem.js";
+import { Problem, Unavailable } from "./problem.js";
 
 const REFUSALS = {
   NotAllowedError: ["The microphone is blocked", "Allow it for this site in the browser's settings, then start again."],
@@ -59,7 +59,10 @@ function askForMicrophone(signal) {
     // Whisper copes with noise better than with what the filters made for calls leave of speech.
     navigator.mediaDevices.getUserMedia({ audio: { echoCancellation: false, noiseSuppression: false } }).then(
       (stream) => (signal.aborted ? turnOff(stream) : resolve(stream)),
-      ({ name, message }) => reject(new Problem(...(REFUSALS[name] ?? ["The microphone cannot be opened", message]))),
+      ({ name, message }) => {
+        const Kind = name === "NotAllowedError" ? Problem : Unavailable; // A device may yet be plugged in, or freed.
+        reject(new Kind(...(REFUSALS[name] ?? ["The microphone cannot be opened", message])));
+      },
     );
   });
 }

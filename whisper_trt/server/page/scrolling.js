@@ -4,16 +4,18 @@ const NEAR_END_PIXELS = 24;
 
 export function followEnd(lines) {
   let following = true;
-  let before = "";
-  const size = () => `${lines.clientWidth} ${lines.clientHeight} ${lines.scrollHeight}`;
-  // A change of size scrolls it too, and that is not the reader's doing.
+  let before = {};
+  const measure = () => ({ size: `${lines.clientWidth} ${lines.clientHeight}`, top: lines.scrollTop });
+  // A change of the window scrolls it too, and that is not the reader's doing. New text never scrolls it back.
   lines.addEventListener("scroll", () => {
-    const isAtEnd = lines.scrollHeight - lines.scrollTop - lines.clientHeight < NEAR_END_PIXELS;
-    if (isAtEnd || size() === before) following = isAtEnd;
+    const { size, top } = measure();
+    if (lines.scrollHeight - top - lines.clientHeight < NEAR_END_PIXELS) following = true;
+    else if (size === before.size && top < before.top) following = false;
+    before.top = top;
   });
   const observer = new ResizeObserver(() => {
     if (following || document.documentElement.classList.contains("captions")) lines.scrollTop = lines.scrollHeight;
-    before = size();
+    before = measure();
   });
   for (const each of [lines, ...lines.children]) observer.observe(each);
 }

@@ -10,7 +10,6 @@ export function useKey(typed) {
   key = typed.trim();
 }
 
-/** A browser hides why a WebSocket was refused, so this is also how a talk finds that out first. */
 export async function describeModel(signal) {
   return JSON.parse(await request("GET", "v1/models", { signal, timeout: PATIENCE_MS })).data[0];
 }
@@ -33,7 +32,7 @@ export function transcribeFile(file, { language, task, splitChannels }, { signal
     }
   };
   const path = task === "translate" ? "v1/audio/translations" : "v1/audio/transcriptions";
-  return request("POST", path, { body, signal, onSent, onText });
+  return request("POST", path, { body, signal, onSent, onText, refusalTitle: "This file cannot be transcribed" });
 }
 
 export function openSocket() {
@@ -46,7 +45,7 @@ export function openSocket() {
 }
 
 /** Not `fetch`, which cannot report an upload's progress. */
-function request(method, path, { body, signal, timeout = 0, onSent, onText }) {
+function request(method, path, { body, signal, timeout = 0, onSent, onText, refusalTitle }) {
   return new Promise((resolve, reject) => {
     signal?.throwIfAborted();
     const call = new XMLHttpRequest();
@@ -58,7 +57,7 @@ function request(method, path, { body, signal, timeout = 0, onSent, onText }) {
     call.onload = () => {
       call.onprogress();
       if (call.status === 200) resolve(call.responseText);
-      else reject(refusal(call));
+      else reject(refusal(call, refusalTitle));
     };
     call.onerror = call.ontimeout = () => {
       reject(new Unavailable("The server cannot be reached", "Check that it is running, then try again."));
@@ -69,13 +68,13 @@ function request(method, path, { body, signal, timeout = 0, onSent, onText }) {
   });
 }
 
-function refusal(call) {
+function refusal(call, title = "The server could not do that") {
   const { status, responseText } = call;
   if (status === 401 && key) return new KeyNeeded("That API key was not accepted", "Check it and enter it again.");
   if (status === 401) return new KeyNeeded("This server needs an API key", "It is kept only while this page is open.");
   const error = call.getResponseHeader("Content-Type")?.includes("json") && JSON.parse(responseText).error;
-  if (error) return problemFor(error.code, error.message, "The server could not do that");
+  if (error) return problemFor(error.code, error.message, title);
   const reason = `It answered with HTTP status ${status}.`; // As a proxy does.
   if (status >= 500) return new Unavailable("The server cannot be reached", reason);
-  return new Problem("The server could not do that", reason);
+  return new Problem(title, reason);
 }

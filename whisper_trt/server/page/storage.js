@@ -1,5 +1,5 @@
 // Keeps transcripts in this browser. Each has a key of its own, so that two tabs never overwrite each other's.
-import { showProblem } from "./panel.js";
+import { showProblem } from "./alerts.js";
 import { Problem } from "./problem.js";
 
 const PREFIX = "whisper-trt.transcript.";
@@ -11,18 +11,35 @@ let timer = null;
 
 /** Oldest first. A record that this release cannot read is left as it is. */
 export function loadRecords() {
-  const records = storedKeys().map(read);
-  const usable = records.filter((record) => record?.version === FORMAT_VERSION && Array.isArray(record.segments));
+  const records = storedIds().map(loadRecord);
+  const usable = records.filter(Boolean);
   if (usable.length < records.length) {
     showProblem(new Problem("Some kept transcripts cannot be shown", "They are damaged, or from a later release."));
   }
   return usable.sort((one, other) => one.created - other.created);
 }
 
-export function newRecord(title, stem) {
+/** Null if it has been deleted, or cannot be read. One that storage had no room for is still this tab's. */
+export function loadRecord(id) {
+  try {
+    const record = unsaved.get(id) ?? JSON.parse(localStorage.getItem(PREFIX + id));
+    return record?.version === FORMAT_VERSION && Array.isArray(record.segments) ? record : null;
+  } catch {
+    return null;
+  }
+}
+
+/** Calls `onChange(id)` when another tab saves or deletes a record, with null if it has cleared all of storage. */
+export function watchRecords(onChange) {
+  addEventListener("storage", ({ key }) => {
+    if (key === null || key.startsWith(PREFIX)) onChange(key?.slice(PREFIX.length) ?? null);
+  });
+}
+
+export function newRecord(title, stem, task) {
   const id = crypto.getRandomValues(new Uint32Array(2)).join("-");
   const text = { segments: [], partial: null, warnings: [], duration: null, isWhole: false };
-  return { version: FORMAT_VERSION, id, created: Date.now(), title, stem, ...text };
+  return { version: FORMAT_VERSION, id, created: Date.now(), title, stem, task, ...text };
 }
 
 export function saveSoon(record) {
@@ -46,28 +63,15 @@ export function saveNow() {
   return !unsaved.size;
 }
 
-export function forget({ id }) {
+export function forget(id) {
   unsaved.delete(id);
-  if (storedKeys().includes(PREFIX + id)) localStorage.removeItem(PREFIX + id);
+  if (storedIds().includes(id)) localStorage.removeItem(PREFIX + id);
 }
 
-export function forgetAll() {
-  unsaved.clear();
-  for (const key of storedKeys()) localStorage.removeItem(key);
-}
-
-function storedKeys() {
+export function storedIds() {
   try {
-    return Object.keys(localStorage).filter((key) => key.startsWith(PREFIX));
+    return Object.keys(localStorage).flatMap((key) => (key.startsWith(PREFIX) ? [key.slice(PREFIX.length)] : []));
   } catch {
     return []; // Storage is turned off, which the first save reports.
-  }
-}
-
-function read(key) {
-  try {
-    return JSON.parse(localStorage.getItem(key));
-  } catch {
-    return null;
   }
 }

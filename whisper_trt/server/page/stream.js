@@ -1,6 +1,7 @@
 // A live stream that outlasts its connections. It keeps the audio whose text is not complete, and sends it again.
 import { Connection } from "./connection.js";
 import { Unavailable } from "./problem.js";
+import { describeModel } from "./server.js";
 
 const RETRY_MS = 1000;
 
@@ -24,7 +25,10 @@ export class Stream {
     return (this.#end - this.#start) / this.#sampleRate;
   }
 
-  /** Resolves once the last words have come after `end`. A first connection that fails is not tried again. */
+  /**
+   * Resolves once the last words have come after `end`. A first connection that fails is not tried again. Any later
+   * one that is refused is, whatever the reason, since giving up would lose the audio that is waiting.
+   */
   async run({ language, task }, sampleRate, signal) {
     this.#sampleRate = sampleRate;
     for (let wasEverReady = false; ; await pause(RETRY_MS)) {
@@ -32,10 +36,14 @@ export class Stream {
       try {
         return await connection.run(this.#listenerFor(connection), signal);
       } catch (problem) {
-        wasEverReady ||= Boolean(this.#connection);
+        const wasReady = Boolean(this.#connection);
+        wasEverReady ||= wasReady;
         this.#connection = null;
-        if (!(problem instanceof Unavailable && wasEverReady)) throw problem;
-        this.#listener.onLost(problem, connection.lastHeard);
+        if (signal.aborted || !wasEverReady || (wasReady && !(problem instanceof Unavailable))) throw problem;
+        // A browser hides why a WebSocket was refused, and it may be for want of a new key.
+        const cause = connection.wasOpened ? problem : await describeModel(signal).then(() => problem, (why) => why);
+        signal.throwIfAborted();
+        this.#listener.onLost(cause, connection.lastHeard);
       }
     }
   }

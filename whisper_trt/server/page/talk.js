@@ -1,9 +1,10 @@
 // Captions the microphone, from Start until the last words after Stop.
+import { clearProblems, showProblem, stopAskingForKey, withdrawProblem } from "./alerts.js";
 import { timeOfDay } from "./labels.js";
 import { openMicrophone } from "./microphone.js";
-import { showLevel, showProblem, showState, withdrawProblem } from "./panel.js";
-import { Problem } from "./problem.js";
-import { describeModel } from "./server.js";
+import { greetServer } from "./options.js";
+import { showLevel, showState } from "./panel.js";
+import { KeyNeeded, Problem } from "./problem.js";
 import { Stream, pause } from "./stream.js";
 import { Transcript } from "./transcript.js";
 
@@ -13,8 +14,8 @@ const SHORTEST_FINISH_MS = 1200; // Or a second press of Stop would find the but
 /** `stopped` resolves when the user has finished speaking, and `signal` gives up at once. Gives a closing status. */
 export async function captionMicrophone(options, stopped, signal) {
   showState("waiting", "Connecting…");
-  await describeModel(signal);
-  const transcript = Transcript.begin(...names(new Date()));
+  await greetServer(signal); // A WebSocket's refusal would not say why.
+  const transcript = Transcript.begin(...names(new Date()), options.task);
   const talk = { isStopping: false };
   const stream = new Stream(listenerFor(transcript, talk));
 
@@ -48,10 +49,10 @@ export async function captionMicrophone(options, stopped, signal) {
     isWhole = true;
   } finally {
     microphone.close();
-    withdrawProblem(talk.outage);
+    withdrawProblem(talk);
     transcript.end({ isWhole });
   }
-  return transcript.isEmpty ? "No speech was heard" : "Finished";
+  return transcript.isBlank ? "No speech was heard" : "Finished";
 }
 
 /** A card's title, and the stem of its downloads. */
@@ -62,22 +63,34 @@ function names(date) {
 }
 
 function listenerFor(transcript, talk) {
+  let hasStarted = false;
+  let outage = null;
   return {
     onReady() {
-      withdrawProblem(talk.outage);
-      talk.outage = null;
+      if (!hasStarted && !talk.isStopping) clearProblems(); // Of attempts that nobody was there to see.
+      hasStarted = true;
+      outage = null;
+      withdrawProblem(talk);
+      stopAskingForKey();
       if (!talk.isStopping) showState("listening", "Listening");
       transcript.show();
     },
-    onLost({ title, message }, since) {
-      if (talk.outage) return;
-      const advice = "Keep this page open: it has the audio, and will catch up when the server is back.";
-      talk.outage = new Problem(`Captions stopped at ${timeOfDay(since)}`, `${title}. ${message} ${advice}`);
-      showProblem(talk.outage);
+    onLost(problem, since) {
+      const reason = problem instanceof KeyNeeded ? "The server needs a new API key." : sentenceFor(problem);
+      if (reason === outage?.latest) return;
+      outage = { since, first: reason, ...outage, latest: reason };
+      const reasons = reason === outage.first ? reason : `${outage.first} Now: ${reason}`;
+      const advice = "Keep this page open: it has the audio, and will catch up.";
+      showProblem(new Problem(`Captions stopped at ${timeOfDay(outage.since)}`, `${reasons} ${advice}`), talk);
+      if (problem instanceof KeyNeeded) showProblem(problem);
       if (!talk.isStopping) showState("reconnecting", "Still recording. Reconnecting…");
     },
     onCompleted: (segment) => transcript.add(segment),
     onPartial: (segment) => transcript.setPartial(segment),
     onWarning: (warning) => transcript.warn(warning),
   };
+}
+
+function sentenceFor({ title, message }) {
+  return message.startsWith(title) ? message : `${title}. ${message}`;
 }

@@ -1,32 +1,46 @@
+import { showProblem } from "./alerts.js";
+import { keepingFocus } from "./focus.js";
 import { shortClock, spokenLanguages } from "./labels.js";
-import { find, showProblem } from "./panel.js";
+import { find } from "./panel.js";
 import { Problem, Unavailable } from "./problem.js";
 import { followEnd } from "./scrolling.js";
 import { writeSubtitles } from "./server.js";
-import { forget, newRecord, saveNow, saveSoon } from "./storage.js";
+import { forget, newRecord, saveNow, saveSoon, storedIds } from "./storage.js";
+import { isWrittenElsewhere, startWriting, stopWriting } from "./tabs.js";
 
 /** The card for one recording or file. Each gets its own, so that starting another never costs a result. */
 export class Transcript {
+  static shown = new Map(); // By id.
+
   #card = find("transcript").content.firstElementChild.cloneNode(true);
   #record;
-  #isOpen;
+  #isOpen; // This tab is still writing it.
 
   /** Downloads are named `stem`, with the format's extension. */
-  static begin(title, stem) {
-    return new Transcript(newRecord(title, stem), true);
+  static begin(title, stem, task) {
+    const names = task === "translate" ? [`${title} (in English)`, `${stem}.en`] : [title, stem];
+    return new Transcript(newRecord(...names, task), true);
+  }
+
+  /** But for one that is still being written. */
+  static deleteAll() {
+    for (const id of new Set([...Transcript.shown.keys(), ...storedIds()])) {
+      if (isWrittenElsewhere(id)) continue;
+      forget(id);
+      Transcript.shown.get(id)?.#remove();
+    }
   }
 
   constructor(record, isOpen = false) {
     this.#record = record;
     this.#isOpen = isOpen;
     this.#find("h2").textContent = this.#find("h2").title = this.#card.ariaLabel = record.title;
-    for (const segment of record.segments) this.#find(".finished").append(line(segment));
     this.#find(".copy").onclick = ({ target }) => this.#copy(target);
     this.#find(".delete").onclick = () => this.#delete();
     for (const button of this.#card.querySelectorAll("[data-format]")) {
       button.onclick = () => this.#download(button.dataset.format).catch(showProblem);
     }
-    if (isOpen) followEnd(this.#find(".lines"));
+    if (isOpen) for (const list of [".lines", ".notes"]) followEnd(this.#find(list));
     this.#render();
   }
 
@@ -34,15 +48,34 @@ export class Transcript {
     return !this.#allSegments.length;
   }
 
+  /** It has neither text nor warnings, and so nothing to keep. */
+  get isBlank() {
+    return this.isEmpty && !this.#record.warnings.length;
+  }
+
+  /** Newest first, but the one that this tab is writing stays on top. */
   show() {
-    if (!this.#card.isConnected) find("transcripts").prepend(this.#card);
+    if (this.#card.isConnected) return;
+    const older = [...find("transcripts").children].find(
+      (card) => this.#isOpen || (!card.matches(".open") && card.dataset.created <= this.#record.created),
+    );
+    this.#card.dataset.created = this.#record.created;
+    find("transcripts").insertBefore(this.#card, older ?? null);
+    Transcript.shown.set(this.#record.id, this);
+    if (this.#isOpen) startWriting(this.#record.id);
+  }
+
+  /** Takes on what another tab has stored, which is null if that tab deleted it. */
+  follow(record) {
+    if (this.#isOpen) return this.#changed(); // Only this tab has all of it.
+    if (!record) return this.#remove();
+    this.#record = record;
+    this.#render();
   }
 
   add({ start, end, text, language, channel, speaker }) {
     if (!text.trim()) return;
-    const segment = { start, end, text, language, channel, speaker };
-    this.#record.segments.push(segment);
-    this.#find(".finished").append(line(segment));
+    this.#record.segments.push({ start, end, text, language, channel, speaker });
     this.show();
     this.#changed();
   }
@@ -63,8 +96,10 @@ export class Transcript {
     Object.assign(this.#record, { isWhole, duration }, isWhole && { partial: null });
     this.#record.warnings.push(...warnings);
     this.#changed();
-    if (this.isEmpty && !(this.#card.isConnected && this.#record.warnings.length)) this.#card.remove();
+    if (this.isBlank) this.#remove();
+    else this.show();
     saveNow();
+    stopWriting();
   }
 
   get #allSegments() {
@@ -74,20 +109,25 @@ export class Transcript {
 
   #changed() {
     this.#render();
-    if (this.isEmpty) forget(this.#record);
+    if (this.isBlank) forget(this.#record.id);
     else saveSoon(this.#record);
   }
 
   #render() {
-    const { partial, warnings, isWhole } = this.#record;
+    const { id, segments, partial, warnings, isWhole, task } = this.#record;
+    const isElsewhere = isWrittenElsewhere(id);
     const stop = shortClock(this.#allSegments.at(-1)?.end ?? 0);
-    const notes = [...warnings, ...(isWhole || this.#isOpen ? [] : [`Not finished: the text stops at ${stop}.`])];
+    const state = isElsewhere ? "Still being written in another tab." : `Not finished: the text stops at ${stop}.`;
+    const languages = spokenLanguages(this.#allSegments).join(", ");
+    this.#card.classList.toggle("open", this.#isOpen);
+    appendNew(this.#find(".finished"), segments, line);
     // The partial is outside the log, so that a screen reader says each sentence once.
     this.#find(".partial").replaceChildren(...(partial ? [line(partial)] : []));
-    this.#find(".details").textContent = spokenLanguages(this.#allSegments).join(", ");
-    if (this.#find(".warnings").textContent !== notes.join(" ")) this.#find(".warnings").textContent = notes.join(" ");
-    for (const button of this.#card.querySelectorAll("button")) button.disabled = this.isEmpty;
-    this.#find(".delete").disabled = this.#isOpen;
+    this.#find(".details").textContent = languages && task === "translate" ? `Translated from ${languages}` : languages;
+    appendNew(this.#find(".warnings"), warnings, (warning) => element("li", { textContent: warning }));
+    this.#find(".unfinished").textContent = isWhole || this.#isOpen ? "" : state;
+    for (const button of this.#card.querySelectorAll("button:not(.delete)")) button.disabled = this.isEmpty;
+    this.#find(".delete").disabled = this.#isOpen || isElsewhere;
   }
 
   get #text() {
@@ -124,14 +164,23 @@ export class Transcript {
 
   #delete() {
     if (!confirm(`Delete “${this.#record.title}”?`)) return;
-    forget(this.#record);
-    this.#card.remove();
-    find("main-button").focus({ preventScroll: true });
+    forget(this.#record.id);
+    this.#remove();
+  }
+
+  #remove() {
+    Transcript.shown.delete(this.#record.id);
+    keepingFocus(() => this.#card.remove());
   }
 
   #find(selector) {
     return this.#card.querySelector(selector);
   }
+}
+
+/** A record's lists only grow, so the rows that are there stay, and the reader's selection with them. */
+function appendNew(list, items, rowFor) {
+  for (const item of items.slice(list.childElementCount)) list.append(rowFor(item));
 }
 
 function line({ start, text, speaker }) {

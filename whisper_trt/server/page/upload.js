@@ -1,8 +1,10 @@
 // Transcribes one file, with its lines arriving as they are done.
+import { showProblem, withdrawProblem } from "./alerts.js";
 import { shortClock, timeOfDay } from "./labels.js";
-import { showProblem, showState, withdrawProblem } from "./panel.js";
-import { Problem, Unavailable, problemFor } from "./problem.js";
-import { describeModel, transcribeFile } from "./server.js";
+import { greetServer } from "./options.js";
+import { showState } from "./panel.js";
+import { FileFailed, Problem, Unavailable, problemFor } from "./problem.js";
+import { transcribeFile } from "./server.js";
 import { Transcript } from "./transcript.js";
 
 const QUIET_MS = 8000; // The server reports each second.
@@ -10,10 +12,18 @@ const DEAD_MS = 60_000;
 
 /** Resolves to its closing status, or rejects with a Problem. Either way, the text that came is kept. */
 export async function transcribeUpload(file, options, signal) {
+  try {
+    return await upload(file, options, signal);
+  } catch (error) {
+    throw error instanceof Unavailable || signal.aborted ? error : new FileFailed(file, error);
+  }
+}
+
+async function upload(file, options, signal) {
   showState("waiting", `Uploading ${file.name}…`);
   await checkReadable(file);
-  await describeModel(signal);
-  const transcript = Transcript.begin(file.name, file.name.replace(/(?<=.)\.[^.]*$/, ""));
+  await greetServer(signal);
+  const transcript = Transcript.begin(file.name, file.name.replace(/(?<=.)\.[^.]*$/, ""), options.task);
   const watchdog = new Watchdog();
   let ending;
   const onEvent = (event) => {
@@ -35,22 +45,27 @@ export async function transcribeUpload(file, options, signal) {
     transcript.end({ isWhole: Boolean(ending?.type), warnings: ending?.warnings, duration: ending?.duration });
   }
   if (!transcript.isEmpty) return `Finished ${file.name}`;
-  for (const warning of ending.warnings ?? []) showProblem(new Problem("Words may be missing", warning));
-  showProblem(new Problem("No speech was heard", `${file.name} gave no text.`));
+  if (ending.warnings?.length) return `${file.name} gave no text`;
+  showProblem(new FileFailed(file, { title: "No speech was heard", message: `${file.name} gave no text.` }));
   return `No speech was heard in ${file.name}`;
 }
 
+/** `duration` is 0 while the server does not know it. */
 function showProgress(file, { position, duration }) {
-  if (!duration) return showState("waiting", `Waiting for the server to start on ${file.name}…`);
-  const done = `${Math.floor((100 * position) / duration)}% of ${shortClock(duration)}`;
-  showState("waiting", `Transcribing ${file.name}: ${done}`, position / duration);
+  if (duration) {
+    const done = `${Math.floor((100 * position) / duration)}% of ${shortClock(duration)}`;
+    showState("waiting", `Transcribing ${file.name}: ${done}`, position / duration);
+  } else if (position) {
+    showState("waiting", `Transcribing ${file.name}: ${shortClock(position)} done`);
+  } else {
+    showState("waiting", `Waiting for the first text of ${file.name}…`);
+  }
 }
 
 /** Says so when nothing has moved for a while, and at last gives up. */
 class Watchdog {
   #aborting = new AbortController();
   #timers = [];
-  #notice;
   signal = this.#aborting.signal;
 
   constructor() {
@@ -60,16 +75,16 @@ class Watchdog {
   feed() {
     this.stop();
     const since = `Nothing has come from it since ${timeOfDay(new Date())}.`;
-    this.#notice = new Unavailable("The server is not answering", since);
+    const notice = new Unavailable("The server is not answering", since);
     this.#timers = [
-      setTimeout(() => showProblem(this.#notice), QUIET_MS),
-      setTimeout(() => this.#aborting.abort(this.#notice), DEAD_MS),
+      setTimeout(() => showProblem(notice, Watchdog), QUIET_MS),
+      setTimeout(() => this.#aborting.abort(notice), DEAD_MS),
     ];
   }
 
   stop() {
     this.#timers.forEach((timer) => clearTimeout(timer));
-    withdrawProblem(this.#notice);
+    withdrawProblem(Watchdog);
   }
 }
 

@@ -1,0 +1,28 @@
+// What the page's address asks for. It is after the #, so that a key is never sent in a request.
+import { Problem } from "./problem.js";
+
+const DEFAULTS = { language: "", task: "transcribe" };
+
+/** An option that only the `previous` address had goes back to its default. One that neither has is undefined. */
+export function readAddress(current, previous = current) {
+  const [asked, before] = [current, previous].map(fieldsOf);
+  const option = (name) => (asked.has(name) || before.has(name) ? asked.get(name) || DEFAULTS[name] : undefined);
+  const options = { language: option("language"), task: option("task") };
+  if (![undefined, "transcribe", "translate"].includes(options.task)) {
+    throw new Problem("The address cannot be used", `Its task must be transcribe or translate, not “${options.task}”.`);
+  }
+  return { wantsCaptions: asked.has("captions"), key: asked.get("key"), options };
+}
+
+/** Or going to the same address again would be no change, and so would do nothing. */
+export function dropCaptionsFromAddress() {
+  const url = new URL(location.href);
+  const fields = url.hash.slice(1).split("&");
+  url.hash = fields.filter((field) => field.split("=")[0] !== "captions").join("&");
+  history.replaceState(null, "", url);
+}
+
+/** A + is itself, as in a key in Base64, and not a form's way to write a space. */
+function fieldsOf(address) {
+  return new URLSearchParams(new URL(address).hash.slice(1).replaceAll("+", "%2B"));
+}
