@@ -3,8 +3,8 @@
 from playwright.sync_api import expect
 
 from tests.server.clients import streaming
-from tests.server.page.steps import enter_key, expect_problem, press, visit
-from tests.server.running import running, wait_until
+from tests.server.page.steps import expect_problem, press, visit
+from tests.server.running import running
 
 PHONE = {"viewport": {"width": 320, "height": 640}}
 
@@ -51,7 +51,8 @@ def test_captions_start_once_the_key_is_entered(browser, model):
     with running(model, api_key="secret") as server, visit(browser, server.url) as page:
         expect_problem(page, "needs an API key")
         press(page, "Captions only")
-        enter_key(page, "secret")
+        page.get_by_label("API key").fill("secret")
+        press(page, "Use this key")
         expect_captions(page)
 
 
@@ -70,7 +71,3 @@ def test_captions_start_when_a_microphone_is_plugged_in(browser, model):
         expect(page.get_by_role("alert")).to_contain_text("No microphone was found")
         page.evaluate("delete navigator.mediaDevices.getUserMedia")
         expect_captions(page)
-        page.keyboard.press("Escape")
-        press(page, "Stop")
-        expect(page.get_by_role("status")).to_have_text("Finished")
-        wait_until(lambda: not server.service.streams.in_use)

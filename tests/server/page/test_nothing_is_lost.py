@@ -124,6 +124,8 @@ def test_a_file_with_warnings_and_no_text_keeps_them_on_a_card(browser, model, m
     with running(model) as server, visit(browser, server.url) as page:
         choose(page, {"a.wav": encoded(silence(1))})
         expect(page.get_by_role("status")).to_have_text("a.wav gave no text")
+        expect(page.get_by_text("40 warnings")).to_be_visible()
+        expect(page.get_by_role("listitem").first).to_be_in_viewport()
         page.reload()
         expect(page.get_by_role("listitem")).to_have_text(warnings)
         assert page.get_by_role("article").bounding_box()["height"] < 300

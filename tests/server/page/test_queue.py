@@ -64,6 +64,7 @@ def test_options_apply_to_files_that_are_still_waiting(browser, model):
         page.reload()
         expect(page.locator("article h2")).to_have_text(["b.wav (in English)", "a.wav"])
         expect(page.locator(".details")).to_have_text(["Translated from German", "English"])
+        assert page.locator("article h2").first.evaluate("title => title.scrollWidth <= title.clientWidth")
 
 
 def test_a_file_that_states_no_length_gets_no_total_or_the_true_one(browser, model):

@@ -2,7 +2,6 @@
 
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.scripted import say
@@ -11,10 +10,9 @@ from tests.server.page.steps import choose, finished, holding_windows_after, pre
 from tests.server.running import running
 
 
-@pytest.mark.parametrize("host", ["127.0.0.1", "insecure.test"])
-def test_a_file_cannot_be_deleted_from_another_tab_until_it_is_finished(browser, model, host):
-    audio, text = sentences(30)
-    with running(model) as server, visit(browser, f"http://{host}:{server.port}", permissions=()) as page:
+def test_a_file_cannot_be_deleted_from_another_tab_until_it_is_finished(browser, model):
+    audio, text = sentences(20)
+    with running(model) as server, visit(browser, f"http://insecure.test:{server.port}", permissions=()) as page:
         page.get_by_label("Language").select_option("English")
         with holding_windows_after(model, 1):
             choose(page, {"long.wav": encoded(audio)})

@@ -40,7 +40,7 @@ export class Transcript {
     for (const button of this.#card.querySelectorAll("[data-format]")) {
       button.onclick = () => this.#download(button.dataset.format).catch(showProblem);
     }
-    if (isOpen) for (const list of [".lines", ".notes"]) followEnd(this.#find(list));
+    if (isOpen) followEnd(this.#find(".lines"));
     this.#render();
   }
 
@@ -85,7 +85,9 @@ export class Transcript {
     this.#changed();
   }
 
+  /** In mid-talk, when the newest warning matters most. A file's come together, and are read from the first. */
   warn(warning) {
+    if (!this.#record.warnings.length) followEnd(this.#find(".notes"));
     this.#record.warnings.push(warning);
     this.#changed();
   }
@@ -124,6 +126,7 @@ export class Transcript {
     // The partial is outside the log, so that a screen reader says each sentence once.
     this.#find(".partial").replaceChildren(...(partial ? [line(partial)] : []));
     this.#find(".details").textContent = languages && task === "translate" ? `Translated from ${languages}` : languages;
+    this.#find(".warning-count").textContent = warnings.length > 1 ? `${warnings.length} warnings` : "";
     appendNew(this.#find(".warnings"), warnings, (warning) => element("li", { textContent: warning }));
     this.#find(".unfinished").textContent = isWhole || this.#isOpen ? "" : state;
     for (const button of this.#card.querySelectorAll("button:not(.delete)")) button.disabled = this.isEmpty;
