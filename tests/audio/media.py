@@ -1,5 +1,7 @@
 """Writes audio and video files with PyAV."""
 
+import io
+import wave
 from types import SimpleNamespace
 
 import av
@@ -36,6 +38,14 @@ def _add_picture_track(output, pictures):
     if pictures == "cover":
         track.disposition = av.stream.Disposition.attached_pic
     return track
+
+
+def wav_bytes(audio, rate=SAMPLE_RATE):
+    """A whole file that states its length, and names no channel. `audio` is [samples] or [samples, channels]."""
+    with wave.open(file := io.BytesIO(), "wb") as writer:
+        writer.setparams((audio.shape[1] if audio.ndim > 1 else 1, 2, rate, 0, "NONE", ""))
+        writer.writeframes((audio * 32768).round().clip(-32768, 32767).astype("<i2").tobytes())
+    return file.getvalue()
 
 
 def likeness(found, original):

@@ -13,9 +13,10 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import av
+import numpy as np
 import pytest
 
-from tests.audio.media import streamable
+from tests.audio.media import streamable, wav_bytes, write_media
 from tests.clients.support import talk, write_talk
 from tests.network import switchable_network
 from tests.server.running import running
@@ -33,6 +34,18 @@ def web_server(folder):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+@contextmanager
+def one_response(content):
+    def answer():
+        with listener.accept()[0] as connection:
+            connection.recv(65536)
+            connection.sendall(content)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=answer, daemon=True).start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}/talk"
 
 
 def write_hls(folder, audio):
@@ -58,22 +71,52 @@ def test_standard_input_is_captioned_while_it_is_still_open(server, tmp_path, co
     assert json.loads((tmp_path / "a.json").read_text())["text"] == text
 
 
-@pytest.mark.parametrize("name", ["talk.flac", "talk.m3u8"])
+@pytest.mark.parametrize("name", ["talk.flac", "talk.m3u8", "talk.m4a", "joined.wav"])
 def test_a_url(server, tmp_path, capsys, name):
     text = write_talk(tmp_path / "talk.flac", 3)
     write_hls(tmp_path, talk(3)[0])
+    write_media(tmp_path / "talk.m4a", talk(3)[0], "aac")
+    (tmp_path / "joined.wav").write_bytes(b"".join(map(wav_bytes, np.array_split(talk(3)[0], 7))))
     with web_server(tmp_path) as url:
         assert main(["stream", f"{url}/{name}", "--url", server.url, "--output", str(tmp_path / "a.srt")]) == 0
     assert capsys.readouterr().out.split() == text.split()
     assert (tmp_path / "a.srt").read_text().count("-->") == 3
 
 
-def test_a_missing_part_of_a_playlist_is_a_warning(server, tmp_path, caplog):
+@pytest.mark.parametrize(
+    ("number", "warning"), [(0, "lacks a segment at its start"), (1, "no audio from 2.8 s to 5.6 s")]
+)
+def test_a_missing_part_of_a_playlist_is_a_warning(server, tmp_path, caplog, number, warning):
     write_hls(tmp_path, talk(3)[0])
-    (tmp_path / "talk1.ts").unlink()
+    (tmp_path / f"talk{number}.ts").unlink()
     with web_server(tmp_path) as url:
         assert main(["stream", f"{url}/talk.m3u8", "--url", server.url]) == 0
-    assert "has no audio from 2.8 s to 5.6 s" in caplog.text
+    assert warning in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("unsent", "ending", "status"),
+    [(0, b"\r\n0\r\n\r\n", 0), (0, b"\r\n", 1), (500, b"", 1)],
+    ids=["whole", "between", "within"],
+)
+def test_a_chunked_response_that_breaks_off_is_an_error_after_its_text(server, capsys, unsent, ending, status):
+    audio, text = talk(2)
+    body = streamable(audio, "wav")
+    head = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n" % (len(body) + unsent)
+    with one_response(head + body + ending) as url:
+        assert main(["stream", url, "--url", server.url]) == status
+    shown = capsys.readouterr()
+    assert shown.out.split() == text.split() and ("broke off" in shown.err) == bool(status)
+
+
+def test_half_a_wav_file_on_standard_input_is_an_error_after_its_text(server, tmp_path, capsys, monkeypatch):
+    audio, text = talk(2)
+    (tmp_path / "half.wav").write_bytes(wav_bytes(np.tile(audio, 2))[: 44 + 2 * len(audio)])
+    with (tmp_path / "half.wav").open() as half:
+        monkeypatch.setattr(sys, "stdin", half)
+        assert main(["stream", "-", "--url", server.url]) == 1
+    shown = capsys.readouterr()
+    assert shown.out.split() == text.split() and "Standard input is cut short" in shown.err
 
 
 def test_a_url_that_is_absent_or_silent_is_an_error_that_hides_its_secrets(server, tmp_path, capsys, monkeypatch):

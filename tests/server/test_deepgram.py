@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from starlette.datastructures import QueryParams
 from websockets.exceptions import InvalidStatus
 
-from tests.audio.media import streamable
+from tests.audio.media import streamable, wav_bytes
 from tests.scripted import say, speech
 from tests.server.clients import HTTP, connected, encoded, healthy_stream, raw, resampled, sentences
 from tests.server.running import wait_until
@@ -213,6 +213,43 @@ def test_a_container_gives_its_text_before_it_ends(server, container):
         assert text_of(until(live, lambda message: message.speech_final)) == text
         send(live, data[len(data) * 3 // 4 :])
         assert finish(live)[-1].duration == pytest.approx(5.5, abs=0.15)
+
+
+@pytest.mark.parametrize("whole_file", [wav_bytes, lambda audio: streamable(audio, "flac")], ids=["wav", "flac"])
+def test_a_whole_file_in_each_frame(server, whole_file):
+    audio, text = sentences(3)
+    with listening(server) as live:
+        for piece in np.array_split(audio, 12):
+            live.send_media(whole_file(piece))
+        messages = finish(live)
+    assert text_of(messages) == text and not hasattr(messages[-1], "warnings")
+
+
+def test_damage_in_a_container_is_told_with_the_next_result_and_at_the_end_and_logged(server, caplog):
+    data = streamable(sentences(3)[0], "ogg")
+    with listening(server) as live:
+        send(live, data[: len(data) // 3] + data[len(data) // 2 :])
+        messages = finish(live)
+    told = [warning for each in finals(messages) for warning in getattr(each.metadata, "warnings", ())]
+    assert told == messages[-1].warnings and "has no audio from" in told[-1]["message"]
+    assert f"request_id={messages[-1].request_id} {told[-1]['message']}" in caplog.text
+
+
+def test_a_hole_in_fragmented_mp4_ends_the_stream_without_waiting_for_the_client(server):
+    data = streamable(sentences(3)[0], "mp4")
+    with connected(server, "/v1/listen") as stream:
+        stream.websocket.send(data[: len(data) // 3] + data[len(data) // 2 + 1 :])
+        assert stream.until_closed() == 1008
+    assert "damaged after" in stream.messages[-1]["description"]
+
+
+def test_a_stereo_container_with_multichannel_and_no_channels_has_a_warning(server):
+    audio, text = sentences(1)
+    with listening(server, multichannel="true") as live:
+        send(live, streamable(np.stack([audio, audio], axis=1) / 2, "wav"))
+        messages = finish(live)
+    (warning,) = messages[-1].warnings
+    assert text_of(messages) == text and "give channels=2" in warning["message"]
 
 
 def test_bare_opus_packets(server):

@@ -1,11 +1,10 @@
 """Reads any audio or video file at 16 kHz, a chunk at a time, through PyAV."""
 
-import itertools
 import logging
 import math
 import os
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
@@ -15,14 +14,17 @@ import numpy as np
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
-from whisper_trt.audio import ogg
+from whisper_trt.audio import wav
+from whisper_trt.audio.allowance import Allowance
 from whisper_trt.audio.balance import Balance
-from whisper_trt.audio.damage import check_size, describe_damage, expected_length
+from whisper_trt.audio.damage import Flaws, check_size, describe_damage, expected_length
 from whisper_trt.audio.mislabelled import FloatCheck
+from whisper_trt.audio.parts import Part, file_parts
 from whisper_trt.audio.resampling import FrameResampler
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples, to_samples
 from whisper_trt.audio.shares import IrregularError, Share, SharedTimeline
-from whisper_trt.audio.timeline import Timeline
+from whisper_trt.audio.tape import Flow
+from whisper_trt.audio.timeline import Timeline, measure
 from whisper_trt.errors import AudioError, TooLongError
 
 logger = logging.getLogger(__name__)
@@ -30,7 +32,10 @@ logger = logging.getLogger(__name__)
 AudioFile = str | os.PathLike[str] | BinaryIO
 
 CHUNK_SAMPLES = 30 * SAMPLE_RATE
+_MOST_WARNINGS = 20
+_SURROUND_ADVICE = "has no speech in its centre channel. To hear each of the others, use the option split_channels."
 _CODEC_PADDING_SECONDS = 0.2
+_QUICKLY_MEASURED_BYTES = 2**19  # Hours of silence or of gaps fit in less.
 # Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise. From 19 it takes them.
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
@@ -75,7 +80,7 @@ def read_audio(file: AudioFile) -> Samples:
     return np.concatenate([np.empty(0, np.float32), *read_chunks(file)])
 
 
-def open_container(file: BinaryIO | ogg.Link) -> InputContainer:
+def open_container(file: Part) -> InputContainer:
     """FFmpeg reads only the file object that it is handed, so a playlist cannot make it open another file or a URL."""
     return av.open(file, "r", container_options={"protocol_whitelist": "none"}, **ANY_TAGS)
 
@@ -99,37 +104,44 @@ class _Reading:
     ) -> None:
         self._name, self._max_seconds, self._track, self.report = name, max_seconds, track, report
         self._floats = FloatCheck(name)
-        self._resampler = FrameResampler(name, split, CHUNK_SAMPLES, self._inspect)
+        self._allowance, self._flaws = Allowance(name), Flaws()
+        self._resampler = FrameResampler(name, split, self._allowance, CHUNK_SAMPLES, self._inspect)
         self._samples, self._share = 0, share
 
     def chunks(self, file: BinaryIO) -> Iterator[Samples]:
         lacks_bytes = check_size(file, self._name)
         too_long = TooLongError(f"{self._name} is longer than the limit of {self._max_seconds:g} s.")
-        links = ogg.links(file)
-        if self._max_seconds < math.inf and len(links) < 2 and self._is_plainly_too_long(file):
+        self.report.expected_seconds = wav.stated_seconds(file)
+        if self._max_seconds < math.inf and self._is_plainly_too_long(file):
             raise too_long
-        if self._share and len(links) > 1:
-            raise IrregularError
-        parts: list[BinaryIO | ogg.Link] = [*links] or [file]
-        for part in parts:
-            for chunk in self._part(part, cut=not part.is_whole() if isinstance(part, ogg.Link) else lacks_bytes):
+        for part, alone in file_parts(file, self._flaws):
+            if self._share and (self._samples or not alone):
+                raise IrregularError
+            for chunk in self._part(part, lacks_bytes=lacks_bytes):
                 self._samples += len(chunk)
                 if self._samples > self._max_seconds * SAMPLE_RATE:
                     raise too_long
-                if len(parts) > 1 or self._samples > (self.report.expected_seconds + 1) * SAMPLE_RATE:
+                if not alone or self._samples > (self.report.expected_seconds + 1) * SAMPLE_RATE:
                     self.report.expected_seconds = 0.0
                 yield chunk
+        self.report.warnings += self._flaws.describe(self._name)
+        if len(warnings := self.report.warnings) > _MOST_WARNINGS:
+            warnings[_MOST_WARNINGS:] = [f"{self._name} has {len(warnings) - _MOST_WARNINGS} more such faults."]
+        if self._resampler.favoured_centre:
+            self.report.if_no_speech.append(f"{self._name} {_SURROUND_ADVICE}")
 
-    def _part(self, file: BinaryIO | ogg.Link, *, cut: bool) -> Iterator[Samples]:
-        offset = self._samples / SAMPLE_RATE
+    def _part(self, file: Part, *, lacks_bytes: bool) -> Iterator[Samples]:
+        offset, name, flaws = self._samples / SAMPLE_RATE, self._name, self._flaws
+        self._allowance.restart()
         with av.logging.Capture() as opening_log:
             container = open_container(file)
         with container:
             track = self._choose_track(container)
-            shared = self._share and SharedTimeline(container, track, self._name, self._share)
-            timeline = shared or Timeline(container, track, self._name)
+            shared = self._share and SharedTimeline(container, track, name, self._allowance, self._share)
+            timeline = shared or Timeline(container, track, name, self._allowance)
             remarks = " ".join(message for _, _, message in opening_log)
-            self.report.expected_seconds = expected_length(container, track, remarks)
+            if not isinstance(file, Flow):  # That is WAV, whose header no longer states a length.
+                self.report.expected_seconds = expected_length(container, track, remarks)
 
             def count(gap: float) -> int:
                 return to_samples(shared.resumed_at) - self._samples if shared else to_samples(gap)
@@ -137,7 +149,9 @@ class _Reading:
             yield from self._resampler.resample(timeline.play(), count)
             if shared and shared.skipping:
                 return  # Another reader has the end, and tells of what is missing.
-            self.report.warnings += describe_damage(self._name, container, track, timeline, remarks, offset, cut=cut)
+            cut = lacks_bytes or flaws.is_cut or flaws.lacks_bytes
+            flaws.is_cut, flaws.missing_bytes = False, 0
+            self.report.warnings += describe_damage(name, container, track, timeline, remarks, offset, cut=cut)
 
     def _inspect(self, planes: Samples) -> None:
         self._floats.check(planes)
@@ -151,12 +165,20 @@ class _Reading:
         return track
 
     def _is_plainly_too_long(self, file: BinaryIO) -> bool:
-        """Without decoding. A stated length may be a guess from the first frames, so the packets have the last word."""
-        longer, limit = False, self._max_seconds + _CODEC_PADDING_SECONDS
-        with open_container(file) as container:
-            if (container.duration or 0) / av.time_base > self._max_seconds:
-                track = self._choose_track(container)
-                ticks = itertools.accumulate(packet.duration or 0 for packet in container.demux(track))
-                longer = any(total * float(track.time_base or 0) > limit for total in ticks)
-        file.seek(0)
-        return longer
+        """Without decoding. A stated length may be a guess or a lie, so the packets have the last word."""
+        is_small, limit = (
+            file.seek(0, os.SEEK_END) < _QUICKLY_MEASURED_BYTES,
+            self._max_seconds + _CODEC_PADDING_SECONDS,
+        )
+        seconds, allowance = 0.0, Allowance(self._name)
+        with suppress(av.FFmpegError):  # Playing it will tell of that.
+            file.seek(0)
+            for part, _ in file_parts(file, Flaws()) if is_small else [(file, True)]:
+                allowance.restart()
+                with open_container(part) as container:
+                    if is_small or (container.duration or 0) / av.time_base > self._max_seconds:
+                        seconds += measure(container, self._choose_track(container), limit - seconds)
+                if seconds > limit:
+                    break
+                allowance.played_seconds = seconds
+        return seconds > limit

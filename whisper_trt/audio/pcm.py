@@ -26,6 +26,7 @@ _BYTE_CODECS = {"uint8": "pcm_u8", "mulaw": "pcm_mulaw", "alaw": "pcm_alaw"}
 # Each piece costs its stream the same work whatever its length, so tiny frames are joined and huge ones are cut.
 _SHORTEST_PIECE_SECONDS = SPEECH_FRAME_SAMPLES / SAMPLE_RATE
 _LONGEST_PIECE_SECONDS = 5
+_USUAL_RATES = (11_025, 22_050, 44_100, 88_200, 176_400)  # Of those that need more than 32 filters to be exact.
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,9 @@ class _Resampler:
         self._graph = graph = av.filter.Graph()
         graph.threads = 1
         source = graph.add("abuffer", f"sample_rate={rate}:sample_fmt=flt:channel_layout=mono")
-        target = graph.add("aformat", f"sample_rates={SAMPLE_RATE}:sample_fmts=flt")
+        # An odd rate would get 1,024 filters, designed anew after each flush. It interpolates between 32 instead.
+        phases = "" if rate in _USUAL_RATES else ":phase_shift=5"
+        target = graph.add("aresample", f"{SAMPLE_RATE}:out_sample_fmt=flt{phases}")
         graph.link_nodes(source, target, graph.add("abuffersink")).configure()
 
     def resample(self, samples: Samples | None) -> Iterator[Samples]:

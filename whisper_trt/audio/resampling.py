@@ -8,7 +8,9 @@ from typing import Any
 import av
 import numpy as np
 
+from whisper_trt.audio.allowance import Allowance
 from whisper_trt.audio.samples import MOST_CHANNELS, SAMPLE_RATE, WINDOW_SAMPLES, Samples, mix_to_mono, to_samples
+from whisper_trt.audio.surround import DialogueMix, centre_of
 from whisper_trt.errors import AudioError
 
 
@@ -16,10 +18,18 @@ class FrameResampler:
     """If `split`, every chunk has the channels of the first. Each is `size` samples long, or else one frame."""
 
     def __init__(
-        self, name: str, split: bool, size: int | None = None, inspect: Callable[[Samples], None] = lambda planes: None
+        self,
+        name: str,
+        split: bool,
+        allowance: Allowance,
+        size: int | None = None,
+        inspect: Callable[[Samples], None] = lambda planes: None,
     ) -> None:
         self._name, self._split, self._size, self._inspect = name, split, size, inspect
+        self._allowance = allowance
         self._layout: av.AudioLayout | None = None
+        self.channels = 0  # Of the latest frame.
+        self.favoured_centre = False
 
     def resample(
         self, frames: Iterable[av.AudioFrame | float], count: Callable[[float], int] = to_samples
@@ -33,12 +43,14 @@ class FrameResampler:
                 gap = sum(run)
                 continue
             first = next(run)
+            self._allowance.restart(first.rate)
             self._settle_layout(first.layout)
             yield from self._silence(count(gap) if gap else 0)
-            yield from self._chunks(itertools.chain([first], run, [None]), first.layout.nb_channels)
+            yield from self._chunks(itertools.chain([first], run, [None]), first.layout)
             gap = 0.0
 
     def _settle_layout(self, layout: av.AudioLayout) -> None:
+        self.channels = layout.nb_channels
         if self._split and layout.nb_channels > (self._layout.nb_channels if self._layout else MOST_CHANNELS):
             limit = "it had at first" if self._layout else f"the limit of {MOST_CHANNELS}"
             raise AudioError(f"{self._name} cannot be split: it has {layout.nb_channels} channels, more than {limit}.")
@@ -50,17 +62,25 @@ class FrameResampler:
         for start in range(0, count, WINDOW_SAMPLES):
             yield np.zeros((min(WINDOW_SAMPLES, count - start), *channels), np.float32)
 
-    def _chunks(self, frames: Iterable[av.AudioFrame | None], channels: int) -> Iterator[Samples]:
-        layout = self._layout or ("stereo" if channels > 1 else "mono")
-        resampler = av.AudioResampler("flt" if self._split else "fltp", layout, SAMPLE_RATE, self._size)
+    def _chunks(self, frames: Iterable[av.AudioFrame | None], own: av.AudioLayout) -> Iterator[Samples]:
+        # FFmpeg's own mix would leave out whichever channel it takes for the subwoofer's.
+        layout = self._layout or {1: "mono", 2: "stereo"}.get(own.nb_channels) or own
+        centre = None if self._split else centre_of(own)
+        mix = _mix_evenly if centre is None else DialogueMix(centre)
+        self.favoured_centre |= centre is not None
+        interleaved = self._split or own.nb_channels > 2  # PyAV cannot give eight planes or more.
+        resampler = av.AudioResampler("flt" if interleaved else "fltp", layout, SAMPLE_RATE, self._size)
         for frame in frames:
             for chunk in resampler.resample(frame):
                 planes = chunk.to_ndarray().astype(np.float32, copy=False)  # If split, one, which is interleaved.
+                if interleaved and not self._split:
+                    planes = np.ascontiguousarray(planes.reshape(chunk.samples, -1).T)
                 self._inspect(planes)
-                if self._split:
-                    yield planes.reshape(chunk.samples, -1)
-                else:
-                    yield mix_to_mono(planes) * np.float32(math.sqrt(len(planes)))  # At the level of FFmpeg's own mix.
+                yield planes.reshape(chunk.samples, -1) if self._split else mix(planes)
+
+
+def _mix_evenly(planes: Samples) -> Samples:
+    return mix_to_mono(planes) * np.float32(math.sqrt(len(planes)))  # At the level of FFmpeg's own mix.
 
 
 def _kind(frame: av.AudioFrame | float) -> tuple[str, int, str] | None:

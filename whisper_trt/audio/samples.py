@@ -14,6 +14,7 @@ SAMPLE_RATE = 16_000
 WINDOW_SAMPLES = 30 * SAMPLE_RATE
 SPEECH_FRAME_SAMPLES = 512  # The VAD gives one probability for this many samples.
 MOST_CHANNELS = 8
+LOWEST_RATE, HIGHEST_RATE = 4000, 768_000  # Of a source. Beyond them, a few bytes take gigabytes to resample.
 LOUDEST_SAMPLE = 8.0  # Full scale is 1, but a float recording may run over it.
 
 _MIXED_AT_ONCE = 2 * SAMPLE_RATE

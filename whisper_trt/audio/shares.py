@@ -11,6 +11,7 @@ import numpy as np
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
+from whisper_trt.audio.allowance import Allowance
 from whisper_trt.audio.samples import SAMPLE_RATE, WINDOW_SAMPLES, Samples
 from whisper_trt.audio.timeline import Timeline
 from whisper_trt.errors import AudioError
@@ -53,8 +54,10 @@ class Share(NamedTuple):
 class SharedTimeline(Timeline):
     """The other readers' chunks are silence."""
 
-    def __init__(self, container: InputContainer, track: AudioStream, name: str, share: Share) -> None:
-        super().__init__(container, track, name)
+    def __init__(
+        self, container: InputContainer, track: AudioStream, name: str, allowance: Allowance, share: Share
+    ) -> None:
+        super().__init__(container, track, name, allowance)
         self._share, self._origin = share, (container.start_time or 0) / av.time_base
         self.skipping = False
         self.resumed_at = 0.0

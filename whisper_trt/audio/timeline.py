@@ -9,6 +9,7 @@ import av.logging
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
+from whisper_trt.audio.allowance import Allowance
 from whisper_trt.errors import AudioError
 
 _SHORTEST_GAP_SECONDS = 0.1  # Less is the jitter of a recorder's clock.
@@ -29,14 +30,16 @@ if av.logging.get_level() is None:
 class Timeline:
     """Times are seconds from the start of the container. Its findings are complete once `play` has ended."""
 
-    def __init__(self, container: InputContainer, track: AudioStream, name: str) -> None:
-        self._container, self._track, self._name = container, track, name
+    def __init__(self, container: InputContainer, track: AudioStream, name: str, allowance: Allowance) -> None:
+        self._container, self._track, self._name, self._allowance = container, track, name, allowance
         self._untimed = container.format.name in _UNTIMED_FORMATS
         # The last packet of a WAV file that was written to a pipe is marked, only for being short.
         self._marks_damage = container.format.name != "wav"
         self.position = 0.0
         self.gaps: list[tuple[float, float]] = []
         self.damaged_at: list[float] = []
+        self.closed_at: list[float] = []  # Gaps that were beyond the allowance.
+        self.skipped = 0.0  # The seconds of those, and of jumps of the clock.
         self.complained = False  # FFmpeg logged an error, as it also does for harmless oddities.
         self.broke_off = False  # FFmpeg has warned of the container since the last packet.
 
@@ -53,7 +56,10 @@ class Timeline:
             if not self._untimed and frame.time is not None and not _is_earlier(following, frame.time):
                 gap = frame.time - origin - self.position
             if not -_LONGEST_OVERLAP_SECONDS <= gap <= _LONGEST_GAP_SECONDS:
-                origin += gap
+                origin, self.skipped = origin + gap, self.skipped + max(gap, 0)
+            elif gap > _SHORTEST_GAP_SECONDS and not self._allowance.grants_silence(gap):
+                origin, self.skipped = origin + gap, self.skipped + gap
+                self.closed_at.append(self.position)
             elif gap > _SHORTEST_GAP_SECONDS:
                 if self.position:
                     self.gaps.append((self.position, self.position + gap))
@@ -99,7 +105,9 @@ class Timeline:
                     lost = (packet.pos - good_until) * seconds / good_bytes
                 good_until, good_bytes, in_tag = packet.pos + packet.size, good_bytes + packet.size, False
             for frame in frames:
-                decoded, seconds = decoded + 1, seconds + frame.samples / frame.rate
+                length = frame.samples / frame.rate
+                decoded, seconds = decoded + 1, seconds + length
+                self._allowance.played_seconds += length
                 yield frame, lost
                 lost = 0.0
         if damaged > decoded:
@@ -110,6 +118,21 @@ class Timeline:
         ends_in_part_of_a_frame = self._untimed and not in_tag and 0 < len(sizes) <= 2 and size < min(sizes) - 1
         if complained or ends_in_part_of_a_frame:
             self.damaged_at.append(self.position)
+
+
+def measure(container: InputContainer, track: AudioStream, enough: float) -> float:
+    """About the length that playing would give, from the packets alone. It stops once their audio is `enough`."""
+    tick, audio, gaps = float(track.time_base or 0), 0.0, 0.0
+    end: float | None = None
+    for packet in container.demux(track):
+        audio += (length := (packet.duration or 0) * tick)
+        if audio > enough:
+            return audio
+        if packet.pts is not None:
+            if end is not None and abs(gap := packet.pts * tick - end) <= _LONGEST_GAP_SECONDS:
+                gaps += gap  # One time that is out of order cancels itself.
+            end = packet.pts * tick + length
+    return audio + max(gaps, 0)
 
 
 def _is_earlier(frame: av.AudioFrame | None, time: float) -> bool:

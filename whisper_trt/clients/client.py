@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iter
 from contextlib import aclosing, contextmanager
 from typing import Any, BinaryIO
 
-from whisper_trt.audio.samples import SAMPLE_RATE
+from whisper_trt.audio.samples import HIGHEST_RATE, LOWEST_RATE, SAMPLE_RATE
 from whisper_trt.clients import live
 from whisper_trt.clients.connection import LiveSegment
 from whisper_trt.clients.endpoint import DEFAULT_URL, RETRY_SECONDS, Endpoint, remote_options
@@ -46,7 +46,7 @@ class AsyncClient:
 
         `audio` is a path, an array, or any iterable of arrays. To stop early, close the generator.
         """
-        check_number("sample_rate", sample_rate, 4000, 768_000, whole=True)
+        check_number("sample_rate", sample_rate, LOWEST_RATE, HIGHEST_RATE, whole=True)
         checked = remote_options(options)
         chunks = live_chunks(audio, sample_rate, checked.pop("track", None), checked.get("split_channels", False))
         return live.stream(self._endpoint, chunks, checked, self._retry_seconds)

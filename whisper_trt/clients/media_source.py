@@ -11,22 +11,19 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from urllib.parse import urlsplit
-
-import certifi
 
 from whisper_trt.audio.decoding import read_chunks
-from whisper_trt.audio.live_sources import read_live
+from whisper_trt.audio.live_sources import LiveSource
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples
 from whisper_trt.clients.live_audio import at_real_time
 from whisper_trt.clients.terminal import printable
+from whisper_trt.clients.web_source import read_url
 
 logger = logging.getLogger(__name__)
 
 STALL_SECONDS = 30
 # A live source cannot wait, so this much is read ahead while the server is away.
 _LIVE_SECONDS_AHEAD = 120
-_NO_URLS = {"protocol_whitelist": "none"}
 
 
 class MediaSource:
@@ -81,27 +78,12 @@ class MediaSource:
             loop.call_soon_threadsafe(self._queue.put_nowait, ending)
 
 
-class _Pipe:
-    """FFmpeg would try to seek in an ordinary file object, and a buffered read would wait to fill its size."""
-
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-
-    def read(self, size: int) -> bytes:
-        return os.read(self._descriptor, size)
-
-
 def _open_live(name: str, track: int | None, split: bool) -> Iterator[Samples] | None:
-    read = partial(read_live, track=track, split=split, warn=lambda warning: logger.warning("%s", printable(warning)))
+    source = partial(LiveSource, warn=lambda text: logger.warning("%s", printable(text)), track=track, split=split)
     if re.match(r"[A-Za-z][A-Za-z0-9+]+://", name):
-        parts = urlsplit(name)  # A password or a token in the URL stays out of messages.
-        shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-        trusted = os.environ.get("SSL_CERT_FILE") or certifi.where()
-        return read(
-            name, shown, {"rtsp_flags": "prefer_tcp", "tls_verify": "1", "ca_file": trusted}, timeout=STALL_SECONDS
-        )
-    if name == "-":
-        return read(_Pipe(sys.stdin.fileno()), "Standard input", _NO_URLS)
+        return read_url(name, source, STALL_SECONDS)
+    if name == "-":  # A buffered read would wait to fill its size.
+        return source("Standard input").read_bytes(partial(os.read, sys.stdin.fileno()))
     if Path(name).is_fifo():
-        return read(_Pipe(os.open(name, os.O_RDONLY)), name, _NO_URLS)
+        return source(name).read_bytes(partial(os.read, os.open(name, os.O_RDONLY)))
     return None

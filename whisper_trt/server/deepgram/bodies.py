@@ -38,11 +38,15 @@ def model_fields(name: str) -> Fields:
     return {"model_info": info, "model_uuid": str(uuid.uuid5(uuid.NAMESPACE_OID, name))}
 
 
+def audio_warnings(warnings: Sequence[str]) -> list[Fields]:
+    return [{"parameter": "audio", "type": "incomplete", "message": text} for text in warnings]
+
+
 def metadata(query: Query, sha256: str, seconds: float, channels: int, warnings: Sequence[str] = ()) -> Fields:
     """`warnings` are about the audio."""
     listed = [
         *({"parameter": name, "type": "unsupported", "message": text} for name, text in query.warnings.items()),
-        *({"parameter": "audio", "type": "incomplete", "message": text} for text in warnings),
+        *audio_warnings(warnings),
     ]
     return {
         "transaction_key": "deprecated",

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 from contextlib import AsyncExitStack, ExitStack
 from typing import Any
 
@@ -13,7 +14,7 @@ from whisper_trt.errors import AudioError, OptionError, WhisperTRTError
 from whisper_trt.model.checkpoint import Checkpoint
 from whisper_trt.options import check_choice, check_number
 from whisper_trt.server.connection import Connection
-from whisper_trt.server.deepgram.bodies import deepgram_error, metadata, model_fields
+from whisper_trt.server.deepgram.bodies import audio_warnings, deepgram_error, metadata, model_fields
 from whisper_trt.server.deepgram.query import Query, read_query
 from whisper_trt.server.deepgram.results import ResultWriter, error_message
 from whisper_trt.server.fields import parse_object
@@ -23,6 +24,9 @@ from whisper_trt.server.service import Service
 from whisper_trt.server.session import Session, StreamRequest
 from whisper_trt.transcription.live.events import Event
 
+logger = logging.getLogger(__name__)
+
+_MOST_WARNINGS = 20
 _CONFIGURE_FAILURE = {
     "type": "ConfigureFailure",
     "code": "CONFIGURE_KEYTERMS_NOT_SUPPORTED",
@@ -66,10 +70,14 @@ class _Adapter:
         self._finalized = asyncio.Event()
         self._digest = hashlib.sha256()
         self._has_audio = False
+        self._warnings: list[str] = []
+        self._warnings_sent = 0
 
     async def converse(self) -> None:
         await self._session.run(self._listen, self._tell)
-        summary = metadata(self._query, self._digest.hexdigest(), self._session.seconds, self._query.channels)
+        summary = metadata(
+            self._query, self._digest.hexdigest(), self._session.seconds, self._query.channels, self._warnings
+        )
         await self._connection.send({"type": "Metadata", **summary})
 
     async def explain(self, refusal: Refusal) -> None:
@@ -80,14 +88,20 @@ class _Adapter:
             reader = None
             if not self._query.pcm:
                 reader = await stack.enter_async_context(
-                    open_live_reader(bare_opus=self._query.bare_opus, channels=self._query.channels)
+                    open_live_reader(
+                        self._warn,
+                        bare_opus=self._query.bare_opus,
+                        channels=self._query.channels,
+                        split=bool(self._query.options.split_channels),
+                    )
                 )
             try:
                 await self._read_messages(reader)
                 if reader and self._has_audio:
                     await self._feed(b"", reader)
             except AudioError as error:
-                advice = "" if self._query.pcm else " For audio with no header, give encoding and sample_rate."
+                is_known = self._query.pcm or self._session.seconds
+                advice = "" if is_known else " For audio with no header, give encoding and sample_rate."
                 self._connection.refuse_afterwards(Refusal(Cause.INVALID_AUDIO, f"{error}{advice}"))
         return False  # Its clients resend nothing, so the last words cannot be left open.
 
@@ -118,6 +132,12 @@ class _Adapter:
             async for samples in reader.decode(data):
                 await self._session.feed(samples)
 
+    def _warn(self, warning: str) -> None:
+        if len(self._warnings) <= _MOST_WARNINGS:
+            is_last = len(self._warnings) == _MOST_WARNINGS
+            self._warnings.append("The stream has more such faults, which are not listed." if is_last else warning)
+            logger.warning("request_id=%s %s", self._id["request_id"], self._warnings[-1])
+
     def _channels_meant(self, channel: Any) -> list[int]:
         if channel is None or not self._query.options.split_channels:  # A mix holds whichever channel was meant.
             return list(range(len(self._writers)))
@@ -135,6 +155,10 @@ class _Adapter:
 
     async def _tell(self, channel: int, event: Event) -> None:
         for message in self._writers[channel].messages(event):
+            # Deepgram has no message for a warning, and its SDK would take one of a new type for a result.
+            if message["type"] == "Results" and (unsent := self._warnings[self._warnings_sent :]):
+                message["metadata"] = message["metadata"] | {"warnings": audio_warnings(unsent)}
+                self._warnings_sent += len(unsent)
             await self._connection.send(message)
         if not self._writers[channel].finalizing:
             self._finalized.set()

@@ -1,0 +1,169 @@
+"""Bytes that came and were not played are an error or a warning, in a file and live."""
+
+import io
+import itertools
+
+import av
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.audio.media import likeness, streamable, wav_bytes, write_media
+from tests.support import sample
+from whisper_trt.audio.decoding import ReadingReport, read_chunks
+from whisper_trt.audio.live_sources import LiveSource
+from whisper_trt.audio.samples import SAMPLE_RATE
+from whisper_trt.errors import AudioError
+
+WEATHER, GARDEN = sample("weather")[0], sample("garden")[0]
+NOISE = (np.random.default_rng(0).integers(-8000, 8000, 4 * SAMPLE_RATE) / 32768).astype(np.float32)
+STREAMABLE = ["wav", "flac", "mp3", "adts", "mp4", "mpegts", "ogg", "webm"]
+
+
+def as_a_file(content):
+    report = ReadingReport()
+    return np.concatenate(list(read_chunks(io.BytesIO(content), "It", 3600, report=report))), report.warnings
+
+
+def live(content, sizes=(3001,)):
+    file, sizes, warnings = io.BytesIO(content), itertools.cycle(sizes), []
+    chunks = LiveSource("It", warnings.append).read_bytes(lambda most: file.read(min(most, next(sizes))))
+    return np.concatenate(list(chunks)), warnings
+
+
+@pytest.fixture(params=[as_a_file, live])
+def read(request):
+    return request.param
+
+
+def chunk(name, content):
+    return name + len(content).to_bytes(4, "little") + content + bytes(len(content) % 2)
+
+
+def with_chunk(content):
+    return chunk(b"RIFF", content[8:] + chunk(b"bext", b"odd" * 701))
+
+
+WAV_STYLES = [
+    wav_bytes,
+    lambda audio: streamable(audio, "wav"),
+    lambda audio: with_chunk(wav_bytes(audio)),
+    lambda audio: wav_bytes(audio) + chunk(b"LIST", b"INFO" * 400),
+    lambda audio: wav_bytes(audio) + b"ID3\3\0\0\0\0\x10\0" + b"x" * 2048,
+    lambda audio: wav_bytes(audio) + b"TAG".ljust(128),
+]
+
+
+@settings(deadline=None, max_examples=40, derandomize=True)
+@given(
+    st.lists(st.tuples(st.integers(1, 9000), st.sampled_from(WAV_STYLES)), min_size=1, max_size=6),
+    st.lists(st.integers(1, 5000), min_size=1, max_size=4),
+)
+def test_joined_wav_files_give_exactly_their_samples_however_they_arrive(files, sizes):
+    ends = [0, *itertools.accumulate(count for count, _ in files)]
+    content = b"".join(style(NOISE[start : start + count]) for start, (count, style) in zip(ends, files, strict=False))
+    for audio, warnings in (as_a_file(content), live(content, sizes)):
+        np.testing.assert_array_equal(audio, NOISE[: ends[-1]])
+        assert not warnings
+
+
+def test_joined_wav_files_may_differ_in_format(read):
+    stereo = np.repeat(np.stack([GARDEN, GARDEN], axis=1), 3, axis=0)
+    audio, warnings = read(wav_bytes(WEATHER) + wav_bytes(stereo, 48000) + wav_bytes(WEATHER))
+    assert likeness(audio, np.concatenate([WEATHER, GARDEN, WEATHER])) > 0.95 and not warnings
+
+
+def test_samples_beyond_a_wav_files_stated_length_are_played_with_a_warning(read):
+    audio, (warning,) = read(wav_bytes(NOISE[:1000]) + wav_bytes(NOISE[1000:])[44:])
+    np.testing.assert_array_equal(audio, NOISE)
+    assert "126000 bytes beyond the length that it states" in warning
+
+
+@pytest.mark.parametrize("container", STREAMABLE)
+def test_joined_streams_are_all_played(read, container):
+    audio, warnings = read(streamable(WEATHER, container) + streamable(GARDEN, container))
+    assert len(audio) == pytest.approx(len(WEATHER) + len(GARDEN), abs=0.3 * SAMPLE_RATE)
+    assert likeness(audio[-len(GARDEN) :], GARDEN) > 0.9 and not warnings
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.m4a", "aac", {"movflags": "faststart"}),
+        ("a.webm", "libopus", {}),
+        ("a.ogg", "libopus", {}),
+        ("a.flac", "flac", {}),
+        ("a.aiff", "pcm_s16be", {}),
+        ("a.au", "pcm_s16be", {}),
+        ("a.caf", "pcm_s16be", {}),
+        ("a.w64", "pcm_s16le", {}),
+        ("a.wav", "pcm_s16le", {"rf64": "always"}),
+        ("a.avi", "pcm_s16le", {}),
+    ],
+)
+def test_joined_files_that_state_their_lengths_are_all_played(read, tmp_path, name, codec, options):
+    first = write_media(tmp_path / name, WEATHER, codec, options=options, rate=48000, layout="stereo").read_bytes()
+    audio, warnings = read(first + write_media(tmp_path / name, GARDEN, codec, options=options).read_bytes())
+    assert len(audio) == pytest.approx(len(WEATHER) + len(GARDEN), abs=0.3 * SAMPLE_RATE)
+    assert likeness(audio[-len(GARDEN) :], GARDEN) > 0.9 and not warnings
+
+
+@pytest.mark.parametrize("container", STREAMABLE[1:])
+def test_a_hole_anywhere_is_told(read, container):
+    content = streamable(NOISE, container)
+    for start in np.random.default_rng(0).integers(len(content) // 10, len(content) * 3 // 4, 8):
+        try:
+            _, warnings = read(content[:start] + content[start + len(content) // 7 + 1 :])
+        except AudioError as error:
+            warnings = [str(error)]
+        assert warnings, start
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.ogg", "libopus"), ("a.aiff", "pcm_s16be"), ("a.w64", "pcm_s16le")])
+def test_what_follows_a_file_and_is_not_audio_is_told(read, tmp_path, name, codec):
+    audio, warnings = read(write_media(tmp_path / name, NOISE, codec).read_bytes() + b"minutes " * 1000)
+    assert len(audio) >= len(NOISE) and "8000 bytes that could not be read" in warnings[-1]
+
+
+def test_a_flac_file_that_was_cut_between_frames_is_played_with_a_warning(read, tmp_path):
+    path = write_media(tmp_path / "a.flac", NOISE, "flac")
+    with av.open(path) as container:
+        end = next(packet for packet in container.demux() if packet.pts > SAMPLE_RATE)
+    audio, (warning,) = read(path.read_bytes()[: end.pos])
+    assert len(audio) == end.pts and "of the 4.0 s that it states" in warning
+
+
+@pytest.mark.parametrize("codec", ["libopus", "flac"])
+def test_the_pieces_of_an_ogg_recording_are_whole(read, tmp_path, codec):
+    options = {"segment_time": "1.5", "output_ts_offset": "5000" if codec == "flac" else "0"}
+    write_media(tmp_path / "%d.ogg", NOISE, codec, container="segment", options=options)
+    pieces = [read(path.read_bytes()) for path in tmp_path.iterdir()]
+    assert len(pieces) > 1 and not any(warnings for _, warnings in pieces)
+    assert sum(len(audio) for audio, _ in pieces) == pytest.approx(len(NOISE), abs=0.1 * SAMPLE_RATE)
+
+
+def surround(planes, layout):
+    with av.open(file := io.BytesIO(), "w", "wav") as output:
+        track = output.add_stream("pcm_f32le", SAMPLE_RATE, layout=layout)
+        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(planes.T).reshape(1, -1), "flt", layout)
+        frame.sample_rate = SAMPLE_RATE
+        output.mux([*track.encode(frame), *track.encode(None)])
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(("layout", "count"), [("5.1", 6), ("5.1(side)", 6), ("7.1", 8)])
+def test_dialogue_in_the_centre_is_heard_over_louder_sound_around_it(read, layout, count):
+    planes = np.tile(NOISE[: len(WEATHER)] * 5 * WEATHER.std() / NOISE.std(), (count, 1))
+    planes[2] = WEATHER
+    assert likeness(read(surround(planes, layout))[0][8000:-8000], WEATHER[8000:-8000]) > 0.9
+
+
+@pytest.mark.parametrize("count", [3, 4, 6, 8])
+def test_speech_in_any_one_channel_is_heard(read, count):
+    for channel in range(count):
+        planes = np.zeros((count, len(WEATHER)), np.float32)
+        planes[channel] = WEATHER
+        for content in [wav_bytes(planes.T), *([surround(planes, "5.1")] if count == 6 else [])]:
+            audio, _ = read(content)
+            assert likeness(audio, WEATHER) > 0.98 and audio.std() > WEATHER.std() / 3
