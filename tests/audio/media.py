@@ -58,6 +58,7 @@ def likeness(found, original):
 def streamable(audio, container):
     """At 16 kHz, as a recorder writes it to a pipe: with no index and no length."""
     codec = {"wav": "pcm_s16le", "flac": "flac", "mp3": "mp3", "adts": "aac", "mp4": "aac", "mpegts": "aac"}
+    codec |= {"flv": "aac", "avi": "pcm_s16le", "caf": "pcm_s16be", "au": "pcm_s16be"}
     options = {
         "mp4": {"movflags": "empty_moov", "frag_duration": "200000"},
         "ogg": {"page_duration": "100000"},

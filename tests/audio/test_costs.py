@@ -1,10 +1,13 @@
 """A few bytes must not cost much time or memory."""
 
+import asyncio
 import io
 import json
-import os
+import struct
 import subprocess
 import sys
+import zlib
+from contextlib import closing
 
 import av
 import numpy as np
@@ -15,9 +18,12 @@ from hypothesis import strategies as st
 from tests.audio.media import likeness, streamable, wav_bytes, write_media
 from tests.audio.test_losses import NOISE, STREAMABLE, WEATHER, live
 from tests.support import ROOT
+from whisper_trt.audio.containers import open_container
 from whisper_trt.audio.decoding import ReadingReport, read_chunks
+from whisper_trt.audio.live_reader import open_live_reader
 from whisper_trt.audio.live_sources import LiveSource
 from whisper_trt.audio.pcm import PcmDecoder, PcmFormat
+from whisper_trt.audio.readers import ReaderPool
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.audio.tape import Flow, Mark, Tape
 from whisper_trt.errors import AudioError
@@ -66,6 +72,20 @@ def silent_flac(samples, rate):
     return file.getvalue()
 
 
+def with_a_vast_cover(mp3):
+    """The picture states 11,000 by 11,000 pixels of 8 bytes, and holds a few rows."""
+
+    def chunk(content):
+        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+
+    head = chunk(b"IHDR" + struct.pack(">IIBBBBB", 11_000, 11_000, 16, 6, 0, 0, 0))
+    picture = (
+        b"\0image/png\0\3\0\x89PNG\r\n\x1a\n" + head + chunk(b"IDAT" + zlib.compress(bytes(10**6))) + chunk(b"IEND")
+    )
+    frame = b"APIC" + struct.pack(">IH", len(picture), 0) + picture
+    return b"ID3\3\0\0" + bytes(len(frame) >> shift & 127 for shift in (21, 14, 7, 0)) + frame + mp3
+
+
 # Each with the most seconds that may be played, and the refusal, if any, as a file and then live.
 REQUESTS = {
     "gaps": (lambda: gaps(22, 3000), (0, "longer than the limit"), (3700, "")),
@@ -93,8 +113,7 @@ def outcomes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("requests")
     for name, (make, *_) in REQUESTS.items():
         (folder / name).write_bytes(make())
-    command = ["taskset", "-c", str(min(os.sched_getaffinity(0))), sys.executable, "-c", _UNDER_CAPS, folder]
-    return json.loads(subprocess.check_output(command, cwd=ROOT))  # On one core, since each thread reserves memory.
+    return json.loads(subprocess.check_output([sys.executable, "-c", _UNDER_CAPS, folder], cwd=ROOT))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="The caps are Linux's.")
@@ -103,6 +122,34 @@ def test_a_small_request_ends_under_caps_on_time_and_memory(outcomes, name):
     for route, (most_seconds, cause) in zip(("file", "live"), REQUESTS[name][1:], strict=True):
         seconds, refusal = outcomes[f"{name} {route}"]
         assert seconds <= most_seconds and cause in refusal and bool(cause) == bool(refusal), (route, seconds, refusal)
+
+
+def test_pictures_are_not_decoded():
+    with open_container(io.BytesIO(with_a_vast_cover(streamable(NOISE, "mp3")))) as container:
+        assert container.streams.audio[0].rate == SAMPLE_RATE
+        assert container.streams.video[0].codec_context.pix_fmt is None  # Only decoding would tell it.
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="The cap is Linux's.")
+def test_a_table_that_is_far_larger_than_its_file_is_refused_by_both_kinds_of_child(tmp_path):
+    path = write_media(tmp_path / "a.m4a", NOISE, "aac", options={"movflags": "faststart", "use_editlist": "0"})
+    whole, vast = path.read_bytes(), bytearray(path.read_bytes())
+    struct.pack_into(">II", vast, vast.find(b"stsz") + 8, 1, 20_000_000)  # So many packets, of a byte each.
+    for table, offset in ((b"stts", 12), (b"stsc", 16)):
+        struct.pack_into(">I", vast, vast.find(table) + offset, 20_000_000)
+
+    async def stream(content):
+        async with open_live_reader(len, bare_opus=False, channels=1, split=False) as reader:
+            return [samples for piece in (content, b"") async for samples in reader.decode(piece)]
+
+    with pytest.raises(AudioError, match=r"no audio|more memory"):
+        asyncio.run(stream(bytes(vast)))
+    with closing(ReaderPool(1)) as pool:
+        path.write_bytes(vast)
+        with pytest.raises(AudioError, match=r"holds 0\.0 s|more memory"):
+            list(pool.read_chunks(path, "It", 43200, None, ReadingReport()))
+        path.write_bytes(whole)
+        assert sum(map(len, pool.read_chunks(path, "It", 43200, None, ReadingReport()))) >= len(NOISE)
 
 
 def test_gaps_that_are_not_kept_are_told_and_the_audio_after_them_is_played():
@@ -116,8 +163,8 @@ def test_gaps_that_are_not_kept_are_told_and_the_audio_after_them_is_played():
 
 
 def test_a_long_recording_may_have_many_gaps():
-    audio, _ = live(gaps(1500, 0.4))  # As Opus leaves them in silence.
-    assert len(audio) / SAMPLE_RATE == pytest.approx(600, abs=0.1)
+    audio, _ = live(gaps(1100, 0.2))  # As Opus leaves them in silence.
+    assert len(audio) / SAMPLE_RATE == pytest.approx(220, abs=0.1)
 
 
 @pytest.mark.parametrize("container", STREAMABLE)

@@ -80,7 +80,7 @@ def test_samples_beyond_a_wav_files_stated_length_are_played_with_a_warning(read
     assert "126000 bytes beyond the length that it states" in warning
 
 
-@pytest.mark.parametrize("container", STREAMABLE)
+@pytest.mark.parametrize("container", [*STREAMABLE, "flv", "avi", "caf", "au"])
 def test_joined_streams_are_all_played(read, container):
     audio, warnings = read(streamable(WEATHER, container) + streamable(GARDEN, container))
     assert len(audio) == pytest.approx(len(WEATHER) + len(GARDEN), abs=0.3 * SAMPLE_RATE)
@@ -124,6 +124,59 @@ def test_a_hole_anywhere_is_told(read, container):
 def test_what_follows_a_file_and_is_not_audio_is_told(read, tmp_path, name, codec):
     audio, warnings = read(write_media(tmp_path / name, NOISE, codec).read_bytes() + b"minutes " * 1000)
     assert len(audio) >= len(NOISE) and "8000 bytes that could not be read" in warnings[-1]
+
+
+@pytest.mark.parametrize("second", ["wav", "mp3"])
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [("a.webm", "libopus"), ("a.avi", "pcm_s16le"), ("a.caf", "pcm_s16be"), ("a.tta", "tta")],
+)
+def test_a_file_of_another_kind_that_follows_is_played_or_told(read, tmp_path, name, codec, second):
+    content = write_media(tmp_path / name, NOISE[:16000], codec).read_bytes() + streamable(np.tile(NOISE, 3), second)
+    try:
+        audio, warnings = read(content)
+    except AudioError:
+        return
+    assert warnings or len(audio) >= 13 * SAMPLE_RATE
+
+
+def test_audio_that_moves_to_a_new_track_is_told(read, tmp_path):
+    first, second = (
+        write_media(tmp_path / "a.ts", np.tile(NOISE, 3), "mp2", options={"mpegts_start_pid": pid}).read_bytes()
+        for pid in ("256", "300")
+    )
+    audio, warnings = read(first + second)
+    assert len(audio) >= 3 * len(NOISE) and "a track that begins part-way" in warnings[-1]
+
+
+@pytest.mark.parametrize("name", ["a.caf", "a.au", "a.aiff"])
+def test_half_of_a_file_of_bare_samples_is_told(read, tmp_path, name):
+    content = write_media(tmp_path / name, NOISE, "pcm_s16be").read_bytes()
+    try:
+        _, warnings = read(content[: len(content) // 2])
+    except AudioError as error:
+        warnings = [str(error)]
+    assert "cut short" in warnings[0]
+
+
+def expected_lengths(content):
+    report = ReadingReport()
+    return {report.expected_seconds for _ in read_chunks(io.BytesIO(content), report=report)}
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.flac", "flac"), ("a.webm", "libopus"), ("a.wav", "pcm_s16le")])
+def test_an_expected_length_is_true_or_unknown(tmp_path, name, codec):
+    content = write_media(tmp_path / name, NOISE, codec).read_bytes()
+    assert list(expected_lengths(content)) == [pytest.approx(4, abs=0.05)]
+    assert expected_lengths(content * 2) == {0}
+    with av.open(tmp_path / name) as container:
+        middle = next(packet.pos for packet in container.demux() if packet.pts * packet.time_base > 2)
+    wrong_byte_rate = content[:28] + (16000).to_bytes(4, "little") + content[32:]
+    assert expected_lengths(wrong_byte_rate if name == "a.wav" else content[:middle]) == {0}
+
+
+def test_a_placeholder_is_not_an_expected_length():
+    assert expected_lengths(streamable(NOISE, "avi")) == {0}
 
 
 def test_a_flac_file_that_was_cut_between_frames_is_played_with_a_warning(read, tmp_path):

@@ -32,6 +32,7 @@ def test_short_and_faint_speech(hear, name):
         "opposite_phase.flac",
         "default_is_second.mkv",
         "chained.ogg",
+        "centre_channel.opus",
     ],
 )
 def test_no_words_are_lost(hear, name):

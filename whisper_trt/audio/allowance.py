@@ -1,6 +1,9 @@
 """Keeps the work of reading one recording in proportion to the audio in it, whatever its times and headers say."""
 
 import math
+import sys
+from functools import cache
+from pathlib import Path
 
 from whisper_trt.audio.samples import HIGHEST_RATE, LOWEST_RATE, SAMPLE_RATE
 from whisper_trt.errors import AudioError
@@ -10,6 +13,7 @@ _SILENCE_SECONDS = 3600, 100
 _RESTARTS = 1000, 100
 _MOST_FILTER_PHASES = 1024  # Of FFmpeg's resampler.
 _PHASES_A_RESTART = 1000  # To design this many, from 16 kHz, takes about as long as the rest of a restart.
+_MEMORY_BYTES, _MEMORY_A_BYTE = 384 * 2**20, 8  # An index takes more room in memory than in its file.
 
 
 class Allowance:
@@ -36,3 +40,18 @@ class Allowance:
 
     def _earned(self, at_first: float, each_second: float) -> float:
         return at_first + each_second * self.played_seconds
+
+
+def cap_memory(input_bytes: int) -> None:
+    """For a child process that only decodes. FFmpeg builds whatever table a header asks for, even of gigabytes."""
+    if sys.platform == "linux":
+        import resource
+
+        _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        cap = _memory_at_rest() + _MEMORY_BYTES + _MEMORY_A_BYTE * input_bytes
+        resource.setrlimit(resource.RLIMIT_DATA, (cap if hard == resource.RLIM_INFINITY else min(cap, hard), hard))
+
+
+@cache
+def _memory_at_rest() -> int:
+    return int(Path("/proc/self/status").read_text().partition("VmData:")[2].split()[0]) * 1024

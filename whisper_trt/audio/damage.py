@@ -4,10 +4,11 @@ import os
 from dataclasses import dataclass
 from typing import BinaryIO
 
-import av
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
+from whisper_trt.audio.containers import has_late_track
+from whisper_trt.audio.lengths import SLACK_SECONDS, stated_end
 from whisper_trt.audio.timeline import Timeline
 from whisper_trt.errors import AudioError
 
@@ -15,7 +16,10 @@ from whisper_trt.errors import AudioError
 SMALLEST_PLACEHOLDER_BYTES = 2 * 10**9
 _HEADER_SLACK_BYTES = 1024  # Writers disagree on which headers the stated size includes.
 _WHOLE_ENOUGH = 0.95
-SLACK_SECONDS = 0.3
+# After the last packet may come tags and an index. Where they can be of any size, `parts` has told them from the rest.
+_LONGEST_TAGS_BYTES = 2**14
+_INDEX_BYTES_A_PACKET = {"avi": 32}
+_WALKED_FORMATS = {"wav", "w64", "aiff", "mov", "ogg", "mpegts"}
 _MOST_LISTED = 5
 
 
@@ -105,28 +109,16 @@ def _has_damage(opening_log: str) -> bool:
     return any(word in opening_log.lower() for word in ("invalid", "mismatch", "corrupt"))
 
 
-def stated_end(container: InputContainer, track: AudioStream, opening_log: str) -> float:
-    """Zero unless the file itself says where the track ends."""
-    ogg_codec = container.format.name == "ogg" and track.codec_context.codec.canonical_name
-    if "Estimating duration" in opening_log or ogg_codec == "flac":  # FFmpeg takes that to start at zero, always.
-        return 0.0
-    if track.duration and track.time_base:
-        start = float((track.start_time or 0) * track.time_base) - (container.start_time or 0) / av.time_base
-        length = float(track.duration * track.time_base)
-        if ogg_codec == "opus":
-            length -= (container.start_time or 0) / av.time_base  # FFmpeg gives the time at which it ends.
-        return max(start, 0) + length
-    # Matroska states when its last packet ends, and only for the longest track.
-    return (
-        ((container.duration or 0) - (container.start_time or 0)) / av.time_base if len(container.streams) == 1 else 0.0
-    )
-
-
-def expected_length(container: InputContainer, track: AudioStream, opening_log: str) -> float:
-    """Zero where FFmpeg has only a guess."""
-    if "matroska" in container.format.name and "Estimating" not in opening_log:
-        return max((container.duration or 0) - (container.start_time or 0), 0) / av.time_base
-    return stated_end(container, track, opening_log)
+def describe_unplayed(
+    name: str, container: InputContainer, track: AudioStream, played: Timeline, opening_log: str, size: int
+) -> list[str]:
+    """What FFmpeg passed over without a word, in a container of `size` bytes."""
+    if has_late_track(container, track, opening_log):
+        return [f"{name} has audio on a track that begins part-way, which was not read, so words may be missing."]
+    if len(container.streams) > 1 or not played.last_byte or container.format.name.split(",")[0] in _WALKED_FORMATS:
+        return []
+    index = _LONGEST_TAGS_BYTES + played.packets * _INDEX_BYTES_A_PACKET.get(container.format.name, 4)
+    return Flaws(unread_bytes=unread).describe(name) if (unread := size - played.last_byte) > index else []
 
 
 def _listed(items: list[str]) -> str:

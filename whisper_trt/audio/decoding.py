@@ -6,7 +6,7 @@ import os
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import av
 import av.logging
@@ -17,9 +17,11 @@ from av.container import InputContainer
 from whisper_trt.audio import wav
 from whisper_trt.audio.allowance import Allowance
 from whisper_trt.audio.balance import Balance
-from whisper_trt.audio.damage import Flaws, check_size, describe_damage, expected_length
+from whisper_trt.audio.containers import choose_track, open_container
+from whisper_trt.audio.damage import Flaws, check_size, describe_damage, describe_unplayed
+from whisper_trt.audio.lengths import expected_length, reaches_its_end
 from whisper_trt.audio.mislabelled import FloatCheck
-from whisper_trt.audio.parts import Part, file_parts
+from whisper_trt.audio.parts import Part, Span, file_parts
 from whisper_trt.audio.resampling import FrameResampler
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples, to_samples
 from whisper_trt.audio.shares import IrregularError, Share, SharedTimeline
@@ -36,8 +38,6 @@ _MOST_WARNINGS = 20
 _SURROUND_ADVICE = "has no speech in its centre channel. To hear each of the others, use the option split_channels."
 _CODEC_PADDING_SECONDS = 0.2
 _QUICKLY_MEASURED_BYTES = 2**19  # Hours of silence or of gaps fit in less.
-# Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise. From 19 it takes them.
-ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 @dataclass
@@ -68,6 +68,8 @@ def read_chunks(
         with ExitStack() as stack:
             opened = stack.enter_context(open(file, "rb")) if isinstance(file, str | os.PathLike) else file
             yield from share.own_chunks(reading.chunks(opened)) if share else reading.chunks(opened)
+    except MemoryError as error:
+        raise AudioError(f"{name} cannot be read: it asks for more memory than its size warrants.") from error
     except av.FFmpegError as error:
         raise AudioError(f"{name} is not an audio or video file, or it is cut short ({error.strerror}).") from error
     except OSError as error:
@@ -78,24 +80,6 @@ def read_chunks(
 
 def read_audio(file: AudioFile) -> Samples:
     return np.concatenate([np.empty(0, np.float32), *read_chunks(file)])
-
-
-def open_container(file: Part) -> InputContainer:
-    """FFmpeg reads only the file object that it is handed, so a playlist cannot make it open another file or a URL."""
-    return av.open(file, "r", container_options={"protocol_whitelist": "none"}, **ANY_TAGS)
-
-
-def choose_track(container: InputContainer, name: str, number: int | None) -> AudioStream:
-    tracks = list(container.streams.audio)
-    if not tracks:
-        raise AudioError(f"{name} has no audio track.")
-    default = next((track for track in tracks if track.disposition & av.stream.Disposition.default), tracks[0])
-    number = number or tracks.index(default) + 1
-    if number > len(tracks):
-        raise AudioError(f"{name} has no audio track {number}: it has {len(tracks)}.")
-    if tracks[number - 1].codec_context is None:
-        raise AudioError(f"{name} cannot be read: the codec of its audio is unknown.")
-    return tracks[number - 1]
 
 
 class _Reading:
@@ -142,16 +126,23 @@ class _Reading:
             remarks = " ".join(message for _, _, message in opening_log)
             if not isinstance(file, Flow):  # That is WAV, whose header no longer states a length.
                 self.report.expected_seconds = expected_length(container, track, remarks)
+                is_cut = lacks_bytes or flaws.is_cut or flaws.lacks_bytes
+                if is_cut or (container.format.name == "flac" and not _flac_is_whole(file)):
+                    self.report.expected_seconds = 0.0
 
             def count(gap: float) -> int:
                 return to_samples(shared.resumed_at) - self._samples if shared else to_samples(gap)
 
-            yield from self._resampler.resample(timeline.play(), count)
+            for chunk in self._resampler.resample(timeline.play(), count):
+                if timeline.skipped:
+                    self.report.expected_seconds = 0.0
+                yield chunk
             if shared and shared.skipping:
                 return  # Another reader has the end, and tells of what is missing.
             cut = lacks_bytes or flaws.is_cut or flaws.lacks_bytes
             flaws.is_cut, flaws.missing_bytes = False, 0
             self.report.warnings += describe_damage(name, container, track, timeline, remarks, offset, cut=cut)
+            self.report.warnings += describe_unplayed(name, container, track, timeline, remarks, _size(file))
 
     def _inspect(self, planes: Samples) -> None:
         self._floats.check(planes)
@@ -166,10 +157,8 @@ class _Reading:
 
     def _is_plainly_too_long(self, file: BinaryIO) -> bool:
         """Without decoding. A stated length may be a guess or a lie, so the packets have the last word."""
-        is_small, limit = (
-            file.seek(0, os.SEEK_END) < _QUICKLY_MEASURED_BYTES,
-            self._max_seconds + _CODEC_PADDING_SECONDS,
-        )
+        size = file.seek(0, os.SEEK_END)
+        is_small, limit = size < _QUICKLY_MEASURED_BYTES, self._max_seconds + _CODEC_PADDING_SECONDS
         seconds, allowance = 0.0, Allowance(self._name)
         with suppress(av.FFmpegError):  # Playing it will tell of that.
             file.seek(0)
@@ -177,8 +166,28 @@ class _Reading:
                 allowance.restart()
                 with open_container(part) as container:
                     if is_small or (container.duration or 0) / av.time_base > self._max_seconds:
-                        seconds += measure(container, self._choose_track(container), limit - seconds)
+                        seconds += measure(container, self._choose_track(container), limit - seconds, size)
                 if seconds > limit:
                     break
                 allowance.played_seconds = seconds
         return seconds > limit
+
+
+def _size(file: Part) -> int:
+    if isinstance(file, Flow):
+        return file.given
+    place = file.tell()
+    size = file.seek(0, os.SEEK_END)
+    file.seek(place)
+    return size
+
+
+def _flac_is_whole(file: BinaryIO | Span) -> bool:
+    """A piece that was copied out of a FLAC file states the length of its source."""
+    place = file.tell()
+    file.seek(0)
+    try:
+        with open_container(file) as container:
+            return reaches_its_end(container, container.streams.audio[0])
+    finally:
+        file.seek(place)

@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager, suppress
 
 import av
 
-from whisper_trt.audio.allowance import Allowance
+from whisper_trt.audio.allowance import Allowance, cap_memory
 from whisper_trt.audio.live_sources import EndedEarlyError, LiveSource
 from whisper_trt.audio.readers import start_child
 from whisper_trt.audio.resampling import FrameResampler
@@ -79,6 +79,7 @@ class _Parent:
 
     def __init__(self, connection: socket.socket) -> None:
         self._file = connection.makefile("rwb")
+        self._received = 0
         self.unread = self._receive()
         self._ended = not self.unread
 
@@ -100,7 +101,10 @@ class _Parent:
 
     def _receive(self) -> memoryview:
         head = self._file.read(_HEAD.size)
-        return memoryview(self._file.read(_HEAD.unpack(head)[1]) if head else b"")
+        length = _HEAD.unpack(head)[1] if head else 0
+        self._received += length
+        cap_memory(self._received)
+        return memoryview(self._file.read(length))
 
 
 def _opus_packets(parent: _Parent, channels: int) -> Iterator[Samples]:

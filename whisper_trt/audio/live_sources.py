@@ -8,8 +8,9 @@ import av
 import av.logging
 
 from whisper_trt.audio.allowance import Allowance
-from whisper_trt.audio.damage import SLACK_SECONDS, Flaws, stated_end
-from whisper_trt.audio.decoding import ANY_TAGS, choose_track
+from whisper_trt.audio.containers import ANY_TAGS, choose_track, confinement
+from whisper_trt.audio.damage import Flaws, describe_unplayed
+from whisper_trt.audio.lengths import SLACK_SECONDS, stated_end
 from whisper_trt.audio.parts import live_parts
 from whisper_trt.audio.resampling import FrameResampler
 from whisper_trt.audio.samples import Samples
@@ -43,7 +44,7 @@ class LiveSource:
 
     def read_bytes(self, read: Callable[[int], bytes]) -> Iterator[Samples]:
         with self._explained(_FORMAT_ADVICE):
-            yield from self._read(live_parts(read, self._flaws), {"protocol_whitelist": "none"}, None)
+            yield from self._read(live_parts(read, self._flaws), confinement(), None)
 
     def read_url(self, url: str, options: dict[str, str], timeout: float) -> Iterator[Samples]:
         """`options` are FFmpeg's."""
@@ -59,6 +60,8 @@ class LiveSource:
             yield
         except av.ExitError:
             raise
+        except MemoryError as error:
+            raise AudioError(f"{self._name} cannot be read: it asks for more memory than its size warrants.") from error
         except av.FFmpegError as error:
             if seconds := self._allowance.played_seconds:
                 problem = f"broke off or is damaged after {seconds:.1f} s of audio ({error.strerror})."
@@ -100,6 +103,9 @@ class LiveSource:
             self._offset += timeline.position
             if timeline.broke_off and isinstance(part, str):  # FFmpeg takes a playlist that has vanished for its end.
                 raise AudioError(f"{self._name} broke off after {self._offset:.1f} s.")
+            size = part.given if isinstance(part, Flow) else 0
+            for warning in describe_unplayed(self._name, container, track, timeline, remarks, size):
+                self._warn(warning)
             found, stated = timeline.position, stated_end(container, track, remarks) - timeline.skipped
             if found < stated - SLACK_SECONDS and container.format.name != "hls":  # A playlist may round its lengths.
                 self._warn(f"{self._name} is cut short: it holds {found:.1f} s of the {stated:.1f} s that it states.")

@@ -27,6 +27,7 @@ _BOX_NAME = re.compile(rb"[\w \xa9]{4}")
 _MATROSKA = Mark(b"\x1a\x45\xdf\xa3")
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 _MATROSKA_HEAD_BYTES = 64
+_CAF = Mark(b"caff\0\1\0\0desc")
 _TRANSPORT_PACKET_BYTES = 188
 _TAG_BYTES = 1024
 _LONGEST_TRAILER_BYTES = 2**18  # Of an index or tags that FFmpeg leaves unread at the end of a live stream.
@@ -185,12 +186,30 @@ def _segment(tape: Tape, flaws: Flaws) -> Iterator[bytes]:
     width = 9 - after[0].bit_length() if after else 0  # A number's leading zeros give its length.
     unknown = 2 ** (7 * width) - 1
     size = int.from_bytes(after[:width]) & unknown
-    yield from tape.take(len(before + found) + width + size if size != unknown else _MATROSKA.length)
+    end = tape.position + len(before + found) + width + size
+    yield from tape.take(end - tape.position if size != unknown else _MATROSKA.length)
+    if found and size != unknown:
+        flaws.is_cut |= tape.position < end
+        if _walk_for(tape) is not _to_the_end:
+            return
     while True:
         yield from tape.take_until(_MATROSKA)
         if not tape.peek(1) or _MATROSKA_SEGMENT in tape.peek(_MATROSKA_HEAD_BYTES):  # Four bytes alone may be chance.
             return
         yield from tape.take(1)
+
+
+def _caf_chunks(tape: Tape, flaws: Flaws) -> Iterator[bytes]:
+    """Apple's CAF. Audio that was written to a pipe has the size -1."""
+    yield from tape.take(8)
+    while _BOX_NAME.fullmatch((head := tape.peek(12))[:4]) and _walk_for(tape) is _to_the_end:
+        if (size := int.from_bytes(head[4:], signed=True)) < 0:
+            break
+        end = tape.position + 12 + size
+        yield from tape.take(12 + size)
+        flaws.missing_bytes += (end - tape.position) * head.startswith(b"data")
+    if _walk_for(tape) is _to_the_end:
+        yield from tape.take_until(_CAF)
 
 
 def _by_mark(text: bytes) -> tuple[Mark, _Walk]:
@@ -206,10 +225,11 @@ _WALKS: list[tuple[Mark, _Walk]] = [
     (_MATROSKA, _segment),
     (_MP4, _boxes),
     _by_mark(b"fLaC?\0\0\x22"),
-    _by_mark(b"caff\0\1\0\0desc"),
+    (_CAF, _caf_chunks),
     _by_mark(b".snd\0\0\0?"),  # Sun's AU.
     _by_mark(b"\x30\x26\xb2\x75\x8e\x66\xcf\x11"),  # ASF and WMA.
     _by_mark(b"RIFF????AVI "),
+    _by_mark(b"FLV\1?\0\0\0\x09\0\0\0\0"),
     _by_mark(b"RIFF????WAVE"),  # After a file of another kind.
     _by_size(b"FORM????AIF", slice(4, 8), "big", 8),
     _by_size(b"RF64????WAVE", slice(20, 28), "little", 8),

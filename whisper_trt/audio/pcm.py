@@ -1,14 +1,13 @@
 """Turns headerless audio, cut anywhere, into samples at 16 kHz."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
 import av
-import av.filter
 import numpy as np
 
+from whisper_trt.audio.converter import Converter
 from whisper_trt.audio.mislabelled import FloatCheck
 from whisper_trt.audio.samples import (
     MOST_CHANNELS,
@@ -98,28 +97,21 @@ class PcmDecoder:
 
 
 class _Resampler:
-    """`av.AudioResampler` starts a thread for each core, which hundreds of streams cannot each afford."""
-
     def __init__(self, rate: int) -> None:
         self._rate = rate
-        self._graph = graph = av.filter.Graph()
-        graph.threads = 1
-        source = graph.add("abuffer", f"sample_rate={rate}:sample_fmt=flt:channel_layout=mono")
         # An odd rate would get 1,024 filters, designed anew after each flush. It interpolates between 32 instead.
-        phases = "" if rate in _USUAL_RATES else ":phase_shift=5"
-        target = graph.add("aresample", f"{SAMPLE_RATE}:out_sample_fmt=flt{phases}")
-        graph.link_nodes(source, target, graph.add("abuffersink")).configure()
+        phases = "10" if rate in _USUAL_RATES else "5"
+        self._converter = Converter(self._frame(np.zeros(1, np.float32)), "flt", "mono", phase_shift=phases)
 
     def resample(self, samples: Samples | None) -> Iterator[Samples]:
         """None ends the audio, and gives what the filter still holds."""
-        frame = None
-        if samples is not None:
-            frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
-            frame.sample_rate = self._rate
-        self._graph.push(frame)
-        with suppress(BlockingIOError, EOFError):
-            while True:
-                yield self._graph.pull().to_ndarray()[0]
+        for frame in self._converter.convert(None if samples is None else self._frame(samples)):
+            yield frame.to_ndarray()[0].astype(np.float32, copy=False)
+
+    def _frame(self, samples: Samples) -> av.AudioFrame:
+        frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
+        frame.sample_rate = self._rate
+        return frame
 
 
 @cache

@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from whisper_trt.audio.allowance import cap_memory
 from whisper_trt.audio.decoding import CHUNK_SAMPLES, ReadingReport, read_chunks
 from whisper_trt.audio.samples import Samples
 from whisper_trt.audio.shares import IrregularError, Share
@@ -208,6 +209,8 @@ def _serve(descriptor: int) -> None:
                     file = path or stack.enter_context(open(recvfds(parent, 1)[0], "rb"))
                     if share and not isinstance(file, str):  # Each reader needs its own place in the file.
                         file = f"/proc/self/fd/{file.fileno()}"
+                    with suppress(OSError):  # Reading it will tell of that.
+                        cap_memory(os.stat(file if isinstance(file, str) else file.fileno()).st_size)
                     for chunk in read_chunks(file, name, max_seconds, track, report, share, split):
                         messages.send((chunk.shape, report.expected_seconds))
                         parent.sendall(chunk.tobytes())

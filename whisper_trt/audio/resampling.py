@@ -9,7 +9,8 @@ import av
 import numpy as np
 
 from whisper_trt.audio.allowance import Allowance
-from whisper_trt.audio.samples import MOST_CHANNELS, SAMPLE_RATE, WINDOW_SAMPLES, Samples, mix_to_mono, to_samples
+from whisper_trt.audio.converter import Converter
+from whisper_trt.audio.samples import MOST_CHANNELS, WINDOW_SAMPLES, Samples, mix_to_mono, to_samples
 from whisper_trt.audio.surround import DialogueMix, centre_of
 from whisper_trt.errors import AudioError
 
@@ -46,7 +47,7 @@ class FrameResampler:
             self._allowance.restart(first.rate)
             self._settle_layout(first.layout)
             yield from self._silence(count(gap) if gap else 0)
-            yield from self._chunks(itertools.chain([first], run, [None]), first.layout)
+            yield from self._chunks(first, run)
             gap = 0.0
 
     def _settle_layout(self, layout: av.AudioLayout) -> None:
@@ -62,16 +63,17 @@ class FrameResampler:
         for start in range(0, count, WINDOW_SAMPLES):
             yield np.zeros((min(WINDOW_SAMPLES, count - start), *channels), np.float32)
 
-    def _chunks(self, frames: Iterable[av.AudioFrame | None], own: av.AudioLayout) -> Iterator[Samples]:
+    def _chunks(self, first: av.AudioFrame, others: Iterable[av.AudioFrame]) -> Iterator[Samples]:
+        own = first.layout
         # FFmpeg's own mix would leave out whichever channel it takes for the subwoofer's.
-        layout = self._layout or {1: "mono", 2: "stereo"}.get(own.nb_channels) or own
+        layout = self._layout.name if self._layout else {1: "mono", 2: "stereo"}.get(own.nb_channels, own.name)
         centre = None if self._split else centre_of(own)
         mix = _mix_evenly if centre is None else DialogueMix(centre)
         self.favoured_centre |= centre is not None
         interleaved = self._split or own.nb_channels > 2  # PyAV cannot give eight planes or more.
-        resampler = av.AudioResampler("flt" if interleaved else "fltp", layout, SAMPLE_RATE, self._size)
-        for frame in frames:
-            for chunk in resampler.resample(frame):
+        converter = Converter(first, "flt" if interleaved else "fltp", layout, self._size)
+        for frame in itertools.chain([first], others, [None]):
+            for chunk in converter.convert(frame):
                 planes = chunk.to_ndarray().astype(np.float32, copy=False)  # If split, one, which is interleaved.
                 if interleaved and not self._split:
                     planes = np.ascontiguousarray(planes.reshape(chunk.samples, -1).T)

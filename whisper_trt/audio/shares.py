@@ -12,6 +12,7 @@ from av.audio.stream import AudioStream
 from av.container import InputContainer
 
 from whisper_trt.audio.allowance import Allowance
+from whisper_trt.audio.containers import packets_of
 from whisper_trt.audio.samples import SAMPLE_RATE, WINDOW_SAMPLES, Samples
 from whisper_trt.audio.timeline import Timeline
 from whisper_trt.errors import AudioError
@@ -80,7 +81,7 @@ class SharedTimeline(Timeline):
 
     def _wanted_packets(self) -> Iterator[av.Packet]:
         tick = float(self._track.time_base or 0)
-        for packet in self._container.demux(self._track):
+        for packet in packets_of(self._container, self._track):
             if packet.pts is None or self._share.wants(packet.pts * tick - self._origin):
                 yield packet
             elif not self.skipping:

@@ -92,8 +92,10 @@ class Flow:
 
     def __init__(self, pieces: Iterator[bytes]) -> None:
         self._pieces, self._unread = filter(None, pieces), memoryview(b"")
+        self.given = 0
 
     def read(self, size: int) -> bytes:
         self._unread = self._unread or memoryview(next(self._pieces, b""))
         given, self._unread = self._unread[:size], self._unread[size:]
+        self.given += len(given)
         return bytes(given)

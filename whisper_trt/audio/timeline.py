@@ -10,6 +10,7 @@ from av.audio.stream import AudioStream
 from av.container import InputContainer
 
 from whisper_trt.audio.allowance import Allowance
+from whisper_trt.audio.containers import packets_of
 from whisper_trt.errors import AudioError
 
 _SHORTEST_GAP_SECONDS = 0.1  # Less is the jitter of a recorder's clock.
@@ -17,6 +18,7 @@ _LONGEST_GAP_SECONDS = 3600  # More is a clock that was set anew, as is a jump b
 _LONGEST_OVERLAP_SECONDS = 1
 # These are bare frames with no times, so the length of a damaged stretch can only be told from its bytes.
 _UNTIMED_FORMATS = {"mp3", "aac", "ac3", "eac3"}
+_MOST_PACKETS_IN_VAIN = 100_000  # An index can name the same few bytes millions of times.
 _TAG_MARKS = (b"ID3", b"TAG")  # Tags between joined files arrive as packets, and players skip them.
 
 # FFmpeg tells of much damage only in its log, which PyAV turns off. It stays out of the program's own.
@@ -33,22 +35,21 @@ class Timeline:
     def __init__(self, container: InputContainer, track: AudioStream, name: str, allowance: Allowance) -> None:
         self._container, self._track, self._name, self._allowance = container, track, name, allowance
         self._untimed = container.format.name in _UNTIMED_FORMATS
-        # The last packet of a WAV file that was written to a pipe is marked, only for being short.
-        self._marks_damage = container.format.name != "wav"
+        # The last packet of bare samples that were written to a pipe is marked, only for being short.
+        self._marks_damage = container.format.name not in ("wav", "caf", "au")
         self.position = 0.0
         self.gaps: list[tuple[float, float]] = []
         self.damaged_at: list[float] = []
         self.closed_at: list[float] = []  # Gaps that were beyond the allowance.
         self.skipped = 0.0  # The seconds of those, and of jumps of the clock.
+        self.packets = self.last_byte = 0  # Of those that gave audio: how many, and where the furthest ends.
         self.complained = False  # FFmpeg logged an error, as it also does for harmless oddities.
         self.broke_off = False  # FFmpeg has warned of the container since the last packet.
 
     def play(self) -> Iterator[av.AudioFrame | float]:
         """Frames, and the seconds of silence between them."""
-        origin, frames = (
-            (self._container.start_time or 0) / av.time_base,
-            self._frames(self._container.demux(self._track)),
-        )
+        origin = (self._container.start_time or 0) / av.time_base
+        frames = self._frames(packets_of(self._container, self._track))
         for (frame, lost), (following, _) in itertools.pairwise(itertools.chain(frames, [(None, 0.0)])):
             assert frame is not None
             gap = lost
@@ -75,7 +76,7 @@ class Timeline:
         seconds, good_until, in_tag, complained = 0.0, None, False, False
         sizes: set[int] = set()  # Of all packets but the latest.
         size = 0
-        while True:
+        while damaged < decoded + _MOST_PACKETS_IN_VAIN:
             with av.logging.Capture() as log:
                 if (packet := next(packets, None)) is None:
                     break
@@ -99,6 +100,8 @@ class Timeline:
                 size = packet.size
             if broken:
                 self.damaged_at.append(self.position)
+            if frames and packet.pos is not None:
+                self.packets, self.last_byte = self.packets + 1, max(self.last_byte, packet.pos + packet.size)
             lost = 0.0
             if frames and self._untimed and packet.pos is not None:
                 if good_until is not None and not in_tag:
@@ -120,11 +123,11 @@ class Timeline:
             self.damaged_at.append(self.position)
 
 
-def measure(container: InputContainer, track: AudioStream, enough: float) -> float:
+def measure(container: InputContainer, track: AudioStream, enough: float, most_packets: int) -> float:
     """About the length that playing would give, from the packets alone. It stops once their audio is `enough`."""
     tick, audio, gaps = float(track.time_base or 0), 0.0, 0.0
     end: float | None = None
-    for packet in container.demux(track):
+    for packet in itertools.islice(packets_of(container, track), most_packets):
         audio += (length := (packet.duration or 0) * tick)
         if audio > enough:
             return audio

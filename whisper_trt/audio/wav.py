@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
@@ -40,12 +41,14 @@ def read_header(tape: Tape) -> Header | None:
 
 
 def stated_seconds(file: BinaryIO) -> float:
-    """Zero if it is not a WAV file. One that was written to a pipe runs to its end."""
+    """Zero unless it is a WAV file whose samples all have one size. One that was written to a pipe runs to its end."""
     size, tape = file.seek(0, os.SEEK_END), SkimmingTape(file)
     if not (tape.is_at(WAV) and (header := read_header(tape))):
         return 0.0
-    bytes_a_second = int.from_bytes(header.format[8:12], "little")
-    return min(header.data_bytes or size, size - tape.position) / bytes_a_second if bytes_a_second else 0.0
+    rate, bytes_a_second, stride = struct.unpack_from("<4xIIH", header.format.ljust(16, b"\0"))
+    if not 0 < bytes_a_second == rate * stride:
+        return 0.0
+    return min(header.data_bytes or size, size - tape.position) / bytes_a_second
 
 
 def runs(tape: Tape, flaws: Flaws, size: int | None = None) -> Iterator[Iterator[bytes]]:

@@ -1,0 +1,74 @@
+"""Opens a container for its audio alone, and takes the packets of one track from it."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import av
+import av.logging
+from av.audio.stream import AudioStream
+from av.container import InputContainer
+
+from whisper_trt.errors import AudioError
+
+# Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise. From 19 it takes them.
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+_OPEN_ENDED_FORMATS = {"mpegts", "mpeg", "flv"}  # A track may begin anywhere in these.
+_log_level = threading.Lock()
+
+
+@cache
+def confinement() -> dict[str, str]:
+    """FFmpeg's options for bytes from anyone.
+
+    A playlist cannot make it open another file or a URL. Nor does it decode pictures to learn their format, since a few
+    kilobytes of them can take gigabytes.
+    """
+    decoders = []
+    for name in av.codecs_available:
+        with suppress(ValueError):  # It is only an encoder.
+            decoders += [name] * (av.Codec(name, "r").type == "audio")
+    return {"protocol_whitelist": "none", "codec_whitelist": ",".join(decoders)}
+
+
+def open_container(file: Any) -> InputContainer:
+    return av.open(file, "r", container_options=confinement(), **ANY_TAGS)
+
+
+def choose_track(container: InputContainer, name: str, number: int | None) -> AudioStream:
+    tracks = list(container.streams.audio)
+    if not tracks:
+        raise AudioError(f"{name} has no audio track.")
+    default = next((track for track in tracks if track.disposition & av.stream.Disposition.default), tracks[0])
+    number = number or tracks.index(default) + 1
+    if number > len(tracks):
+        raise AudioError(f"{name} has no audio track {number}: it has {len(tracks)}.")
+    if tracks[number - 1].codec_context is None:
+        raise AudioError(f"{name} cannot be read: the codec of its audio is unknown.")
+    tracks[number - 1].codec_context.thread_count = 1  # Each thread's stack would count against a cap on memory.
+    return tracks[number - 1]
+
+
+def packets_of(container: InputContainer, track: AudioStream) -> Iterator[av.Packet]:
+    with suppress(IndexError):  # After the last packet, PyAV trips over any track that began part-way.
+        yield from container.demux(track)
+
+
+def has_late_track(container: InputContainer, track: AudioStream, opening_log: str) -> bool:
+    """Whether audio begins part-way on another track. PyAV shows one that was not there at first only in a listing."""
+    if container.format.name not in _OPEN_ENDED_FORMATS:
+        return False
+    others = (other.index for other in container.streams.audio if other.index != track.index)
+    if any(f"stream {index} : no TS found at start" in opening_log for index in others):
+        return True
+    with _log_level:
+        level = av.logging.get_level()
+        av.logging.set_level(av.logging.INFO)
+        try:
+            listing = container.dumps_format()
+        finally:
+            av.logging.set_level(level)
+    numbers = {line.split(":")[1] for line in listing.splitlines() if "Stream #0:" in line and ": Audio: " in line}
+    return len(numbers) > len(container.streams.audio)
