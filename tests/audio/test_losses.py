@@ -212,6 +212,18 @@ def test_dialogue_in_the_centre_is_heard_over_louder_sound_around_it(read, layou
     assert likeness(read(surround(planes, layout))[0][8000:-8000], WEATHER[8000:-8000]) > 0.9
 
 
+def test_loud_music_does_not_break_in_over_soft_dialogue(read):
+    planes = np.tile(NOISE[: len(WEATHER)] * 2, (6, 1))
+    planes[2] = WEATHER * 0.015 / WEATHER.std()  # 25 dB below each of the others.
+    assert likeness(read(surround(planes, "5.1"))[0][8000:-8000], WEATHER[8000:-8000]) > 0.9
+
+
+def test_hiss_in_the_centre_does_not_hide_speech_beside_it(read):
+    planes = np.tile(NOISE[: len(WEATHER)] / 200, (6, 1))
+    planes[0] += WEATHER
+    assert likeness(read(surround(planes, "5.1"))[0], WEATHER) > 0.95
+
+
 @pytest.mark.parametrize("count", [3, 4, 6, 8])
 def test_speech_in_any_one_channel_is_heard(read, count):
     for channel in range(count):

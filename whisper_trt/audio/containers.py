@@ -67,7 +67,7 @@ def has_late_track(container: InputContainer, track: AudioStream, opening_log: s
         level = av.logging.get_level()
         av.logging.set_level(av.logging.INFO)
         try:
-            listing = container.dumps_format()
+            listing = container.dumps_format()  # type: ignore[attr-defined, unused-ignore]
         finally:
             av.logging.set_level(level)
     numbers = {line.split(":")[1] for line in listing.splitlines() if "Stream #0:" in line and ": Audio: " in line}

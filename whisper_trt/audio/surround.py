@@ -10,6 +10,7 @@ from whisper_trt.audio.samples import SAMPLE_RATE, Samples, mix_to_mono, sanitiz
 _BLOCK = to_samples(0.1)
 # Of energies. The centre is in use within 20 dB of the loudest other channel, and the rest then stay 15 dB below it.
 _IN_USE, _BACKGROUND = 0.01, 0.03
+_AUDIBLE = 3e-5  # 45 dB below full scale, well above a line's hiss. It is then in use however loud the rest are.
 _FADE_A_SECOND = 0.1  # Of the centre's remembered energy, so that music does not swell between words.
 
 
@@ -34,8 +35,8 @@ class DialogueMix:
             block = slice(start, start + _BLOCK)
             count = len(mono[block])
             self._held = max(float(_energy(mono[block])), self._held * _FADE_A_SECOND ** (count / SAMPLE_RATE))
-            in_use, background = self._held > _IN_USE * _energy(others[:, block]).max(), _energy(around[block])
-            most = _BACKGROUND * self._held
+            in_use = self._held > min(_IN_USE * _energy(others[:, block]).max(), _AUDIBLE)
+            background, most = _energy(around[block]), _BACKGROUND * self._held
             weight = math.sqrt(most / background) if in_use and background > most else 1.0
             mono[block] += around[block] * np.linspace(min(self._weight, weight), weight, count, dtype=np.float32)
             self._weight = weight
