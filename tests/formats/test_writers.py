@@ -2,7 +2,7 @@ import io
 import json
 import re
 import unicodedata
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import av
 import pytest
@@ -167,6 +167,54 @@ def test_the_size_of_cues_can_be_set(text, width, count):
     assert max(len(cue.lines) for cue in shown) == count
     assert width / 2 < max(cell_len(line) for cue in shown for line in cue.lines) <= width
     assert "".join(line for cue in shown for line in cue.lines).replace(" ", "") == text.replace(" ", "")
+
+
+@pytest.mark.parametrize("timed", [False, True])
+@pytest.mark.parametrize("width", [18, 24, 42])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "新しい コンピューター を 購入 した ので、 来週 から 図書館 で iPhone15 の アプリ を 開発 します。",
+        "经济 发展 和 环境 保护 之间 的 关系 需要 政府 认真 考虑， 我们 已经 等 了 3.5 年。",
+        "經濟 發展 和 環境 保護 之間 的 關係 需要 政府 認真 考慮， 我們 已經 等 了 3.5 年。",
+        "วัน นี้ อากาศ ดี มาก พวก เรา จึง ไป เดิน เล่น ที่ สวน สาธารณะ ด้วย กัน",
+    ],
+    ids=["ja", "zh-CN", "zh-TW", "th"],
+)
+def test_scripts_without_spaces_break_between_words(words, width, timed):
+    words = words.split() * 3
+    text = "".join(words)
+    shown = cues(saying(text, 25, evenly_timed(text, 25) if timed else None), CueLayout(width))
+    lines = [line for cue in shown for line in cue.lines]
+    assert "".join(lines) == text and len(lines) > 2
+    assert set(accumulate(map(len, lines))) <= set(accumulate(map(len, words)))
+
+
+def test_a_phrase_does_not_show_across_a_long_pause():
+    words = (Word(0, 0.2, "図書", 1), Word(5, 5.2, "館で", 1))
+    assert [(cue.start, cue.lines) for cue in cues(saying("図書館で", 6, words))] == [(0, ("図書",)), (5000, ("館で",))]
+
+
+@pytest.mark.parametrize(
+    ("texts", "joined"),
+    [
+        (("hello there", "general"), "hello there general"),
+        (("hello there ", " general"), "hello there general"),
+        (("hello", "", ", there"), "hello, there"),
+        (("안녕하세요", "여러분"), "안녕하세요 여러분"),
+        (("今天", "天气"), "今天天气"),
+        (("今天 ", "天气"), "今天 天气"),
+    ],
+)
+def test_segments_are_joined_as_their_script_is_written(texts, joined):
+    segments = tuple(Segment(index, index + 1, text) for index, text in enumerate(texts))
+    assert [cue.lines for cue in cues(Transcript(segments, None, 5))] == [(joined,)]
+
+
+def test_segments_out_of_order_or_overlapping_show_at_their_own_times():
+    segments = (Segment(10, 12, "Last."), Segment(0, 6, "First."), Segment(2, 4, "Meanwhile."))
+    shown = [(cue.start, cue.end, *cue.lines) for cue in cues(Transcript(segments, None, 12))]
+    assert shown == [(0, 6000, "First."), (2000, 4000, "Meanwhile."), (10_000, 12_000, "Last.")]
 
 
 def test_a_transcript_saves_itself_in_the_format_of_the_extension(tmp_path):

@@ -3,25 +3,28 @@
 Every break has a cost, and the cuts with the least total are taken: first between cues, and then between lines.
 """
 
+import heapq
 import itertools
-import math
+import operator
 import re
-import unicodedata
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from rich.cells import cell_len
 
+from whisper_trt.formats.line_breaks import breaks, needs_space
 from whisper_trt.options import CueLayout
-from whisper_trt.results import Segment, Transcript
+from whisper_trt.results import Segment, Transcript, Word
 
 LONGEST_CUE_MS = 7000
 SHORTEST_CUE_MS = 1000  # Where the next cue leaves room.
 _LONGEST_PAUSE_MS = 3000  # Inside a cue. Past it, words would show long before they are said.
 _BREATH_MS, _CLAUSE_PAUSE_MS = 300, 800
-_SENTENCE_END = re.compile(r"(?<!\bMr)(?<!\bMs)(?<!\bDr)(?<!\bSt)(?<!\bMrs)[.?!…。？！؟।][\"'”’»」)]*$")
+_SENTENCE_END = re.compile(r"[.?!…。？！؟।](?<!\b(?:Mr|Ms|Dr|St).)(?<!\bMrs.)[\"'”’»」)]*$")
 _CLAUSE_END = re.compile(r"[,;:—，、；：،][\"'”’»」)]*$")
 _SPACES_AND_CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 
@@ -29,6 +32,9 @@ _SPACES_AND_CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 _AFTER_SENTENCE, _AFTER_CLAUSE, _AFTER_BREATH, _AFTER_WORD, _AFTER_SHORT_WORD = 0.0, 0.15, 0.4, 0.8, 1.0
 _ORPHAN_COLUMNS, _ORPHAN_COST = 14, 2.0  # A cue so short that is not a whole sentence.
 _RUN_ON_COST = 0.3  # For each end of a sentence inside a cue, and for each half second of pause.
+_UNEVEN_COST = 0.3  # For a cue with all its room to spare.
+_MOST_PIECES = 2000  # In a passage, to bound memory. That is over ten minutes with no end of a sentence.
+_END = operator.attrgetter("end")
 
 
 @dataclass(frozen=True)
@@ -39,8 +45,7 @@ class Cue:
     speaker: str | None = None
 
 
-@dataclass(frozen=True)
-class _Piece:
+class _Piece(NamedTuple):
     """Text that no line break may split."""
 
     start: int
@@ -54,14 +59,26 @@ def one_line(text: str) -> str:
 
 
 def cues(transcript: Transcript, layout: CueLayout | None = None, *, labelled: bool = False) -> list[Cue]:
-    """In order, and never empty. Only different speakers' overlap. If `labelled`, each starts with its speaker."""
-    shown = []
-    for speaker in dict.fromkeys(segment.speaker for segment in transcript.segments):
-        own = [segment for segment in transcript.segments if segment.speaker == speaker]
+    """In order, and never empty. They overlap only where segments do. If `labelled`, each starts with its speaker."""
+    shown, layout = [], layout or CueLayout()
+    for segments in _turns(transcript.segments):
+        speaker = segments[0].speaker
         label = f"{speaker}: " if speaker and labelled else ""
-        passages = (_Passage(pieces, layout or CueLayout(), label) for pieces in _passages(own, layout or CueLayout()))
-        shown += _on_screen([cue for passage in passages for cue in passage.cues()], transcript.duration, speaker)
+        spoken = [cue for pieces in _passages(segments, layout) for cue in _Passage(pieces, layout, label).cues()]
+        shown += _on_screen(spoken, transcript.duration, speaker)
     return sorted(shown, key=lambda cue: cue.start)
+
+
+def _turns(segments: Sequence[Segment]) -> Iterator[list[Segment]]:
+    """Runs of one speaker's segments, in which each follows the one before it in time."""
+    turn: list[Segment] = []
+    for segment in sorted(segments, key=lambda segment: (segment.speaker or "", segment.start)):
+        if turn and (segment.speaker != turn[-1].speaker or 1000 * (turn[-1].end - segment.start) > _BREATH_MS):
+            yield turn
+            turn = []
+        turn.append(segment)
+    if turn:
+        yield turn
 
 
 def _on_screen(spoken: Sequence[Cue], duration: float, speaker: str | None) -> list[Cue]:
@@ -77,12 +94,16 @@ def _on_screen(spoken: Sequence[Cue], duration: float, speaker: str | None) -> l
 def _passages(segments: Sequence[Segment], layout: CueLayout) -> Iterator[list[_Piece]]:
     """No cue spans two. Whisper also ends segments in mid-sentence, and the text then runs on into the next."""
     passage: list[_Piece] = []
+    after_space = False
     for segment in segments:
-        for piece in _pieces(segment, layout.max_line_width):
-            if passage and piece.start - passage[-1].end > _LONGEST_PAUSE_MS:
+        for index, piece in enumerate(_pieces(segment, layout.max_line_width)):
+            if passage and (piece.start - passage[-1].end > _LONGEST_PAUSE_MS or len(passage) == _MOST_PIECES):
                 yield passage
                 passage = []
+            if passage and not index and (after_space or needs_space(passage[-1].text, piece.text)):
+                piece = piece._replace(text=" " + piece.text.lstrip(" "))
             passage.append(piece)
+        after_space = segment.text[-1:].isspace() if segment.text else after_space
         if passage and _SENTENCE_END.search(passage[-1].text):
             yield passage
             passage = []
@@ -95,14 +116,15 @@ class _Passage:
 
     def __init__(self, pieces: list[_Piece], layout: CueLayout, label: str) -> None:
         self._pieces, self._layout, self._label = pieces, layout, label
-        self._columns = [0, *itertools.accumulate(cell_len(piece.text) for piece in pieces)]  # Before each piece.
+        # Before each piece. An invisible one counts too, or a cue could hold any number of them.
+        self._columns = [0, *itertools.accumulate(cell_len(piece.text) or 1 for piece in pieces)]
         pairs = list(itertools.pairwise(pieces))
         self._break_costs = [_AFTER_SENTENCE, *itertools.starmap(_break_cost, pairs), _AFTER_SENTENCE]  # Likewise.
         self._run_ons = [0.0, *itertools.accumulate(itertools.starmap(_run_on_cost, pairs))]
 
     def cues(self) -> Iterator[Cue]:
-        for first, end in _cheapest(0, len(self._pieces), self._cue_end, self._cue_cost):
-            lines = _cheapest(first, end, partial(self._line_end, first), partial(self._line_cost, first))
+        for first, end in _cheapest(0, len(self._pieces), self._cue_costs):
+            lines = _cheapest(first, end, partial(self._line_costs, first))
             top, *rest = ("".join(piece.text for piece in self._pieces[start:stop]).strip() for start, stop in lines)
             yield Cue(self._pieces[first].start, self._pieces[end - 1].end, (self._label + top, *rest))
 
@@ -118,38 +140,39 @@ class _Passage:
         end = first
         for _ in range(self._layout.max_line_count):
             end = self._line_end(first, end) if end < len(self._pieces) else end
-        while end > first + 1 and self._pieces[end - 1].end - self._pieces[first].start > LONGEST_CUE_MS:
-            end -= 1
-        return end
+        return bisect_right(self._pieces, self._pieces[first].start + LONGEST_CUE_MS, first + 1, end, key=_END)
 
-    def _cue_cost(self, first: int, end: int) -> float:
-        width, room = (
-            self._columns[end] - self._columns[first],
-            self._layout.max_line_width * self._layout.max_line_count,
-        )
-        is_sentence = self._break_costs[first] == self._break_costs[end] == _AFTER_SENTENCE
-        orphan = _ORPHAN_COST * (not is_sentence and width < min(_ORPHAN_COLUMNS, room / 3))
-        unevenness = 0.3 * (1 - width / room) ** 2
-        return self._break_costs[end] + self._run_ons[end - 1] - self._run_ons[first] + orphan + unevenness
+    def _cue_costs(self, first: int, stop: int) -> list[float]:
+        columns, break_costs, run_ons = self._columns, self._break_costs, self._run_ons
+        left, room = columns[first], self._layout.max_line_width * self._layout.max_line_count
+        orphan_edge, starts_sentence = left + min(_ORPHAN_COLUMNS, room / 3), break_costs[first] == _AFTER_SENTENCE
+        return [
+            break_costs[end]
+            + (run_ons[end - 1] - run_ons[first])
+            + _ORPHAN_COST
+            * (columns[end] < orphan_edge and not (starts_sentence and break_costs[end] == _AFTER_SENTENCE))
+            + _UNEVEN_COST * (1 - (columns[end] - left) / room) ** 2
+            for end in range(first + 1, min(self._cue_end(first), stop) + 1)
+        ]
 
-    def _line_cost(self, cue: int, first: int, end: int) -> float:
+    def _line_costs(self, cue: int, first: int, stop: int) -> list[float]:
         """So large a cost for each line that there are never more than the text needs."""
-        width = self._columns[end] - self._left_edge(cue, first)
-        return 100 + self._break_costs[end] + 2 * (width / self._layout.max_line_width) ** 2
+        left, room = self._left_edge(cue, first), self._layout.max_line_width
+        return [
+            100 + self._break_costs[end] + 2 * ((self._columns[end] - left) / room) ** 2
+            for end in range(first + 1, min(self._line_end(cue, first), stop) + 1)
+        ]
 
 
-def _cheapest(
-    start: int, stop: int, furthest: Callable[[int], int], cost: Callable[[int, int], float]
-) -> list[tuple[int, int]]:
-    """Divides a range into parts. One that begins at `first` may end anywhere up to `furthest(first)`."""
-    best = {start: (0.0, start)}  # For each end: the least total, and where its last part begins.
-    for first in range(start, stop):
-        for end in range(first + 1, min(furthest(first), stop) + 1):
-            best[end] = min(best.get(end, (math.inf, first)), (best[first][0] + cost(first, end), first))
-    edges = [stop]
-    while edges[-1] > start:
-        edges.append(best[edges[-1]][1])
-    return list(itertools.pairwise(reversed(edges)))
+def _cheapest(start: int, stop: int, costs: Callable[[int, int], list[float]]) -> Iterator[tuple[int, int]]:
+    """Divides a range into parts. `costs(first, stop)` has one for each length, from 1, of a part that begins there."""
+    totals, ends = deque([0.0]), {}  # For each later beginning: the least cost of the rest, and its first part's end.
+    for first in reversed(range(start, stop)):
+        choices = list(map(operator.add, costs(first, stop), totals))
+        totals.appendleft(min(choices))
+        ends[first] = first + 1 + choices.index(totals[0])
+    while start < stop:
+        yield start, (start := ends[start])
 
 
 def _break_cost(before: _Piece, after: _Piece) -> float:
@@ -169,45 +192,22 @@ def _run_on_cost(before: _Piece, after: _Piece) -> float:
 
 
 def _pieces(segment: Segment, line_width: int) -> Iterator[_Piece]:
-    """Where there are no word times, each piece gets a share of the segment's time by its width."""
-    timed = [(word.start, word.end, word.word) for word in segment.words or ()]
-    for start, end, text in timed or [(segment.start, segment.end, segment.text)]:
-        parts = list(_unbreakable_parts(text, line_width))
-        step = (end - start) / max(sum(map(cell_len, parts)), 1)
-        for part in parts:
-            part_start, start = start, start + step * cell_len(part)
-            yield _Piece(round(part_start * 1000), round(start * 1000), part)
+    """A word's time, or without word times the segment's, is shared evenly among its characters."""
+    timed: Sequence[Word | Segment] = segment.words or [segment]
+    texts = [_SPACES_AND_CONTROLS.sub(" ", each) for each in [w.word for w in segment.words or ()] or [segment.text]]
+    texts[-1] = texts[-1].rstrip(" ")
+    text, offsets = "".join(texts), [0, *itertools.accumulate(map(len, texts))]
 
+    def time_at(offset: int, inside: int) -> int:
+        """`inside` is an offset in the word that is meant, since one word's end is the next one's start."""
+        index = bisect_right(offsets, inside) - 1
+        share = max(offset - offsets[index], 0) / len(texts[index])
+        return round(1000 * (timed[index].start + share * (timed[index].end - timed[index].start)))
 
-def _unbreakable_parts(text: str, line_width: int) -> Iterator[str]:
-    for word in re.findall(r" ?[^ ]+", _SPACES_AND_CONTROLS.sub(" ", text)):
-        if word.isascii() and len(word) <= CueLayout.max_line_width:  # Even in a narrow cue, such a word stays whole.
-            yield word
-            continue
-        widest = max(line_width, CueLayout.max_line_width)
-        too_long = cell_len(word.strip()) > (line_width if _is_unspaced(word) else widest)
-        part = ""
-        for character in word:
-            if cell_len(part + character) > widest + part.startswith(" ") or _may_break(part, character, too_long):
-                yield part
-                part = ""
-            part += character
-        yield part
-
-
-def _is_unspaced(word: str) -> bool:
-    return unicodedata.name(word[-1], "").startswith(("THAI", "LAO", "KHMER", "MYANMAR"))
-
-
-def _may_break(before: str, character: str, anywhere: bool) -> bool:
-    """Marks and closing punctuation stay with the letter before them, and opening punctuation with the one after."""
-    if not before.strip() or unicodedata.category(before[-1]) in ("Ps", "Pi"):
-        return False
-    if unicodedata.category(character) not in ("Lo", "Lu", "Ll", "Nd", "Ps", "Pi"):
-        return False
-    return anywhere or _is_ideographic(before[-1]) or _is_ideographic(character)
-
-
-def _is_ideographic(character: str) -> bool:
-    # Korean is as wide, but is written with spaces.
-    return cell_len(character) == 2 and not unicodedata.name(character, "").startswith("HANGUL")
+    pauses = (1000 * (after.start - before.end) for before, after in itertools.pairwise(timed))
+    after_pauses = (offset for offset, pause in zip(offsets[1:], pauses, strict=False) if pause > _LONGEST_PAUSE_MS)
+    first = 0
+    for end in heapq.merge(breaks(text, line_width, segment.language), after_pauses):
+        if bare := text[first:end].lstrip(" "):
+            yield _Piece(time_at(first, end - len(bare)), time_at(end, end - 1), " " * (text[first] == " ") + bare)
+            first = end
