@@ -14,6 +14,7 @@ from websockets.asyncio.client import connect
 PATIENT = APIConnectOptions(max_retry=50, retry_interval=0.2)
 SERVICES = {
     "deepgram": lambda url: deepgram.STT(base_url=f"{url}/v1/listen", api_key="secret"),
+    "deepgram, multi": lambda url: deepgram.STT(base_url=f"{url}/v1/listen", api_key="secret", language="multi"),
     "openai": lambda url: openai.STT(base_url=f"{url}/v1", api_key="secret", use_realtime=True),
     "openai, committing": lambda url: openai.STT(base_url=f"{url}/v1", api_key="secret", model="gpt-live-transcribe"),
 }
@@ -42,7 +43,7 @@ async def one_turn(stream, frames):
     return events
 
 
-@pytest.mark.parametrize("name", SERVICES)
+@pytest.mark.parametrize("name", ["deepgram", "openai", "openai, committing"])
 def test_a_turn(url, frames, is_right, name):
     async def run():
         async with opened(name, url) as service, aclosing(service.stream(conn_options=PATIENT)) as stream:
@@ -51,6 +52,24 @@ def test_a_turn(url, frames, is_right, name):
     events = asyncio.run(run())
     assert is_right(events[-1].alternatives[0].text)
     assert {SpeechEventType.START_OF_SPEECH, SpeechEventType.INTERIM_TRANSCRIPT} <= {event.type for event in events}
+    if name.startswith("deepgram"):
+        interim = [event.alternatives[0] for event in events if event.type == SpeechEventType.INTERIM_TRANSCRIPT]
+        assert all(each.end_time > each.start_time for each in interim)
+
+
+def test_an_empty_result_in_any_language_raises_nothing(url, frames, is_right, caplog):
+    async def run():
+        async with opened("deepgram, multi", url) as service, aclosing(service.stream(conn_options=PATIENT)) as stream:
+            stream.push_frame(audio_frame(bytes(32_000)))
+            stream.flush()
+            events = await one_turn(stream, frames)
+            while events[-1].type != SpeechEventType.END_OF_SPEECH:
+                events.append(await asyncio.wait_for(anext(stream), 60))
+            return events
+
+    (final,) = (each.alternatives[0] for each in asyncio.run(run()) if each.type == SpeechEventType.FINAL_TRANSCRIPT)
+    assert is_right(final.text) and final.language == "en"
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
 
 
 @pytest.mark.parametrize("name", ["deepgram", "openai"])

@@ -18,6 +18,9 @@ from pipecat.tests.utils import SleepFrame, run_test
 
 SERVICES = {
     "deepgram": lambda url: DeepgramSTTService(api_key="secret", base_url=url),
+    "deepgram, with the defaults of Pipecat 1.8": lambda url: DeepgramSTTService(
+        api_key="secret", base_url=url, settings=DeepgramSTTService.Settings(profanity_filter=True)
+    ),
     "realtime": lambda url: OpenAIRealtimeSTTService(api_key="secret", base_url=f"ws{url[4:]}/v1/realtime"),
     "files": lambda url: OpenAISTTService(api_key="secret", base_url=f"{url}/v1", include_prob_metrics=True),
 }
