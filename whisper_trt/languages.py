@@ -26,6 +26,8 @@ tl filipino, zh cmn, zh mandarin, zh 中文
 """
 _CHINESE_SCRIPTS = dict.fromkeys(("cn", "sg", "hans", "simplified"), "zh-CN")
 _CHINESE_SCRIPTS |= dict.fromkeys(("tw", "hk", "mo", "hant", "traditional"), "zh-TW")
+_MOST_CHARACTERS = 2000  # Twice what all the names take. Normalizing takes quadratic time over accents.
+_LISTED_NAME = re.compile(r"(?:\([^()]*\)|[^,])+")  # A comma in brackets is part of the name.
 
 
 def _pairs(table: str) -> list[list[str]]:
@@ -42,7 +44,9 @@ def language_tags(languages: str | Sequence[str] | None) -> list[str]:
     Chinese keeps its script, as zh-CN or zh-TW, if the region or script names one. None, `` and `auto` give none.
     """
     joined = languages if isinstance(languages, str) else ",".join(languages or ())
-    names = (name.strip() for name in re.split(r",(?![^(]*\))", unicodedata.normalize("NFKC", joined)))
+    if len(joined) > _MOST_CHARACTERS:
+        raise OptionError(f"language has {len(joined)} characters, and the limit is {_MOST_CHARACTERS}.", "language")
+    names = (name.strip() for name in _LISTED_NAME.findall(unicodedata.normalize("NFKC", joined)))
     return list(dict.fromkeys(_tag(name) for name in names if name.lower() not in ("", "auto")))
 
 

@@ -1,5 +1,6 @@
 """File transcription through OpenAI's SDK. It validates nothing by itself, so each field is asserted."""
 
+import asyncio
 import json
 import math
 
@@ -176,3 +177,17 @@ def test_with_progress_the_first_window_goes_alone_and_the_position_only_grows(s
     progress = [(each["position"], each["duration"]) for each in events if each["type"].endswith("progress")]
     assert progress == sorted(progress) and progress[-1][1] == 204
     assert together[0] == 1 < max(together)
+
+
+@pytest.mark.parametrize(
+    ("content", "status"), [(b"not audio", 400), (encoded(sentences(2)[0]), 413)], ids=["bad", "long"]
+)
+def test_with_progress_a_file_that_cannot_be_used_still_gets_its_status(serve, content, status):
+    assert upload(serve(max_file_seconds=1), content, stream="true", include="progress").status_code == status
+
+
+def test_with_progress_a_file_that_waits_for_its_turn_hears_from_the_server(server):
+    server.service.file_semaphore = asyncio.Semaphore(0)
+    fields = {"data": {"stream": "true", "include": "progress"}, "files": {"file": encoded(sentences(1)[0])}}
+    with HTTP.stream("POST", f"{server.url}/v1/audio/transcriptions", **fields) as response:
+        assert next(response.iter_lines()) == 'data: {"type": "transcript.progress", "position": 0.0, "duration": 0.0}'

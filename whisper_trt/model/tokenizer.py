@@ -1,5 +1,6 @@
 """Whisper's byte-pair tokenizer and its special tokens, from the checkpoint's own vocabulary."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +10,9 @@ from whisper_trt.languages import LANGUAGE_NAMES
 
 SECONDS_PER_TIMESTAMP = 0.02
 _GPT2_PIECES = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+# tiktoken panics over a very long run of spaces, and older releases take quadratic time over one of letters. So it gets
+# stretches that end before a space where there is one, which changes no token.
+_STRETCH = re.compile(r".{1,1000}(?:\Z|(?<=\S)(?= ))|.{1,1000}", re.DOTALL)
 _SMALLEST_MULTILINGUAL_VOCABULARY = 51_865
 
 
@@ -45,7 +49,7 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         """Text that spells a special token stays text."""
-        return self._encoding.encode_ordinary(text)
+        return [token for stretch in _STRETCH.findall(text) for token in self._encoding.encode_ordinary(stretch)]
 
     def decode_bytes(self, tokens: Iterable[int]) -> bytes:
         return self._encoding.decode_bytes([token for token in tokens if token < self.end])

@@ -8,21 +8,27 @@ from typing import Any
 from whisper_trt.errors import OptionError
 
 # Parsing holds the event loop for every value, and real messages have a few dozen.
-_MOST_COMMAS = 100_000
+_MOST_VALUES = 100_000
+_LONGEST_INTEGER = 20
 
 
-def parse_object(message: bytes | str, name: str) -> dict[str, Any]:
+def parse_object(message: bytes | str, name: str, most_values: int = _MOST_VALUES) -> dict[str, Any]:
     if not isinstance(message, str):
         raise OptionError(f"{name} must be a JSON object in a text frame, not a binary frame.")
-    if len(message) > _MOST_COMMAS and message.count(",") > _MOST_COMMAS:
+    if len(message) > most_values and sum(map(message.count, ",[{")) > most_values:
         raise OptionError(f"{name} has too many values.")
     try:
-        value = json.loads(message)
+        value = json.loads(message, parse_int=_integer)
     except (ValueError, RecursionError) as error:
         raise OptionError(f"{name} is not valid JSON: {error}.") from error
     if not isinstance(value, dict):
         raise OptionError(f"{name} must be a JSON object.")
     return value
+
+
+def _integer(digits: str) -> float:
+    """`int` takes quadratic time, and no option needs a long one exactly."""
+    return int(digits) if len(digits) <= _LONGEST_INTEGER else float(digits)
 
 
 def given(name: str, value: object) -> dict[str, Any]:

@@ -13,9 +13,9 @@ from starlette.types import Message, Receive, Scope, Send
 from whisper_trt.errors import WhisperTRTError
 from whisper_trt.server.refusals import Refusal
 from whisper_trt.server.request_log import current_request
-from whisper_trt.server.service import WATCH_SECONDS, Service
+from whisper_trt.server.service import Service
 from whisper_trt.server.tasks import run_with_helpers
-from whisper_trt.server.uploads import Upload, check_stated_size, within_limits
+from whisper_trt.server.uploads import Upload, check_stated_size, watch_client, within_limits
 from whisper_trt.transcription.files.recording import FileTranscription
 
 
@@ -37,6 +37,7 @@ class FileExchange(ABC):
     def __init__(self, service: Service, request: Request, send: Send) -> None:
         self.service, self.request, self._send_to_host = service, request, send
         self._response: Response | None = None
+        self.is_waiting = False  # For its turn.
 
     @abstractmethod
     def check_head(self) -> None:
@@ -61,7 +62,7 @@ class FileExchange(ABC):
             self.check_head()
             check_stated_size(self.request, service)
             with service.admit(service.files):
-                await run_with_helpers(self._receive_and_transcribe(), self._watch_service())
+                await run_with_helpers(self._receive_and_transcribe(), service.watch())
         except WhisperTRTError as error:
             self._response = await self.refuse(service.report(error))
         if self._response:
@@ -83,24 +84,16 @@ class FileExchange(ABC):
                 file = self.service.recognizer.open_file(
                     upload.file, upload.options, name=upload.name, max_seconds=limit
                 )
-                await run_with_helpers(self._transcribe(file), self.meanwhile(file), self._watch_client())
+                await run_with_helpers(self._transcribe(file), self.meanwhile(file), watch_client(self.request))
 
     async def _transcribe(self, file: FileTranscription) -> None:
         service, received = self.service, time.monotonic()
+        self.is_waiting = True
         async with service.file_semaphore:
+            self.is_waiting = False
             try:
                 self._response = await self.answer(file)
             finally:
                 service.metrics.file_seconds.inc(file.position)
                 current_request.get().audio_seconds = file.position
         service.metrics.file_latency.observe(time.monotonic() - received)
-
-    async def _watch_client(self) -> None:
-        while (await self.request.receive())["type"] != "http.disconnect":
-            pass
-        raise ClientDisconnect
-
-    async def _watch_service(self) -> None:
-        while True:
-            await asyncio.sleep(WATCH_SECONDS)
-            self.service.check_running()

@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 _PING_SECONDS = 20
 _SECONDS_TO_CLOSE_SOCKETS = 1
 _MOST_UNSENT_BYTES = 4 * MEGABYTE
+_MOST_FRAGMENTS = 100_000  # Of one message. Each takes memory even if it is empty.
 _LONGEST_TCP_TIMEOUT_MS = 2**31 - 1
 
 
@@ -29,6 +30,7 @@ class Host(uvicorn.Server):
         config = uvicorn.Config(
             app,
             lifespan="off",
+            http="h11",  # uvicorn would take httptools if it were installed, which reads headers of any size.
             ws=_BoundedWebSocket,
             # The app refuses a frame past the limit and completes the text first. uvicorn only drops the connection.
             ws_max_size=int((self.service.settings.max_frame_mb + 16) * MEGABYTE),
@@ -83,10 +85,13 @@ class Host(uvicorn.Server):
 
 
 class _BoundedWebSocket(WebSocketsSansIOProtocol):
-    """The app waits for a slow reader, but uvicorn answers every ping whether or not its pongs are read."""
+    """The app waits for a slow reader, but uvicorn answers every ping whether or not its pongs are read.
+
+    Nor does it count a message's fragments.
+    """
 
     def data_received(self, data: bytes) -> None:
-        if self.transport.get_write_buffer_size() > _MOST_UNSENT_BYTES:
+        if self.transport.get_write_buffer_size() > _MOST_UNSENT_BYTES or len(self.frames) > _MOST_FRAGMENTS:
             self.transport.abort()
         else:
             super().data_received(data)

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 WATCH_SECONDS = 0.25
 _ADMITTED_PER_RUNNING_FILE = 16
 _SECONDS_TO_TELL_CLIENTS = 3
+_SUBTITLE_WRITERS = 4
 
 
 def engine_fault(engine: Engine, timeout: float) -> str | None:
@@ -42,6 +43,7 @@ class Service:
             settings.max_files or _ADMITTED_PER_RUNNING_FILE * runtime.file_concurrency, "files", shared.files
         )
         self.file_semaphore = asyncio.Semaphore(runtime.file_concurrency)
+        self.subtitle_semaphore = asyncio.Semaphore(_SUBTITLE_WRITERS)
         self.metrics = Metrics(self.engine, self.streams, self.files, shared, is_healthy=lambda: not self.fault)
         self.upload_bytes = shared.upload_bytes  # Of the files that are arriving, waiting or being transcribed.
         self.connections = 0  # Admitted or not, until each has been told why it ends.
@@ -76,6 +78,12 @@ class Service:
         if self._drain_deadline is not None and time.monotonic() >= self._drain_deadline:
             raise Refusal(Cause.SHUTTING_DOWN, "The server shut down before all the audio was transcribed.")
 
+    async def watch(self) -> None:
+        """Runs beside a request until `check_running` raises."""
+        while True:
+            await asyncio.sleep(WATCH_SECONDS)
+            self.check_running()
+
     @contextmanager
     def admit(self, limit: AdmissionLimit, places: int = 1) -> Iterator[None]:
         if self.draining and not self.fault:
@@ -101,5 +109,5 @@ class Service:
             record.outcome = refusal.cause.code
         self.metrics.errors.labels(refusal.cause.code).inc()
         if refusal.cause in (Cause.DECODING_FAILED, Cause.READER_STOPPED, Cause.NO_STORAGE):
-            logger.warning("A request failed: %s", refusal)
+            logger.warning("A request failed: %r", str(refusal))  # It may hold the name of a client's file.
         return refusal

@@ -1,64 +1,82 @@
-"""`/v1/subtitles`, which lets the web page use the same subtitle writer as everything else."""
+"""`/v1/subtitles`, which lets the web page use the same subtitle writer as everything else.
 
-from typing import Any
+A child process does the work. A thread would take the interpreter's lock from live streams, and could not be stopped.
+"""
 
-from starlette.concurrency import run_in_threadpool
+import asyncio
+import marshal
+import socket
+
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from whisper_trt.audio.samples import MOST_CHANNELS
+from whisper_trt.audio.readers import start_child
 from whisper_trt.errors import OptionError, WhisperTRTError
-from whisper_trt.options import check_choice, check_number
-from whisper_trt.results import Segment, Transcript
-from whisper_trt.server.fields import given, parse_object
+from whisper_trt.options import check_choice
 from whisper_trt.server.refusals import Cause, Refusal, error_response
+from whisper_trt.server.request_log import current_request
 from whisper_trt.server.service import Service
 from whisper_trt.server.settings import MEGABYTE
-from whisper_trt.server.uploads import within_limits
+from whisper_trt.server.tasks import run_with_helpers
+from whisper_trt.server.uploads import watch_client, within_limits
 
 _LARGEST_MB = 4
-_LATEST_SECONDS = 10**8
 
 
 async def write_subtitles(request: Request) -> Response:
     service: Service = request.app.state.service
+    subtitles = b""
+
+    async def receive_and_write() -> None:
+        body = await _read_body(request, service)
+        await run_with_helpers(write(body), watch_client(request))
+
+    async def write(body: bytearray) -> None:
+        nonlocal subtitles
+        async with service.subtitle_semaphore:
+            subtitles = await _write_in_child(body, format)
+
     try:
         check_choice("format", format := request.query_params.get("format", "srt"), ("srt", "vtt"))
-        with service.files.take():
-            body = await _read_body(request, service)
-            text = await run_in_threadpool(lambda: _read_transcript(body).render(format).encode(errors="replace"))
+        with service.connection(), service.files.take():
+            await run_with_helpers(receive_and_write(), service.watch())
     except WhisperTRTError as error:
         return error_response(service.report(error))
     except ClientDisconnect:
+        current_request.get().outcome = "client_left"
         return Response(status_code=400)
-    return Response(text, headers={"X-Content-Type-Options": "nosniff"}, media_type="text/plain")
+    return Response(subtitles, headers={"X-Content-Type-Options": "nosniff"}, media_type="text/plain")
 
 
-async def _read_body(request: Request, service: Service) -> str:
+async def _read_body(request: Request, service: Service) -> bytearray:
     body = bytearray()
     with within_limits(request, service) as limited:
         async for piece in limited.stream():
             body += piece
             if len(body) > _LARGEST_MB * MEGABYTE:
                 raise Refusal(Cause.TOO_LARGE, f"The body is larger than the limit of {_LARGEST_MB} MB.")
+    return body
+
+
+async def _write_in_child(body: bytearray, format: str) -> bytes:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = start_child("whisper_trt.server.subtitle_writer", theirs, format)
     try:
-        return body.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise OptionError(f"The body must be JSON in UTF-8: byte {error.start} is not.") from error
-
-
-def _read_transcript(body: str) -> Transcript:
-    fields = given("The body", parse_object(body, "The body"))
-    if not isinstance(fields.get("segments"), list):
-        raise OptionError("segments must be a list.", "segments")
-    check_number("duration", duration := fields.get("duration", _LATEST_SECONDS), 0, _LATEST_SECONDS)
-    return Transcript(tuple(_read_segment(given("A segment", each)) for each in fields["segments"]), None, duration)
-
-
-def _read_segment(fields: dict[str, Any]) -> Segment:
-    check_number("start", fields.get("start"), 0, _LATEST_SECONDS)
-    check_number("end", fields.get("end"), fields["start"], _LATEST_SECONDS)
-    check_number("channel", fields.get("channel", 0), 0, MOST_CHANNELS - 1, whole=True)
-    if not isinstance(fields.get("text"), str):
-        raise OptionError("Each segment needs a text.", "text")
-    return Segment(fields["start"], fields["end"], fields["text"], channel=fields.get("channel"))
+        reader, writer = await asyncio.open_connection(sock=ours)
+        try:
+            writer.write(body)
+            writer.write_eof()
+            answer = marshal.loads(await reader.read())
+        finally:
+            writer.transport.abort()
+    except (EOFError, ConnectionError) as error:
+        raise Refusal(
+            Cause.READER_STOPPED, "The process that was writing the subtitles was stopped. Try again."
+        ) from error
+    finally:
+        process.kill()
+        process.wait()
+    if not isinstance(answer, bytes):
+        raise OptionError(*answer)
+    return answer

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message
 
 from whisper_trt.audio.readers import Descriptor
@@ -49,6 +49,13 @@ def within_limits(request: Request, service: Service) -> Iterator[Request]:
         yield Request(request.scope, receive)
     finally:
         service.upload_bytes.add(-received)
+
+
+async def watch_client(request: Request) -> None:
+    """Runs once the body has been read, and raises when the client leaves."""
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    raise ClientDisconnect
 
 
 def _check_size(size: int, added: int, service: Service) -> None:

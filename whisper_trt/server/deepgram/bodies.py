@@ -21,8 +21,9 @@ from whisper_trt.version import __version__
 
 Fields = dict[str, Any]
 
-_OUTER_MARKS = re.compile(r"(?<!\S)[\"'“‘«(\[¿¡]+|[\"'”’»)\].,!?;:…،؟।]+(?!\S)|[。、，！？；：「」]")
-_SENTENCE_END = re.compile(r"[.?!。？！؟।]\W*$")
+_OPENING_MARKS, _CLOSING_MARKS = "\"'“‘«([¿¡", "\"'”’»)].,!?;:…،؟।"
+_WIDE_MARKS = re.compile("[。、，！？；：「」]")
+_SENTENCE_END = re.compile(r"[.?!。？！؟।][^\w.?!。？！؟।]*$")
 _PARAGRAPH_PAUSE_SECONDS = 2.0
 
 
@@ -145,4 +146,5 @@ def _text(segments: Sequence[Segment]) -> str:
 
 
 def _bare(text: str) -> str:
-    return " ".join(_OUTER_MARKS.sub("", text).lower().split())
+    words = (word.lstrip(_OPENING_MARKS).rstrip(_CLOSING_MARKS) for word in text.lower().split())
+    return " ".join(_WIDE_MARKS.sub("", " ".join(words)).split())

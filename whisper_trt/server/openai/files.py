@@ -24,9 +24,9 @@ from whisper_trt.server.service import Service
 from whisper_trt.server.uploads import Upload
 from whisper_trt.transcription.files.recording import FileTranscription
 
-_MOST_FIELDS = 256
+_MOST_FIELDS, _USUAL_FIELD_BYTES = 256, 2**16
 _LONGEST_NAME = 100
-_PROGRESS_SECONDS = 1
+_PROGRESS_SECONDS, _FIRST_AUDIO_POLL_SECONDS = 1, 0.02
 _EVENT_HEADERS = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache"),
@@ -47,7 +47,11 @@ class OpenAIExchange(FileExchange):
     async def receive(self, request: Request) -> AsyncIterator[Upload]:
         async with AsyncExitStack() as stack:
             try:
-                form = await stack.enter_async_context(request.form(max_files=1, max_fields=_MOST_FIELDS))
+                # Fields are kept in memory. A character takes up to 4 bytes.
+                largest = max(_USUAL_FIELD_BYTES, 4 * self.service.settings.max_prompt_chars)
+                form = await stack.enter_async_context(
+                    request.form(max_files=1, max_fields=_MOST_FIELDS, max_part_size=largest)
+                )
                 file = form.get("file")
                 if not isinstance(file, UploadFile):
                     raise OptionError("The form is cut short, or has no file in a field named file.", "file")
@@ -78,6 +82,9 @@ class OpenAIExchange(FileExchange):
         return None
 
     async def meanwhile(self, file: FileTranscription) -> None:
+        # An event settles the status. Only a file that waits for its turn needs one before it proves to be audio.
+        while self._asked.progress and not (file.duration or self.is_waiting):
+            await asyncio.sleep(_FIRST_AUDIO_POLL_SECONDS)
         while self._asked.progress:
             figures = {"position": round(file.position, 3), "duration": round(file.expected_duration, 3)}
             await self._send_event({"type": "transcript.progress", **figures})

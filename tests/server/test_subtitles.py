@@ -1,0 +1,66 @@
+"""`/v1/subtitles`. The `serve` fixture fails a test that leaves a file's place taken."""
+
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from tests.server.clients import HTTP, PATIENCE
+from tests.server.running import wait_until
+
+SLOW = json.dumps({"segments": [{"start": 0, "end": 1, "text": "a " * 2_000_000}]}).encode()  # A minute's work.
+
+
+def post(server, content):
+    return HTTP.post(f"{server.url}/v1/subtitles", content=content)
+
+
+def writer():
+    def writers():
+        return [each for each in psutil.Process().children() if "whisper_trt.server.subtitle_writer" in each.cmdline()]
+
+    wait_until(writers)
+    return writers()[0]
+
+
+def test_segments_in_any_order_and_saved_as_on_windows(server):
+    segments = [{"start": 1, "end": 2, "text": "general"}, {"start": 0, "end": 1, "text": "hello there"}]
+    body = json.dumps({"segments": segments}, indent=1).replace("\n", "\r\n").encode("utf-8-sig")
+    assert post(server, body).text == "1\n00:00:00,000 --> 00:00:02,000\nhello there general\n\n"
+
+
+def test_only_its_size_limits_a_body(server):
+    segments = [{"start": 2 * index, "end": 2 * index + 1, "text": "Yes."} for index in range(40_000)]
+    assert post(server, json.dumps({"segments": segments})).text.count("\nYes.\n") == 40_000
+    assert post(server, SLOW * 2).status_code == 413
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [(b"\xff", "UTF-8"), (b"[" * 2**20, "not valid JSON"), (b"", "valid JSON")],
+    ids=["bytes", "deep", "empty"],
+)
+def test_what_is_not_json_is_refused(server, body, cause):
+    response = post(server, body)
+    assert response.status_code == 400 and cause in response.json()["error"]["message"]
+
+
+def test_a_client_that_leaves_has_its_work_stopped(server):
+    with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as connection:
+        connection.sendall(
+            b"POST /v1/subtitles HTTP/1.1\r\nHost: test\r\nContent-Length: %d\r\n\r\n" % len(SLOW) + SLOW
+        )
+        (child := writer()).suspend()
+    wait_until(lambda: not child.is_running() and not server.service.files.in_use)
+
+
+@pytest.mark.parametrize("code", ["shutting_down", "reader_stopped"])
+def test_a_shutdown_or_a_killed_writer_is_told_of(server, code):
+    with ThreadPoolExecutor() as threads:
+        response = threads.submit(post, server, SLOW)
+        (child := writer()).suspend()
+        server.service.drain(0) if code == "shutting_down" else child.kill()
+        assert (response.result().status_code, response.result().json()["error"]["code"]) == (503, code)
+    assert not child.is_running()

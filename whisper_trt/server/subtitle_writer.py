@@ -1,0 +1,54 @@
+"""The child process that writes one request's subtitles. It reads the body to its end, and then sends one answer."""
+
+import marshal
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+from typing import Any
+
+from whisper_trt.audio.samples import MOST_CHANNELS
+from whisper_trt.errors import OptionError
+from whisper_trt.options import check_number
+from whisper_trt.results import Segment, Transcript
+from whisper_trt.server.fields import given, parse_object
+
+_LATEST_SECONDS = 10**8
+
+
+def _serve(descriptor: int, format: str) -> None:
+    """The answer is the subtitles' bytes, or the message and the option of a refusal."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A service manager signals every process, and the parent drains.
+    os.nice(10)  # Live streams come first.
+    with socket.socket(fileno=descriptor) as parent, parent.makefile("rb") as body, suppress(ConnectionError):
+        try:
+            answer: Any = _read_transcript(body.read()).render(format).encode(errors="replace")
+        except OptionError as error:
+            answer = (str(error), error.option)
+        parent.sendall(marshal.dumps(answer))
+
+
+def _read_transcript(body: bytes) -> Transcript:
+    try:
+        text = body.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise OptionError(f"The body must be JSON in UTF-8: byte {error.start} is not.") from error
+    fields = given("The body", parse_object(text, "The body", most_values=len(text)))
+    if not isinstance(fields.get("segments"), list):
+        raise OptionError("segments must be a list.", "segments")
+    check_number("duration", duration := fields.get("duration", _LATEST_SECONDS), 0, _LATEST_SECONDS)
+    return Transcript(tuple(_read_segment(given("A segment", each)) for each in fields["segments"]), None, duration)
+
+
+def _read_segment(fields: dict[str, Any]) -> Segment:
+    check_number("start", fields.get("start"), 0, _LATEST_SECONDS)
+    check_number("end", fields.get("end"), fields["start"], _LATEST_SECONDS)
+    check_number("channel", fields.get("channel", 0), 0, MOST_CHANNELS - 1, whole=True)
+    if not isinstance(fields.get("text"), str):
+        raise OptionError("Each segment needs a text.", "text")
+    return Segment(fields["start"], fields["end"], fields["text"], channel=fields.get("channel"))
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]), sys.argv[2])
