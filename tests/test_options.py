@@ -35,13 +35,18 @@ def test_every_code_and_name_is_understood():
         assert language_tags(code) == language_tags(name.title()) == [code]
 
 
-@pytest.mark.parametrize("typed", ["xx", "Klingon", "-", "<|en|>", pytest.param("x" * 10_000, id="long")])
+@pytest.mark.parametrize("typed", ["xx", "Klingon", "-", "<|en|>", pytest.param("x" * 2000, id="long")])
 def test_an_unknown_language_is_refused_with_examples(typed):
     with pytest.raises(OptionError, match=r"Unknown language.*'pt-BR'") as refusal:
         TranscriptionOptions(language=typed)
     assert refusal.value.option == "language"
     assert typed[:10] in str(refusal.value)
     assert len(str(refusal.value)) < 250
+
+
+def test_a_list_of_languages_has_a_limit():
+    with pytest.raises(OptionError, match="2001 characters, and the limit is 2000"):
+        TranscriptionOptions(language="en," * 667)
 
 
 BAD_VALUES = {

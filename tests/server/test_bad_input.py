@@ -20,7 +20,8 @@ def hello(**fields):
 BAD_HANDSHAKES = [
     ("{not json", "not valid JSON"),
     ("[" * 100_000, "not valid JSON"),
-    ('{"uid": ' + "9" * 5000 + "}", "not valid JSON"),
+    ('{"uid": ' + "9" * 5000 + "}", "needs a uid"),
+    (hello(beam_size=10**400), "beam_size must be a whole number from 1 to 8"),
     ("[" + "0," * 200_000 + "0]", "too many values"),
     ("[]", "must be a JSON object"),
     (b"\0" * 4096, "not a binary frame"),
