@@ -4,7 +4,7 @@ import asyncio
 import json
 from contextlib import closing
 
-from benchmarks.conversation import as_file, score
+from benchmarks.conversation import as_file, score, text_of
 from benchmarks.setting import Figures, Setting
 from benchmarks.speech import call_sides
 from whisper_trt.options import TranscriptionOptions
@@ -24,5 +24,10 @@ async def _compare(recognizer: Recognizer, setting: Setting) -> Figures:
     for entry in map(json.loads, (folder / "manifest.jsonl").read_text().splitlines()):
         segments = (await recognizer.open_file(folder / entry["audio"], options).transcript()).segments
         split += ["".join(each.text for each in segments if each.channel == number) for number in (0, 1)]
-    alone = await asyncio.gather(*(as_file(recognizer, side.audio) for side in sides))
-    return {"split": score({"calls": sides}, {"calls": split}), "alone": score({"calls": sides}, {"calls": alone})}
+    alone = await asyncio.gather(
+        *(as_file(recognizer, side.audio, TranscriptionOptions(language="en")) for side in sides)
+    )
+    return {
+        "split": score({"calls": sides}, {"calls": split}),
+        "alone": score({"calls": sides}, {"calls": list(map(text_of, alone))}),
+    }

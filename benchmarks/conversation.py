@@ -5,6 +5,7 @@ import re
 import statistics
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 
 import jiwer
 import numpy as np
@@ -14,15 +15,17 @@ from benchmarks.setting import Figures, Setting, in_own_process
 from benchmarks.speech import Recording, chapters, collection, normalizer
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples
 from whisper_trt.options import EngineOptions, TranscriptionOptions
+from whisper_trt.results import Segment
 from whisper_trt.transcriber import load_model
-from whisper_trt.transcription.live.events import Completed
+from whisper_trt.transcription.live.events import Completed, Event
 from whisper_trt.transcription.live.policy import LiveSettings
 from whisper_trt.transcription.recognizer import Recognizer
+from whisper_trt.transcription.runtime import Runtime
 
 SPOKEN = ("digits", "calls", "words", "meetings", "accented")
 SILENT = ("sounds", "nonspeech")
-_LIVE = ("digits", "calls", "chapters", *SILENT)
-_ENGLISH = TranscriptionOptions(language="en")
+_CHUNK = SAMPLE_RATE // 4
+_RESAMPLINGS = 2000
 _DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 
 Sets = dict[str, list[Recording]]
@@ -45,39 +48,79 @@ def load_sets(setting: Setting) -> Sets:
     return sets | {"chapters": chapters(setting.speech)}
 
 
-async def as_file(recognizer: Recognizer, audio: Samples, options: TranscriptionOptions = _ENGLISH) -> str:
-    return (await recognizer.open_file(audio, options).transcript()).text
+async def as_file(recognizer: Recognizer, audio: Samples, options: TranscriptionOptions) -> list[Segment]:
+    return list((await recognizer.open_file(audio, options).transcript()).segments)
 
 
-async def as_stream(recognizer: Recognizer, audio: Samples, options: TranscriptionOptions = _ENGLISH) -> str:
-    """Faster than real time, but with a window for each utterance, as a speaker gets from a server that keeps up."""
-    settings = LiveSettings(partials=False, separate_turns=True, buffer_seconds=3600)
-    async with recognizer.open_stream(options, settings) as stream:
-        await stream.feed(audio)
+async def live_events(
+    recognizer: Recognizer, audio: Samples, options: TranscriptionOptions, settings: LiveSettings
+) -> list[tuple[float, Event]]:
+    """Each with the stream's time, on a simulated clock: the next chunk is sent once the last has had all its work."""
+
+    async def speak() -> None:
+        for start in range(0, len(audio), _CHUNK):
+            await stream.feed(audio[start : start + _CHUNK])
+            await stream.catch_up()
         stream.finish()
-        return "".join([event.segment.text async for event in stream.events() if isinstance(event, Completed)])
+
+    async with (
+        recognizer.open_stream(options, replace(settings, idle_seconds=3600)) as stream,
+        asyncio.TaskGroup() as tasks,
+    ):
+        tasks.create_task(speak())
+        return [(stream.seconds, event) async for event in stream.events()]
+
+
+async def as_stream(recognizer: Recognizer, audio: Samples, options: TranscriptionOptions) -> list[Segment]:
+    """A CPU leaves out the partials, which would take it hours."""
+    settings = LiveSettings(partials=recognizer.runtime.engine.device != "cpu")
+    events = await live_events(recognizer, audio, options, settings)
+    return [event.segment for _, event in events if isinstance(event, Completed)]
+
+
+def text_of(segments: Sequence[Segment]) -> str:
+    return "".join(segment.text for segment in segments)
 
 
 def _ours(options: EngineOptions, sets: Sets) -> Figures:
-    async def run() -> Figures:
-        recognizer = Recognizer(model)
-        texts = {}
-        for way, hear, names in (("file", as_file, tuple(sets)), ("live", as_stream, _LIVE)):
-            heard = {
-                name: await asyncio.gather(*(hear(recognizer, each.audio) for each in sets[name])) for name in names
-            }
-            texts[way] = score(sets, heard)
-        return texts
-
     with closing(load_model(options)) as model:
-        return asyncio.run(run())
+        return asyncio.run(measure_ours(model, sets))
+
+
+async def measure_ours(model: Runtime, sets: Sets) -> Figures:
+    recognizer, figures = Recognizer(model), {}
+    clips = [each for recordings in sets.values() for each in recordings]
+    for way, hear in (("file", as_file), ("live", as_stream)):
+        texts = {}
+        for label, language in (("no language", None), ("English given", "en")):
+            options = TranscriptionOptions(language=language)
+            heard = await asyncio.gather(*(hear(recognizer, each.audio, options) for each in clips))
+            texts[language] = list(map(text_of, heard))
+            in_order = iter(texts[language])
+            figures[f"{way}, {label}"] = score(sets, {name: [next(in_order) for _ in sets[name]] for name in sets}) | {
+                "clips in another language": sum(any(s.language != "en" for s in each) for each in heard)
+            }
+        figures[f"{way}, no language"]["extra errors"] = extra_errors(clips, texts[None], texts["en"])
+    return figures
+
+
+def extra_errors(clips: Sequence[Recording], texts: Sequence[str], baseline: Sequence[str]) -> str:
+    """With their 95% interval, by a paired bootstrap over the recordings. One that takes in 0 is noise."""
+
+    def errors(clip: Recording, text: str) -> int:
+        found = compare([clip.text], [text])
+        return found.substitutions + found.deletions + found.insertions
+
+    extra = [errors(clip, text) - errors(clip, base) for clip, text, base in zip(clips, texts, baseline, strict=True)]
+    totals = np.random.default_rng(0).choice(extra, (_RESAMPLINGS, len(extra))).sum(axis=1)
+    return "{:+d} ({:+.0f} to {:+.0f})".format(sum(extra), *np.percentile(totals, [2.5, 97.5]))
 
 
 def _faster_whisper(setting: Setting, sets: Sets) -> Figures:
     model = load_faster_whisper(setting)
 
     def hear(audio: Samples) -> str:
-        return "".join(part.text for part in model.transcribe(audio, language="en", vad_filter=True)[0])
+        return "".join(part.text for part in model.transcribe(audio, vad_filter=True)[0])
 
     return score(sets, {name: [hear(each.audio) for each in sets[name]] for name in (*SPOKEN, *SILENT)})
 
@@ -88,7 +131,7 @@ def score(sets: Sets, heard: dict[str, list[str]]) -> Figures:
         if name in SILENT:
             figures[f"{name}: clips with text"] = sum(map(_has_words, texts))
             continue
-        errors = _compare([each.text for each in sets[name]], texts)
+        errors = compare([each.text for each in sets[name]], texts)
         figures[f"{name}: WER"] = 100 * errors.wer
         figures[f"{name}: words lost, added"] = f"{errors.deletions}, {errors.insertions}"
         if name == "digits":
@@ -102,7 +145,7 @@ def _has_words(text: str) -> bool:
     return any(map(str.isalnum, text))
 
 
-def _compare(references: Sequence[str], hypotheses: Sequence[str]) -> jiwer.WordOutput:
+def compare(references: Sequence[str], hypotheses: Sequence[str]) -> jiwer.WordOutput:
     def words(text: str) -> str:
         """Numbers are compared digit by digit, since a phone number can be written in many ways."""
         normalised = normalizer()(re.sub(r"(?<=\d)[-:.](?=\d)", " ", text))

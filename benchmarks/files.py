@@ -3,17 +3,18 @@
 import asyncio
 import math
 import shutil
+import statistics
 import time
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from benchmarks.checkpoints import load_faster_whisper
 from benchmarks.setting import Figures, Setting, in_own_process
 from benchmarks.speech import chapters, save, word_error_rate
-from benchmarks.windows import median_seconds
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.startup.interpreter import share_interpreter
@@ -54,18 +55,31 @@ def _ours(options: EngineOptions, paths: Sequence[Path]) -> Figures:
 
 
 def time_ours(model: Runtime, paths: Sequence[Path]) -> Figures:
-    """All the files at once, and then, if there are several, one alone."""
+    """All the files at once, with default settings. Then one: with those, with English, and with word times too."""
 
-    async def transcribe(paths: Sequence[Path]) -> list[str]:
+    async def transcribe(paths: Sequence[Path], **options: Any) -> list[str]:
         recognizer = Recognizer(model)
-        files = [recognizer.open_file(path, TranscriptionOptions(language="en")) for path in paths]
+        files = [recognizer.open_file(path, TranscriptionOptions(**options)) for path in paths]
         return [transcript.text for transcript in await asyncio.gather(*(file.transcript() for file in files))]
+
+    def one_file(**options: Any) -> tuple[float, int]:
+        """The median of its seconds, and the frames that it has encoded."""
+        times = []
+        for _ in range(1 if model.engine.device == "cpu" else 3):
+            began, frames = time.perf_counter(), model.engine.statistics.encoded_frames
+            asyncio.run(transcribe(paths[:1], **options))
+            times.append(time.perf_counter() - began)
+        return statistics.median(times), model.engine.statistics.encoded_frames - frames
 
     began = time.perf_counter()
     figures = {"texts": asyncio.run(transcribe(paths)), "seconds": time.perf_counter() - began}
-    if len(paths) > 1:
-        figures["one_file_seconds"] = median_seconds(lambda: asyncio.run(transcribe(paths[:1])), repeats=3)
-    return figures
+    (seconds, frames), (given_seconds, given_frames) = one_file(), one_file(language="en")
+    return figures | {
+        "one_file_seconds": seconds,
+        "one_file_seconds_english_given": given_seconds,
+        "one_file_seconds_english_word_times": one_file(language="en", word_timestamps=True)[0],
+        "frames_against_english_given": frames / given_frames,
+    }
 
 
 def _faster_whisper(setting: Setting, paths: Sequence[Path]) -> Figures:
@@ -76,7 +90,7 @@ def _faster_whisper(setting: Setting, paths: Sequence[Path]) -> Figures:
     def run(paths: Sequence[Path], batch_size: int) -> Figures:
         began, texts = time.perf_counter(), []
         for path in paths:
-            segments, _ = pipeline.transcribe(decode_audio(str(path)), language="en", batch_size=batch_size)
+            segments, _ = pipeline.transcribe(decode_audio(str(path)), batch_size=batch_size)
             texts.append("".join(segment.text for segment in segments))
         return {"seconds": time.perf_counter() - began, "texts": texts, "batch_size": batch_size}
 

@@ -9,6 +9,7 @@ from contextlib import closing
 from functools import partial
 
 import numpy as np
+from whisper_trt.transcription.window.fallback import search_once
 
 from benchmarks.checkpoints import load_faster_whisper
 from benchmarks.conversation import SPOKEN, load_sets, score
@@ -23,7 +24,6 @@ from whisper_trt.transcriber import load_model
 from whisper_trt.transcription.recognizer import Recognizer
 from whisper_trt.transcription.runtime import Runtime
 from whisper_trt.transcription.text.segments import words_of
-from whisper_trt.transcription.window.fallback import search_once
 
 _PEER_BATCH_SIZES = {"cuda": (32, 64, 128), "cpu": (1, 8)}
 _EVERY_ON_A_CPU = 8

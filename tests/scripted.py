@@ -134,27 +134,22 @@ class ScriptedEngine:
 
 
 def answer(tokenizer, request, language="en"):
-    """A segment ends at each pause, and after 12 words. `language` may be a function of the words that are heard."""
+    """`language` may be a function of the words that are heard. It gives a code, or the probability of each."""
     if request.language is None:
         heard = [word for word, _, _ in hear(request.audio[slice(*request.focus or [None])])]
         spoken = language(heard) if callable(language) else language
-        return Result(Hypothesis((), (), 0.0, fields.ENDED, 0.0), languages={spoken: 0.99, "cy": 0.0001})
-    words, tokens, rows = hear(request.audio)[len(tokenizer.decode(request.prefix).split()) :], [], []
-    for index, (word, start, end) in enumerate(words):
-        if request.timestamps and (not index or tokens[-1] >= tokenizer.first_timestamp):
-            tokens.append(tokenizer.first_timestamp + start)
-        spelled = tokenizer.encode(" " + word)
-        tokens += spelled
-        rows += [(start, end)] * len(spelled)
-        if request.timestamps and (index + 1 == len(words) or words[index + 1][1] - end > 10 or index % 12 == 11):
-            tokens.append(tokenizer.first_timestamp + end)
-    alignment = None
-    if request.align and rows:
-        alignment = np.full((len(rows) + 1, -(-len(request.audio) // _FRAME)), -1.0, np.float32)
-        for row, (start, end) in enumerate([*rows, (rows[-1][1], None)]):
-            alignment[row, start:end] = 1.0
+        return Result(
+            Hypothesis((), (), 0.0, fields.ENDED, 0.0),
+            languages=({spoken: 0.99} if isinstance(spoken, str) else spoken) | {"cy": 0.0001},
+        )
+    tokens, times = [], []
+    for word, start, end in (words := hear(request.audio[request.prefix_samples :])):
+        tokens += (spelled := tokenizer.encode(" " + word))
+        times = times or [start / 50]  # As in a real alignment, any later word starts where the one before ended.
+        times += np.linspace(start / 50, end / 50, len(spelled) + 1)[1:].tolist()
     hypothesis = Hypothesis(tuple(tokens), (-0.1,) * len(tokens), -0.1 * len(tokens), fields.ENDED, float(not words))
-    return Result(hypothesis, alignment)
+    aligns = request.align(hypothesis) if callable(request.align) else request.align
+    return Result(hypothesis, tuple(times) if aligns else ())
 
 
 def decoding_with(respond, requests):

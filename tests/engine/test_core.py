@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import CancelledError
 from contextlib import closing, nullcontext, suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -52,8 +53,7 @@ def assert_same(found, expected):
     assert (list(found.languages), found.hypothesis.tokens) == (list(expected.languages), expected.hypothesis.tokens)
     assert found.hypothesis.score == pytest.approx(expected.hypothesis.score, abs=1e-3)
     assert found.hypothesis.no_speech_prob == pytest.approx(expected.hypothesis.no_speech_prob, abs=1e-4)
-    if expected.alignment is not None:
-        np.testing.assert_allclose(found.alignment, expected.alignment, atol=0.01)
+    np.testing.assert_allclose(found.token_times, expected.token_times, atol=0.021)
 
 
 @pytest.fixture(scope="module")
@@ -159,3 +159,23 @@ def test_the_engines_thread_selects_its_gpu(monkeypatch):
     monkeypatch.setattr("torch.cuda.set_device", lambda gpu: selected.append((threading.current_thread().name, gpu)))
     EngineCore(tiny_engine().runner, tiny_engine().checkpoint, ANY_SPEED, "cuda:1").close()
     assert selected == [("whisper-trt-engine", "cuda:1")]
+
+
+def _raise(_):
+    raise ValueError("The caller's own fault.")
+
+
+@pytest.mark.parametrize(
+    ("settings", "follow_up", "error"),
+    [
+        ({"align": _raise}, None, ValueError),
+        ({}, _raise, ValueError),
+        ({}, lambda result: replace(request(sample("word")[0]), language="no such"), KeyError),
+    ],
+    ids=["align", "follow-up", "its request"],
+)
+def test_a_callers_exception_fails_only_its_request(requests, solo, settings, follow_up, error):
+    with tiny_engine().core() as core:
+        failing = core.submit(request(sample("word")[0], **settings), follow_up)
+        assert_same(core.submit(requests[0]).result(), solo[0])
+        assert isinstance(failing.exception(), error) and core.failure is None

@@ -16,7 +16,6 @@ from whisper_trt.engine.folding import FIRST_GROUPED, GROUPS, Groups, find_group
 from whisper_trt.engine.warm_up import warm_up
 from whisper_trt.kernels.reference.packed_attention import packed_attention
 from whisper_trt.model.checkpoint import load_checkpoint
-from whisper_trt.transcription.text.words import token_times
 
 ALONE = Groups(tuple(range(FIRST_GROUPED, 1500)), tuple(range(1500 - FIRST_GROUPED)))
 
@@ -71,7 +70,7 @@ def test_the_text_and_its_times_are_those_of_a_full_window(engine, name):
     folded, full = (engine.decode(audio, beam_size=5, align=True, full_window=each) for each in (False, True))
     assert (folded.folded, full.folded) == (True, False) and folded_rows(len(audio)) < 350
     assert wer(text, engine.tokenizer.decode(folded.hypothesis.tokens)) == 0
-    assert np.median(np.abs(np.subtract(token_times(folded.alignment), token_times(full.alignment)))) <= 0.021
+    assert np.median(np.abs(np.subtract(folded.token_times, full.token_times))) <= 0.021
 
 
 def test_a_follow_up_can_unfold_its_window(engine):

@@ -125,6 +125,15 @@ def test_a_folded_window_has_fewer_blocks_than_its_keys_have_splits():
     assert len(compare(searches, torch.float16, dimensions=replace(DIMENSIONS, audio_positions=1500))) == 3
 
 
+@pytest.mark.parametrize("rows", [1, 6, 40])
+def test_alignment(rows):
+    comparison = Comparison(
+        replace(DIMENSIONS, audio_positions=30), VOCABULARY, [Search((1,), 1)], *[torch.float16] * 2
+    )
+    comparison.run_alignment(rows)
+    assert comparison.failures == {}
+
+
 def test_norms_and_quantisation():
     comparison = Comparison(DIMENSIONS, VOCABULARY, [Search((1,), 1)], torch.float16, torch.float16)
     comparison.run_norms(fp8=DEVICE.type == "cpu" or torch.cuda.get_device_capability() >= (8, 9))
@@ -181,6 +190,7 @@ def test_every_kernel_compiles(capability):
     shared_bytes, stack_bytes = json.loads(subprocess.check_output(command, env=environment))
     assert {name: size for name, size in stack_bytes.items() if size} == {}
     expected = {"_embed", "_self_attention", "_store_cross", "_cross_attention", "_scan_chunk", "_merge_chunks"}
+    aligning = {"_sum_medians", "_warp_time"}
     newer = {name for name, oldest in [("_gelu", 89), ("_thin_product", 90)] if capability >= oldest}
-    assert set(shared_bytes) == expected | {"_update_beams", "_add_norm", "_packed_attention"} | newer
+    assert set(shared_bytes) == expected | {"_update_beams", "_add_norm", "_packed_attention"} | aligning | newer
     assert max(shared_bytes.values()) <= (64 if capability == 75 else 99) * 1024

@@ -3,15 +3,28 @@
 import pytest
 
 from tests.support import SPEECH, model_path, needs_speech, recordings, wer
+from tests.transcription.streaming import chunked, completed, stream_events, text_of
 from whisper_trt import Transcriber
+from whisper_trt.audio.decoding import read_audio
+from whisper_trt.transcription.live.policy import LiveSettings
 
 pytestmark = needs_speech
 
 
 @pytest.fixture(scope="module")
-def hear():
-    with Transcriber(model_path("base"), device="cpu") as base:
-        yield lambda name, **options: base.transcribe(SPEECH / "faults" / name, **options)
+def base():
+    with Transcriber(model_path("base"), device="cpu") as transcriber:
+        yield transcriber
+
+
+@pytest.fixture(scope="module")
+def hear(base):
+    return lambda name, **options: base.transcribe(SPEECH / "faults" / name, **options)
+
+
+def hear_live(transcriber, audio, **options):
+    settings = LiveSettings(partials=False, separate_turns=True)
+    return completed(stream_events(transcriber._model, chunked(audio), settings=settings, **options))
 
 
 def reference(name):
@@ -45,6 +58,36 @@ def test_every_digit_and_every_repeat(hear):
     assert len(hear("ten_digits.flac", language="en").text.split()) == 10
     counted = hear("counting.opus", language="en").text.lower()
     assert counted.count("four") + counted.count("4") == 8 and "short rest" in counted
+
+
+def test_short_answers_with_no_language(base):
+    text = text_of(hear_live(base, read_audio(SPEECH / "faults/short_answers.flac")))
+    assert len(text.split()) == 4
+
+
+def test_an_opening_that_sounds_like_another_language(base, hear):
+    opening = read_audio(SPEECH / "faults/first_phrase_language.opus")[: 9 * 16000]
+    assert {segment.language for segment in hear_live(base, opening)} == {"pt"}
+    assert {segment.language for segment in hear("song_language.opus").segments} == {"es"}
+
+
+@pytest.mark.parametrize(("name", "start"), [("first_word_in_music.opus", 6.0), ("first_word_in_murmur.flac", 6.7)])
+def test_the_first_word_is_where_it_is_said(hear, name, start):
+    (segment,) = hear(name).segments
+    assert segment.start == pytest.approx(start, abs=0.4)
+
+
+def test_a_voice_that_cannot_be_made_out_is_reported(hear):
+    transcript = hear("distant_voice.flac")
+    assert (
+        wer(reference("distant_voice.flac"), transcript.text) <= 15 and "from 1.1 s to 7.7 s" in transcript.warnings[0]
+    )
+
+
+@pytest.mark.parametrize("name", ["EN2006a.opus", "EN2006b.opus"])
+def test_a_segment_lasts_as_long_as_its_words_take(base, name):
+    for segment in base.transcribe(SPEECH / "meetings" / name).segments:
+        assert segment.end - segment.start >= 0.1 * len(segment.text.split()) + 0.09
 
 
 def test_three_languages(hear):

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from whisper_trt.cli import whisperlive_flags
 from whisper_trt.errors import OptionError
 from whisper_trt.flags import add_engine_arguments, engine_options
-from whisper_trt.options import EngineOptions, check_number
+from whisper_trt.options import EngineOptions, TranscriptionOptions, check_number
 from whisper_trt.server.flags import add_server_arguments, server_settings
 from whisper_trt.server.listening import Tls, address, bind, is_loopback
 from whisper_trt.server.log_format import FORMATS, LEVELS, LogSettings
@@ -68,10 +68,12 @@ def _serve(
 
     model = load_model(options)
 
+    from whisper_trt.engine.requests import check_options
     from whisper_trt.server.app import create_app
     from whisper_trt.server.host import Host
     from whisper_trt.server.supervisor import supervise
 
+    check_options(model.engine.checkpoint, TranscriptionOptions(language=settings.language))
     if front_ends is None and model.engine.device != "cpu":
         front_ends = min(len(os.sched_getaffinity(0)) // _CORES_A_FRONT_END, _MOST_FRONT_ENDS)
     share_interpreter()

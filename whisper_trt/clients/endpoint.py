@@ -40,7 +40,9 @@ def remote_options(given: Mapping[str, Any]) -> dict[str, Any]:
         if name not in _REMOTE_OPTIONS:
             raise OptionError(f"A server takes no option {name!r}. It takes {', '.join(_REMOTE_OPTIONS)}.", name)
     checked = TranscriptionOptions(**given)
-    return {name: getattr(checked, name) for name in given}
+    sent = {name: getattr(checked, name) for name in given}
+    # A server's own language applies only if none is named, and auto names them all.
+    return sent | {"language": "auto"} if given.get("language") and not checked.language else sent
 
 
 class Endpoint:

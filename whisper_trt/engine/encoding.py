@@ -54,7 +54,7 @@ class EncoderPass:
     def log_mel(self, samples: Tensor, frames: Tensor) -> Tensor:
         """[rows, 2, bins]."""
         mel = self._log_mel(samples, frames[:, fields.FRAME_SAMPLE], frames[:, fields.FRAME_FIRST].long())
-        if self._dimensions.pads_with_zeros:
+        if self._dimensions.traits.pads_with_zeros:
             left, is_short = frames[:, fields.FRAME_AUDIO_LEFT], frames[:, fields.FRAME_AUDIO_LENGTH] <= _LONGEST_ZEROED
             mel.masked_fill_(torch.stack([is_short & (left <= 0), is_short & (left <= HOP_SAMPLES)], 1)[..., None], 0)
         return mel.to(self._stem.positions.dtype)

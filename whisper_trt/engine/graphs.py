@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from whisper_trt.audio.samples import SAMPLE_RATE, WINDOW_SAMPLES
@@ -15,7 +14,7 @@ from whisper_trt.engine.folding import FULL_FRAMES
 from whisper_trt.engine.packing import Placed
 from whisper_trt.engine.runner import Model, ModelRunner
 from whisper_trt.errors import StartupError
-from whisper_trt.kernels.state import DecoderState, Hypothesis, Search, Start
+from whisper_trt.kernels.state import Aligned, DecoderState, Hypothesis, Search, Start
 
 # Steps are padded to one of these. Up to 64 rows, a step's time goes to reading weights whatever its size.
 _ROW_BUCKETS = (16, 64, 128, 192, 320, 512, 768, 1024, 1344)
@@ -56,9 +55,9 @@ class GraphRunner(ModelRunner):
         with torch.cuda.stream(self._reading_stream):
             return super().results(slots)
 
-    def alignment(self, slot: int, positions: list[int], frames: int) -> NDArray[np.float32]:
+    def align(self, searches: list[Aligned]) -> list[list[int]]:
         with torch.cuda.stream(self._reading_stream):
-            return super().alignment(slot, positions, frames)
+            return super().align(searches)
 
     def _padded(self, rows: int) -> int:
         return self._packed_buckets[bisect.bisect_left(self._packed_buckets, rows)]

@@ -4,6 +4,7 @@ import itertools
 import pickle
 import threading
 import time
+import traceback
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from whisper_trt.engine.channel import Channel, Pickler, Unpickler
 from whisper_trt.engine.core import Engine
 from whisper_trt.engine.requests import Outcome, Plan
 from whisper_trt.engine.scheduler import Statistics
-from whisper_trt.errors import EngineError
+from whisper_trt.errors import DecodingError, EngineError
 
 _STATUS = 0  # In place of a call's number.
 
@@ -49,7 +50,7 @@ def serve_plans(engine: Engine, channel: Channel) -> None:
     def reply(call: int, audio: Samples, future: Future[Any]) -> None:
         running.pop(call, None)
         if not future.cancelled():
-            channel.send(call, Pickler(audio).dumps(future.exception() or future.result()))
+            channel.send(call, _dump_reply(future.exception() or future.result(), audio))
 
     with suppress(EOFError):
         while True:
@@ -60,11 +61,26 @@ def serve_plans(engine: Engine, channel: Channel) -> None:
             try:
                 running[call] = engine.run(Unpickler(data, engine.checkpoint.tokenizer, audio).load())
             except Exception as error:  # It is raised in the caller, as it would be in one process.
-                channel.send(call, pickle.dumps(error))
+                channel.send(call, _dump_reply(error, audio))
             else:
                 running[call].add_done_callback(partial(reply, call, audio))
     for future in list(running.values()):
         future.cancel()
+
+
+def _dump_reply(outcome: object, audio: Samples) -> bytes:
+    """A pickle drops an error's traceback, so that goes as a note. What cannot be pickled becomes an error."""
+    try:
+        if isinstance(outcome, Exception):
+            outcome.add_note("In the engine's process:\n" + "".join(traceback.format_exception(outcome)))
+            pickle.loads(pickle.dumps(outcome))  # Many exceptions cannot be made again from their arguments.
+        return Pickler(audio).dumps(outcome)
+    except Exception as error:
+        cause = outcome if isinstance(outcome, Exception) else error
+        substitute = DecodingError(f"The engine's reply could not be sent. {type(cause).__name__}: {cause}")
+        substitute.add_note("In the engine's process:\n" + "".join(traceback.format_exception(error)))
+        substitute.__notes__ += getattr(cause, "__notes__", [])
+        return pickle.dumps(substitute)
 
 
 class RemoteEngine:
@@ -113,6 +129,12 @@ class RemoteEngine:
         if future.cancelled():
             self._channel.send(call, b"")
 
+    def _load_reply(self, data: bytes, audio: Samples | None) -> object:
+        try:
+            return Unpickler(data, self.checkpoint.tokenizer, audio).load()
+        except Exception as error:  # It fails that call, and not this thread.
+            return error
+
     def _receive(self) -> None:
         try:
             while not self._status.failure:
@@ -120,7 +142,7 @@ class RemoteEngine:
                 if call == _STATUS:
                     self._status, self._status_time = pickle.loads(data), time.monotonic()
                 elif waiting := self._calls.get(call):
-                    _settle(waiting[0], Unpickler(data, self.checkpoint.tokenizer, waiting[1]).load())
+                    _settle(waiting[0], self._load_reply(data, waiting[1]))
         except EOFError:
             pass
         finally:

@@ -5,9 +5,6 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
 from whisper_trt.audio.samples import Samples
 from whisper_trt.errors import OptionError
 from whisper_trt.kernels.state import Hypothesis
@@ -34,9 +31,10 @@ class Request:
     priority: Priority = Priority.FILE
     context: tuple[int, ...] = ()  # Text said to come before the audio. Only its end is kept if it is too long.
     prefix: tuple[int, ...] = ()  # The text of the audio's beginning. The result holds only what follows it.
+    prefix_samples: int = 0  # The length of that beginning. The result's times count from its end.
     timestamps: bool = True
     draft: tuple[int, ...] = ()  # Speeds up greedy decoding without changing its result.
-    align: bool | Callable[[Hypothesis], bool] = False  # A function decides once the text is known.
+    align: bool | Callable[[Hypothesis], bool] = False  # For `token_times`. A function decides from the text.
     seed: int = 0
     min_tokens: int = 0
     max_tokens: int = USUAL_MAX_TOKENS
@@ -47,8 +45,7 @@ class Request:
 @dataclass(frozen=True)
 class Result:
     hypothesis: Hypothesis
-    # [text tokens + 1, 20 ms frames]: the attention paid while writing each text token, then what follows the last.
-    alignment: NDArray[np.float32] | None = None
+    token_times: tuple[float, ...] = ()  # If it was aligned: when each token starts, and when the last one ends.
     languages: dict[str, float] = field(default_factory=dict)  # If they were asked for: the likeliest few, in order.
     folded: bool = False
 

@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from whisper_trt.audio.samples import WINDOW_SAMPLES
@@ -18,9 +17,9 @@ from whisper_trt.engine.folding import FULL_FRAMES, Groups
 from whisper_trt.engine.packing import MARGINS, Packer, Placed, sample_count, write_samples
 from whisper_trt.engine.scheduler import Limits
 from whisper_trt.kernels import fields
-from whisper_trt.kernels.alignment import alignment_weights
+from whisper_trt.kernels.alignment import token_frames
 from whisper_trt.kernels.plugins import Plugins
-from whisper_trt.kernels.state import DecoderState, Hypothesis, Search, Start, upload
+from whisper_trt.kernels.state import Aligned, DecoderState, Hypothesis, Search, Start, upload
 
 _MOST_PACKED_ROWS = 6000  # More would make the products no faster, and need more graphs.
 _ROW_MULTIPLE = 32  # A CPU's library prepares its products anew for each number of rows.
@@ -88,8 +87,10 @@ class ModelRunner:
     def results(self, slots: list[int]) -> list[Hypothesis]:
         return self.state.results(slots)
 
-    def alignment(self, slot: int, positions: list[int], frames: int) -> NDArray[np.float32]:
-        return alignment_weights(self.state, slot, positions, frames).cpu().numpy()
+    def align(self, searches: list[Aligned]) -> list[list[int]]:
+        """For each, the frame at which each position begins. They come back in one copy."""
+        frames = iter(torch.cat([token_frames(self.state, self.plugins, each) for each in searches]).tolist())
+        return [list(itertools.islice(frames, len(each.positions))) for each in searches]
 
     def wait(self) -> None:
         """Until the device has done all that it was asked."""

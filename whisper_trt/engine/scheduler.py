@@ -6,16 +6,13 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
 from whisper_trt.engine.cells import CellPool
 from whisper_trt.engine.folding import FULL_FRAMES, folded_rows
 from whisper_trt.engine.packing import Placed
-from whisper_trt.engine.requests import Priority, Result
+from whisper_trt.engine.requests import Priority
 from whisper_trt.engine.sequence import Sequence
 from whisper_trt.errors import DecodingError
-from whisper_trt.kernels.state import Capacity, Hypothesis, Search
+from whisper_trt.kernels.state import Aligned, Capacity, Hypothesis, Search
 
 # While live windows are decoding, the decoder gets this many steps between encoder batches, or until they end.
 LIVE_STEPS_PER_ENCODE = 16
@@ -45,7 +42,7 @@ class Device(Protocol):
     def step(self, rows_by_slot: list[tuple[int, int]]) -> None: ...
     def take_stopped(self) -> list[int]: ...
     def results(self, slots: list[int]) -> list[Hypothesis]: ...
-    def alignment(self, slot: int, positions: list[int], frames: int) -> NDArray[np.float32]: ...
+    def align(self, searches: list[Aligned]) -> list[list[int]]: ...
 
 
 @dataclass
@@ -98,9 +95,7 @@ class Scheduler:
         # Reading results takes the host a while. If an encoder batch is about to start, it can be done during that.
         live_waiting = self._waiting[Priority.FINAL] or self._waiting[Priority.PARTIAL]
         if admitted or not (stepping and live_waiting and self._steps_since_encode <= LIVE_STEPS_PER_ENCODE):
-            stopped = [slot for slot, held in self._held.items() if held.stopped]
-            for slot, hypothesis in zip(stopped, self._runner.results(stopped) if stopped else (), strict=True):
-                self._collect(self._held[slot], hypothesis)
+            self._collect([held for held in self._held.values() if held.stopped])
 
     def fail_all(self, error: Exception) -> None:
         """The scheduler is finished after this, and lets go of the device so that its memory is freed."""
@@ -205,21 +200,22 @@ class Scheduler:
         self.statistics.stepped_windows += len(layout)
         self._runner.step(layout)
 
-    def _collect(self, sequence: Sequence, hypothesis: Hypothesis) -> None:
-        if not math.isfinite(hypothesis.score):
-            problem = "The model's output for this audio is not a number; float16 may have overflowed."
-            sequence.settle(DecodingError(problem))
-        elif sequence.follow(self._read_result(sequence, hypothesis)):
-            self._make_room(sequence)
+    def _collect(self, stopped: list[Sequence]) -> None:
+        if not stopped:
             return
-        self._release(sequence)
-
-    def _read_result(self, sequence: Sequence, hypothesis: Hypothesis) -> Result:
-        if sequence.request.language is None:
-            return Result(hypothesis, languages=sequence.languages(hypothesis.candidates))
-        shape = sequence.alignment_shape(hypothesis)
-        alignment = self._runner.alignment(sequence.slot, *shape) if shape else None
-        return Result(hypothesis, alignment, folded=sequence.folded)
+        ended = list(zip(stopped, self._runner.results([sequence.slot for sequence in stopped]), strict=True))
+        wanted = [aligned for sequence, hypothesis in ended if (aligned := sequence.to_align(hypothesis))]
+        frames = dict(zip((each.slot for each in wanted), self._runner.align(wanted), strict=True)) if wanted else {}
+        for sequence, hypothesis in ended:
+            if not math.isfinite(hypothesis.score):
+                problem = "The model's output for this audio is not a number; float16 may have overflowed."
+                sequence.settle(DecodingError(problem))
+            if not sequence.future.done() and sequence.follow(
+                sequence.result(hypothesis, frames.get(sequence.slot, []))
+            ):
+                self._make_room(sequence)
+            else:
+                self._release(sequence)
 
     def _make_room(self, sequence: Sequence) -> None:
         """For a further search of the same window. It keeps its slot, and so its encoding, unless it has to wait."""

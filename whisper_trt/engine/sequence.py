@@ -12,9 +12,9 @@ from whisper_trt.engine.requests import MAX_CONTEXT_TOKENS, FollowUp, Priority, 
 from whisper_trt.errors import OptionError
 from whisper_trt.kernels import fields
 from whisper_trt.kernels.reference.beam_update import is_looping
-from whisper_trt.kernels.state import Hypothesis, Search
+from whisper_trt.kernels.state import Aligned, Hypothesis, Search
 from whisper_trt.model.checkpoint import Checkpoint
-from whisper_trt.model.tokenizer import Tokenizer
+from whisper_trt.model.tokenizer import SECONDS_PER_TIMESTAMP, Tokenizer
 
 
 class Sequence:
@@ -51,32 +51,37 @@ class Sequence:
     def follow(self, result: Result) -> bool:
         """Begins the next search, if there is one. Otherwise it settles."""
         try:
-            request = self._follow_up(result) if self._follow_up else None
+            if request := self._follow_up and self._follow_up(result):
+                self._begin(request)
+                return True
+            self.settle(result)
         except StopIteration as end:
             self.settle(end.value)
-            return False
         except Exception as error:  # The caller's fault must not stop the engine.
             self.settle(error)
-            return False
-        if request is None:
-            self.settle(result)
-        else:
-            self._begin(request)
-        return request is not None
+        return False
 
-    def languages(self, logprobs: dict[int, float]) -> dict[str, float]:
-        codes = {token: code for code, token in self._tokenizer.languages.items()}
-        return {codes[token]: math.exp(logprob) for token, logprob in logprobs.items()}
-
-    def alignment_shape(self, hypothesis: Hypothesis) -> tuple[list[int], int] | None:
-        """If an alignment is wanted: the positions whose queries make it up, and the frames that hold audio."""
-        written = [index for index, token in enumerate(hypothesis.tokens) if token < self._tokenizer.end]
+    def to_align(self, hypothesis: Hypothesis) -> Aligned | None:
+        """None unless token times are wanted. If the caller's code raises, this settles with its error."""
         align = self.request.align
-        if not (written and (align(hypothesis) if callable(align) else align)):
+        try:
+            if not (hypothesis.tokens and (align(hypothesis) if callable(align) else align)):
+                return None
+        except Exception as error:
+            self.settle(error)
             return None
         # A search that was cut off never ran its last token.
-        written.append(min(written[-1] + 1, len(hypothesis.tokens) - (hypothesis.ending != fields.ENDED)))
-        return [len(self.search.prompt) - 1 + index for index in written], self._frames
+        first, count = len(self.search.prompt) - 1, len(hypothesis.tokens) + (hypothesis.ending == fields.ENDED)
+        first_frame = min(self.request.prefix_samples // FRAME_SAMPLES, self._frames - 1)
+        return Aligned(self.slot, range(first, first + count), first_frame, self._frames)
+
+    def result(self, hypothesis: Hypothesis, token_frames: list[int]) -> Result:
+        if self.request.language is None:
+            codes = self._tokenizer.language_codes
+            heard = {codes[token]: math.exp(logprob) for token, logprob in hypothesis.candidates.items()}
+            return Result(hypothesis, languages=heard)
+        frames = [*token_frames, *token_frames[-1:]][: len(hypothesis.tokens) + 1]
+        return Result(hypothesis, tuple(frame * SECONDS_PER_TIMESTAMP for frame in frames), folded=self.folded)
 
     def _begin(self, request: Request) -> None:
         self.request = request

@@ -21,6 +21,8 @@ class Plugins:
     cross_attention: Callable[[DecoderState, int, Tensor], Tensor]
     score_rows: Callable[[DecoderState, Tensor], None]
     update_beams: Callable[[DecoderState, int], None]
+    sum_medians: Callable[[Tensor], Tensor]
+    warp_time: Callable[[Tensor, int], Tensor]
     add_norm: Callable[[Tensor, Tensor | None, Norm], Tensor]
     project: Callable[[Tensor, Linear], Tensor]
     fp8_add_norm: Callable[[Tensor, Tensor | RowScaled | None, Norm, torch.dtype], Tensor]
@@ -50,6 +52,8 @@ def _load(package: str) -> Plugins:
         cross_attention=find("cross_attention", "cross_attention"),
         score_rows=find("logit_rules", "score_rows"),
         update_beams=find("beam_update", "update_beams"),
+        sum_medians=find("alignment", "sum_medians"),
+        warp_time=find("alignment", "warp_time"),
         add_norm=find("norm", "add_norm"),
         project=find("projection", "project"),
         fp8_add_norm=find("fp8", "add_norm"),

@@ -72,6 +72,15 @@ class Start(NamedTuple):
     ticket: int
 
 
+class Aligned(NamedTuple):
+    """What to align of a finished search."""
+
+    slot: int
+    positions: range  # Those that predicted its tokens.
+    first_frame: int
+    frames: int  # That hold audio.
+
+
 @dataclass(frozen=True)
 class Hypothesis:
     tokens: tuple[int, ...]  # Without the prompt and without <|endoftext|>.
@@ -145,6 +154,7 @@ class DecoderState:
         self.alignment_index = zeros(layers, heads) - 1
         for index, (layer, head) in enumerate(alignment_heads):
             self.alignment_index[layer, head] = index
+        self.aligning_layers, self.aligning_heads = torch.tensor(alignment_heads, device=self.device).T.contiguous()
 
         self.records = zeros(slots, fields.RECORD_SIZE)
         self.float_records = self.records.view(torch.float32)

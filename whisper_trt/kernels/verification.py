@@ -46,6 +46,7 @@ def verified_plugins(dimensions: Dimensions, vocabulary: Vocabulary, cross_dtype
     comparison.run_norms(fp8=cross_dtype == FP8)
     comparison.run_projections()
     comparison.run_packed_attention()
+    comparison.run_alignment()
     for name, reason in comparison.failures.items():
         logger.warning(
             "The %s kernel fails on this GPU (%s). Its plain torch reference runs instead, without CUDA graphs, "
@@ -110,6 +111,12 @@ class Comparison:
         dimensions, frames = self.state.dimensions, self._frames(list(enumerate(lengths)))
         projected = self._random(len(frames), 3 * dimensions.width)
         self._compare_plain("packed_attention", projected, frames, dimensions.encoder_heads)
+
+    def run_alignment(self, rows: int = 6) -> None:
+        most = self.state.dimensions.audio_positions
+        weights = (self._random(2, rows, most - 3).float() * 64).round() / 64  # So that every sum is exact.
+        self._compare_plain("sum_medians", weights)
+        self._compare_plain("warp_time", weights[0], most)
 
     def run_norms(self, fp8: bool) -> None:
         width = self.state.dimensions.width

@@ -27,6 +27,19 @@ _Contents = tuple[dict[str, Any], dict[str, int], dict[str, Tensor]]  # The conf
 
 
 @dataclass(frozen=True)
+class Traits:
+    """All that is done differently by a model's size."""
+
+    pads_with_zeros: bool  # It hears short audio better if the spectrogram ends in zeros, and not in silence.
+    lead_in_seconds: float  # It gains nothing from a lead-in that makes a window longer than this.
+    hides_languages: bool  # An utterance in a second language leaves only a trace among those of its window.
+
+
+_TINY_AND_BASE = Traits(pads_with_zeros=True, lead_in_seconds=30, hides_languages=False)
+_LARGER = Traits(pads_with_zeros=False, lead_in_seconds=12, hides_languages=True)
+
+
+@dataclass(frozen=True)
 class Dimensions:
     mel_bins: int
     width: int
@@ -39,14 +52,8 @@ class Dimensions:
     vocabulary: int
 
     @property
-    def is_small(self) -> bool:
-        """Tiny or base."""
-        return self.width <= 512
-
-    @property
-    def pads_with_zeros(self) -> bool:
-        """Tiny and base hear short audio better if its spectrogram ends in zeros, and not in silence as in training."""
-        return self.is_small
+    def traits(self) -> Traits:
+        return _TINY_AND_BASE if self.width <= 512 else _LARGER
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ class Tokenizer:
             config.get("is_multilingual", config["vocab_size"] >= _SMALLEST_MULTILINGUAL_VOCABULARY)
         )
         self.languages = {code: vocabulary[f"<|{code}|>"] for code in LANGUAGE_NAMES if f"<|{code}|>" in vocabulary}
+        self.language_codes = {token: code for code, token in self.languages.items()}
         self.suppressed = (*(config.get("suppress_tokens") or ()), *range(self.end + 1, self.first_timestamp))
         self.suppressed_at_first = (*(config.get("begin_suppress_tokens") or ()), self.end)
         self.latest_first_timestamp = self.first_timestamp + config.get("max_initial_timestamp_index", 50)

@@ -33,6 +33,7 @@ def add_server_arguments(parser: argparse.ArgumentParser) -> None:
     """The flags that `server_settings` reads."""
     add = parser.add_argument_group("clients").add_argument
     add("--beam-size", type=int, metavar="N", help=f"for clients that name none (default: {ServerSettings.beam_size})")
+    add("--language", help="for clients that name none: such as en, or a choice such as en,de (default: detect it)")
     add("--api-key", metavar="KEY", help=f"require this key (default: ${_KEY_VARIABLE}, which `ps` does not show)")
     add("--allowed-origins", type=comma_list, metavar="URL,...", help="other sites whose pages may connect, or *")
     add = parser.add_argument_group("limits").add_argument

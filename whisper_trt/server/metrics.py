@@ -12,9 +12,12 @@ from whisper_trt.engine.core import Engine
 from whisper_trt.server.admission import AdmissionLimit
 from whisper_trt.server.refusals import Cause
 from whisper_trt.server.sharing import Shared
+from whisper_trt.transcription.window.ladder import RETRIES
+from whisper_trt.transcription.window.transcriber import WindowText
 
 _PREFIX = "whisper_trt_"
 _LATENCY_BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 30)
+_UNHEARD_KINDS = ("speech", "doubtful")
 _ENGINE_TOTALS = {
     "encoder_batches": "Passes through the encoder.",
     "encoded_windows": "Windows in those passes.",
@@ -46,6 +49,12 @@ class Metrics:
             self.errors.labels(cause.code)  # A rate needs the zero before the first error.
         audio = self._counter("audio_seconds", "Audio taken in.", "source")
         self.stream_seconds, self.file_seconds = audio.labels("stream"), audio.labels("file")
+        self._retries = self._counter("retries", "Searches beyond a window's first.", "kind")
+        self._unheard = self._counter("unheard", "Stretches of speech that ended up with no text.", "kind")
+        for kind in RETRIES:
+            self._retries.labels(kind)
+        for kind in _UNHEARD_KINDS:
+            self._unheard.labels(kind)
         self.partial_latency = self._latency("partial")
         self.final_latency = self._latency("final")
         self.file_latency = Histogram(
@@ -54,6 +63,12 @@ class Metrics:
             buckets=(*_LATENCY_BUCKETS, 60, 120, 300, 900, 3600),
             registry=self._own_registry,
         )
+
+    def count_final(self, text: WindowText) -> None:
+        for kind in text.retries:
+            self._retries.labels(kind).inc()
+        for stretch in text.unheard:
+            self._unheard.labels(_UNHEARD_KINDS[stretch.doubtful]).inc()
 
     def _counter(self, name: str, description: str, label: str) -> Counter:
         return Counter(_PREFIX + name, description, [label], registry=self._own_registry)

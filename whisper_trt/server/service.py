@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from whisper_trt.engine.core import Engine
 from whisper_trt.errors import WhisperTRTError
+from whisper_trt.options import TranscriptionOptions
 from whisper_trt.server.admission import AdmissionLimit
 from whisper_trt.server.metrics import Metrics
 from whisper_trt.server.refusals import Cause, Refusal
@@ -37,7 +38,6 @@ def engine_fault(engine: Engine, timeout: float) -> str | None:
 class Service:
     def __init__(self, runtime: Runtime, settings: ServerSettings, shared: Shared) -> None:
         self.engine, self.settings, self.shared = runtime.engine, settings, shared
-        self.recognizer = Recognizer(runtime)
         self.streams = AdmissionLimit(settings.max_clients or runtime.stream_capacity, "streams", shared.streams)
         self.files = AdmissionLimit(
             settings.max_files or _ADMITTED_PER_RUNNING_FILE * runtime.file_concurrency, "files", shared.files
@@ -45,6 +45,8 @@ class Service:
         self.file_semaphore = asyncio.Semaphore(runtime.file_concurrency)
         self.subtitle_semaphore = asyncio.Semaphore(_SUBTITLE_WRITERS)
         self.metrics = Metrics(self.engine, self.streams, self.files, shared, is_healthy=lambda: not self.fault)
+        self.recognizer = Recognizer(runtime, self.metrics.count_final)
+        self.recognizer.check(TranscriptionOptions(language=settings.language))
         self.upload_bytes = shared.upload_bytes  # Of the files that are arriving, waiting or being transcribed.
         self.connections = 0  # Admitted or not, until each has been told why it ends.
         self._fault: str | None = None

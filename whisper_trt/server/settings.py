@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 from whisper_trt.errors import OptionError
-from whisper_trt.options import MAX_BEAM_SIZE, check_number
+from whisper_trt.options import MAX_BEAM_SIZE, TranscriptionOptions, check_number
 
 MEGABYTE = 2**20
 _USUAL_UPLOAD_DISK_MB = 16_384
@@ -31,6 +32,7 @@ _RANGES = {
 @dataclass(frozen=True, kw_only=True)
 class ServerSettings:
     beam_size: int = 5  # For clients that ask for none.
+    language: str | None = None  # Likewise.
     raw_pcm_input: bool = False  # Streams that name no format send int16, not float32.
     api_key: str | None = field(default=None, repr=False)
     allowed_origins: tuple[str, ...] = ()
@@ -55,6 +57,7 @@ class ServerSettings:
         for name, (lowest, highest) in _RANGES.items():
             if (value := getattr(self, name)) is not None:
                 check_number(name, value, lowest, highest)
+        object.__setattr__(self, "language", TranscriptionOptions(language=self.language).language)
         # An empty key is usually an unset shell variable, and must not open the server to everyone.
         if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):
             raise OptionError("The API key must be printable ASCII, with no spaces, and not empty.", "api_key")
@@ -63,6 +66,10 @@ class ServerSettings:
     @property
     def upload_disk_mb(self) -> float:
         return self.max_upload_disk_mb or max(self.max_upload_mb, _USUAL_UPLOAD_DISK_MB)
+
+    def language_for(self, asked: Any) -> Any:
+        """A client that asks for `auto` has named a language: any."""
+        return self.language if asked in (None, "", []) else asked
 
     def check_prompt(self, name: str, text: object) -> None:
         if isinstance(text, str) and len(text) > self.max_prompt_chars:

@@ -20,15 +20,15 @@ from whisper_trt.transcription.live.policy import LivePolicy, LiveSettings
 from whisper_trt.transcription.live.stream import LiveStream
 from whisper_trt.transcription.runtime import MOST_READERS, Runtime
 from whisper_trt.transcription.speech.batched_vad import BatchedVad
-from whisper_trt.transcription.window.transcriber import WindowTranscriber
+from whisper_trt.transcription.window.transcriber import OnFinal, WindowTranscriber
 
 # In the engine at once, for each full window of a live batch. More would only grow stale in its queue.
 _FULL_PARTIALS, _FOLDED_PARTIALS = 4, 15
 
 
 class Recognizer:
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
+    def __init__(self, runtime: Runtime, on_final: OnFinal = lambda text: None) -> None:
+        self.runtime, self._on_final = runtime, on_final
         self._vad = BatchedVad(runtime.vad, runtime.live_thread)
         limits, on_cpu = runtime.engine.limits, runtime.engine.device == "cpu"
         # Enough of each to have the next batch waiting, even while some windows wait for an earlier one's language.
@@ -69,7 +69,7 @@ class Recognizer:
 
     def _transcriber(self, options: TranscriptionOptions) -> WindowTranscriber:
         self.check(options)
-        return WindowTranscriber(self._run, self.runtime.engine.checkpoint, options)
+        return WindowTranscriber(self._run, self.runtime.engine.checkpoint, options, self._on_final)
 
     async def _run(self, plan: Plan[Outcome]) -> Outcome:
         return await asyncio.wrap_future(self.runtime.engine.run(plan))

@@ -108,12 +108,14 @@ def test_every_warning_of_a_talk_is_shown_and_kept_and_none_stops_it(launch, mod
         server.service.drain(0)
         server.thread.join()
         with running(model, port=server.port):
-            expect(page.get_by_role("listitem").last).to_contain_text("Its times count from 0:0")
+            earlier = page.get_by_role("listitem").count()
+            expect(page.get_by_role("listitem").nth(earlier)).to_be_attached()
             model.engine.refuse = lambda request: None
             expect(page.get_by_role("log")).to_contain_text("apple bread")
             press(page, "Stop")
             expect(page.get_by_role("status")).to_have_text("Finished")
             warnings = page.get_by_role("listitem").all_text_contents()
+            assert float(re.search(r"to ([\d.]+) s", warnings[earlier])[1]) > 3  # In the talk's time.
             page.reload()
             expect(page.get_by_role("listitem")).to_have_text(warnings)
 

@@ -30,12 +30,12 @@ from whisper_trt.transcription.window.transcriber import WindowTranscriber
 class Driver:
     """Plays the part of a live stream, a step at a time."""
 
-    def __init__(self, settings=None, **options):
+    def __init__(self, settings=None, heard_as="en", **options):
         options, tokenizer = TranscriptionOptions(**options), tiny_checkpoint().tokenizer
         self.policy, self.buffer = LivePolicy(options, settings or LiveSettings()), SampleBuffer()
         self.events, self.requests, self._state, self._final = [], [], VadState(), None
 
-        decode = decoding_with(lambda request: answer(tokenizer, request), self.requests)
+        decode = decoding_with(lambda request: answer(tokenizer, request, heard_as), self.requests)
         self._transcriber = WindowTranscriber(decode, tiny_checkpoint(), options)
 
     def hear(self, audio):
@@ -92,7 +92,8 @@ def test_each_word_is_completed_once_in_its_place(seed):
     audio, words, starts = conversation(generator)
     longest_chunk, diligence = generator.choice([0.3, 1, 12]), generator.choice([1, 0.3, 0.01])
     settings = LiveSettings(pause_seconds=generator.choice([0.1, 0.5, 0.5, 4]), separate_turns=seed % 3 == 0)
-    driver = Driver(settings, word_timestamps=True).play(
+    heard_as = {"en": 0.99} if seed % 2 else {"en": 0.02}  # While it is unsure, a stream holds its utterances open.
+    driver = Driver(settings, heard_as, word_timestamps=True).play(
         audio, lambda: generator.uniform(0.001, longest_chunk), lambda: generator.random() < diligence
     )
 
@@ -139,6 +140,24 @@ def test_unbroken_speech_is_completed_before_a_window_fills():
     driver = Driver(language="en").play(audio)
     assert text_of(completed(driver.events)) == text
     assert max(len(request.audio) for request in driver.requests if not request.prefix) < 24 * SAMPLE_RATE
+
+
+def test_an_utterance_that_is_held_is_shown_at_once_and_ends_only_when_it_is_completed():
+    driver = Driver(heard_as={"en": 0.5}).play(
+        np.concatenate([say("apple bread"), silence(1), say("chair"), silence(2)])
+    )
+    assert text_of(completed(driver.events)) == "apple bread chair"
+    assert [type(each) for each in driver.of(SpeechStarted | SpeechStopped | Completed | Settled)][:5] == [
+        *(SpeechStarted, SpeechStopped, Completed, Completed, Settled)
+    ]
+    assert [key for key, _ in itertools.groupby(each.segment.text for each in driver.of(Partial))][-2:] == [
+        *(" apple bread", " apple bread chair")
+    ]
+
+
+def test_a_translation_has_no_lead_in():
+    driver = Driver(language="de", task="translate").play(np.concatenate([say("apple"), silence(1), say("chair")]))
+    assert len(driver.of(Completed)) == 2 and not any(request.prefix for request in driver.requests)
 
 
 def test_silence_is_neither_decoded_nor_kept():

@@ -1,18 +1,8 @@
 import numpy as np
 import pytest
-import torch
-from transformers.models.whisper.generation_whisper import _dynamic_time_warping
 
 from tests.scripted import tiny_checkpoint
-from whisper_trt.transcription.text.words import split_words, token_times
-
-
-@pytest.mark.parametrize("shape", [(2, 1), (2, 30), (9, 5), (25, 200)])
-def test_token_times_match_transformers_time_warping(shape):
-    alignment = torch.randn(shape, generator=torch.Generator().manual_seed(0)).numpy()
-    rows, frames = _dynamic_time_warping(-alignment.astype(np.float64))
-    entered = np.diff(rows, prepend=-1) > 0
-    np.testing.assert_allclose(token_times(alignment), frames[entered] * 0.02)
+from whisper_trt.transcription.text.words import split_words
 
 
 def words_in(text):

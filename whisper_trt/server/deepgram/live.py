@@ -157,7 +157,8 @@ class _Adapter:
         for message in self._writers[channel].messages(event):
             # Deepgram has no message for a warning, and its SDK would take one of a new type for a result.
             if message["type"] == "Results" and (unsent := self._warnings[self._warnings_sent :]):
-                message["metadata"] = message["metadata"] | {"warnings": audio_warnings(unsent)}
+                listed = [*message["metadata"].get("warnings", ()), *audio_warnings(unsent)]
+                message["metadata"] = message["metadata"] | {"warnings": listed}
                 self._warnings_sent += len(unsent)
             await self._connection.send(message)
         if not self._writers[channel].finalizing:

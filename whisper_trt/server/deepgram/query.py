@@ -64,6 +64,7 @@ def read_query(query: QueryParams, settings: ServerSettings) -> Query:
         warnings["endpointing"] = f"The shortest pause that ends an utterance is {_SHORTEST_PAUSE_MS} ms."
     live = LiveSettings(
         pause_seconds=pause_ms / 1000,
+        holds=endpointing in ("true", "false") and not _flag(query, "no_delay"),
         long_pause_seconds=_number(query, "utterance_end_ms", 60_000, math.inf) / 1000,
         idle_seconds=LiveSettings.idle_seconds if (pcm := _pcm(query)) else _LONGEST_TIME_SLICE_SECONDS,
         partials=_flag(query, "interim_results"),
@@ -78,7 +79,7 @@ def read_query(query: QueryParams, settings: ServerSettings) -> Query:
     echoed = {"tags": query.getlist("tag"), "extra": dict(each.partition(":")[::2] for each in query.getlist("extra"))}
     return Query(
         TranscriptionOptions(
-            language=",".join(_languages(query)),
+            language=settings.language_for(_language(query)),
             hotwords=_terms(query, settings),
             beam_size=settings.beam_size,
             word_timestamps=True,
@@ -115,12 +116,13 @@ def _number(query: QueryParams, name: str, highest: float, default: float = 0) -
     return int(text) if text.isdecimal() else float(text)
 
 
-def _languages(query: QueryParams) -> list[str]:
+def _language(query: QueryParams) -> str | None:
     detect = [value for value in query.getlist("detect_language") if value.lower() != "false"]
     if detect:
-        return [value for value in detect if value.lower() != "true"]
-    language = query.get("language", "multi")
-    return query.getlist("language_hint") if language == "multi" else [language]
+        return ",".join(value for value in detect if value.lower() != "true") or "auto"
+    if (language := query.get("language")) in (None, "multi"):
+        return ",".join(query.getlist("language_hint")) or (language and "auto")
+    return language
 
 
 def _terms(query: QueryParams, settings: ServerSettings) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.results import Segment
-from whisper_trt.server.deepgram.bodies import Fields, alternative
+from whisper_trt.server.deepgram.bodies import Fields, alternative, audio_warnings
 from whisper_trt.server.deepgram.query import Query
 from whisper_trt.server.refusals import Cause, Refusal
 from whisper_trt.transcription.live.events import (
@@ -21,6 +21,7 @@ from whisper_trt.transcription.live.events import (
     SpeechStarted,
     SpeechStopped,
 )
+from whisper_trt.transcription.text.unheard import Unheard, describe
 from whisper_trt.transcription.text.words import split_words
 
 
@@ -44,6 +45,7 @@ class ResultWriter:
         self._covered = 0.0
         self._closings: deque[_Closing] = deque()  # Of the utterances whose text is owed.
         self._segments: list[Segment] = []  # Of the first of those.
+        self._unheard: list[Unheard] = []  # Told with the next final result.
         self._last_word_end: float | None = None  # Since the last UtteranceEnd.
         self._finalize_at: float | None = None
         self._held: list[Fields] = []  # Until it is known which result is the last before the Finalize.
@@ -86,6 +88,8 @@ class ResultWriter:
                 return [self._final([segment], segment.end, ends_speech=False)]
             case Settled(time):
                 return self._settle(time)
+            case Unheard():
+                self._unheard.append(event)
             case Failed():
                 return [error_message(Refusal(Cause.DECODING_FAILED, event.description))]
         return []
@@ -113,7 +117,9 @@ class ResultWriter:
             self._last_word_end = segments[-1].end
         end = round(max(end, self._covered, self._last_word_end or 0), 3)
         result = self._result(segments, end) | {"is_final": True, "speech_final": ends_speech}
-        self._covered = end
+        if self._unheard:
+            result["metadata"] = self._metadata | {"warnings": audio_warnings(describe(self._unheard))}
+        self._covered, self._unheard = end, []
         return result
 
     def _result(self, segments: Sequence[Segment], end: float) -> Fields:

@@ -1,5 +1,6 @@
 """A transcript in each of OpenAI's response formats."""
 
+import itertools
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from whisper_trt.results import Segment, Transcript, Word, speaker_fields
 from whisper_trt.server.openai.form import FileRequest
 
 WARNINGS_HEADER = "X-Transcription-Warnings"
+_MOST_HEADER_BYTES = 3000
 _TEXT_TYPES = {"srt": "text/plain", "vtt": "text/vtt"}
 _MEL_FRAMES_A_SECOND = 100
 
@@ -21,7 +23,7 @@ def transcript_response(transcript: Transcript, request: FileRequest, tokenizer:
     form = request.response_format
     headers = {"X-Content-Type-Options": "nosniff"}
     if transcript.warnings and form in ("text", *_TEXT_TYPES):  # Their bodies have no room for anything but the text.
-        headers[WARNINGS_HEADER] = json.dumps(transcript.warnings)
+        headers[WARNINGS_HEADER] = _as_header(transcript.warnings)
     if form == "text":
         text = render(transcript, "txt") if request.options.split_channels else transcript.text + "\n"
         return Response(text, headers=headers, media_type="text/plain")
@@ -64,6 +66,14 @@ def logprobs(tokenizer: Tokenizer | None, segments: Sequence[Segment]) -> dict[s
     return {
         "logprobs": [{"token": own.decode(errors="replace"), "bytes": list(own), "logprob": p} for own, p in tokens]
     }
+
+
+def _as_header(messages: Sequence[str]) -> str:
+    """Proxies refuse a response whose headers pass 4 KB."""
+    sizes = itertools.accumulate(len(json.dumps(message)) + 2 for message in messages)
+    fitting = sum(size <= _MOST_HEADER_BYTES for size in sizes)
+    rest = [f"{len(messages) - fitting} more warnings do not fit here. Ask for the format json."]
+    return json.dumps([*messages[:fitting], *rest * (fitting < len(messages))])
 
 
 def warnings(messages: Sequence[str]) -> dict[str, Any]:

@@ -74,7 +74,7 @@ def _options(form: FormData, task: str, words: bool, settings: ServerSettings) -
     }
     values: dict[str, Any] = {"beam_size": settings.beam_size} | given("numbers", numbers)
     values["split_channels"] = _flag(form, "split_channels")
-    language = language_choice(_text(form, "language"), _texts(form, "languages"))
+    language = settings.language_for(language_choice(_text(form, "language"), _texts(form, "languages")))
     with named(_WIRE_NAMES):
         return TranscriptionOptions(
             language=language, task=task, initial_prompt=prompt, hotwords=hotwords, word_timestamps=words, **values

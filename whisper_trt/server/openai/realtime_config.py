@@ -90,7 +90,7 @@ class RealtimeConfig:
         with named(_WIRE_NAMES):
             settings.check_prompt("initial_prompt", wanted.get("prompt"))
             options = TranscriptionOptions(
-                language=language_choice(wanted.get("language"), _texts(wanted, "languages")),
+                language=settings.language_for(language_choice(wanted.get("language"), _texts(wanted, "languages"))),
                 beam_size=settings.beam_size,
                 initial_prompt=wanted.get("prompt"),
                 hotwords=hotwords,
@@ -99,7 +99,8 @@ class RealtimeConfig:
             pcm = PcmFormat(_G711.get(self.format["type"], "int16"), self.format.get("rate", 8000))
         # No event takes a delta back, so there is no use for partials.
         pause = vad["silence_duration_ms"] / 1000
-        live = LiveSettings(pause_seconds=pause, partials=False, separate_turns=True, takes_commits=True)
+        holds = vad["silence_duration_ms"] == _DEFAULT_VAD["silence_duration_ms"]
+        live = LiveSettings(pause_seconds=pause, holds=holds, partials=False, separate_turns=True, takes_commits=True)
         return StreamRequest(options, pcm, live)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
 from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.results import Segment
-from whisper_trt.server.openai.bodies import languages, logprobs, usage
+from whisper_trt.server.openai.bodies import languages, logprobs, usage, warnings
 from whisper_trt.server.refusals import Cause, Refusal
 from whisper_trt.transcription.live.events import (
     Completed,
@@ -19,6 +19,7 @@ from whisper_trt.transcription.live.events import (
     SpeechStarted,
     SpeechStopped,
 )
+from whisper_trt.transcription.text.unheard import Unheard, describe
 
 ServerEvent = dict[str, Any]
 
@@ -40,6 +41,7 @@ class _Item:
     end: int = 0
     id: str = field(default_factory=lambda: new_id("item"))
     segments: list[Segment] = field(default_factory=list)
+    unheard: list[Unheard] = field(default_factory=list)
     failure: str | None = None
     cleared: bool = False
 
@@ -103,6 +105,9 @@ class Turns:
                 return self._settle(self._position(time))
             case Failed(_, _, reason):
                 self._owed_item().failure = reason
+            case Unheard(start, end, doubtful):
+                offset = self._stream_start / SAMPLE_RATE
+                self._owed_item().unheard.append(Unheard(offset + start, offset + end, doubtful))
             case LanguageDetected(language):
                 self._language = language
         return []
@@ -186,6 +191,7 @@ class Turns:
             usage=spent,
             languages=spoken,
             **logprobs(self._tokenizer, item.segments),
+            **warnings(describe(item.unheard)),
         )
 
 

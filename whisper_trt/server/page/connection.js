@@ -1,5 +1,4 @@
 // One WebSocket in WhisperLive's protocol.
-import { shortClock } from "./labels.js";
 import { Unavailable, problemFor } from "./problem.js";
 import { openSocket } from "./server.js";
 
@@ -84,9 +83,8 @@ export class Connection {
 
   /** The server counts from the start of this connection. */
   #warn(message) {
-    const { offset } = this.#settings;
-    const origin = ` (Its times count from ${shortClock(offset)}, where the page reconnected.)`;
-    this.#listener.onWarning(offset ? message + origin : message);
+    const shift = (_, seconds) => `${(Number(seconds) + this.#settings.offset).toFixed(1)} s`;
+    this.#listener.onWarning(message.replace(/(\d+\.\d) s\b/g, shift));
   }
 
   /** A server that still beats but gets none of the audio is as good as lost. */

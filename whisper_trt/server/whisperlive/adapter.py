@@ -54,6 +54,8 @@ class _Adapter:
                 request_id=current_request.get().id,
             )
             self._ready = True
+            if not message.get("language") and (language := handshake.request.options.forced_language):
+                await self._send(language=language, language_prob=1.0)  # A client that named none waits for this.
             await self._transcribe(session, handshake, self._uid)
 
     async def explain(self, refusal: Refusal) -> None:

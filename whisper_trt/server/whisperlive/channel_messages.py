@@ -10,8 +10,9 @@ from collections import deque
 from dataclasses import replace
 
 from whisper_trt.results import Segment, speaker_fields
-from whisper_trt.server.whisperlive.messages import Fields, failure_warning, segment_fields
+from whisper_trt.server.whisperlive.messages import Fields, loss_warning, segment_fields
 from whisper_trt.transcription.live.events import Completed, Event, Failed, Partial, Progress, Settled
+from whisper_trt.transcription.text.unheard import Unheard
 
 
 class ChannelWriter:
@@ -38,8 +39,8 @@ class ChannelWriter:
                 self._partials.pop(channel, None)
             case Progress(time):
                 self._progress[channel] = time
-            case Failed():
-                return [json.dumps({"uid": self._uid, **failure_warning(event)})]
+            case Failed() | Unheard():
+                return [json.dumps({"uid": self._uid, **loss_warning(event), "channel": channel})]
         return self._update()
 
     def finish(self) -> list[str]:

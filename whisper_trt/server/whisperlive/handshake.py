@@ -55,7 +55,10 @@ def read_handshake(message: dict[str, Any], settings: ServerSettings) -> Handsha
         check_number("heartbeat_seconds", heartbeat, 0.1, 60)
     options = _options(fields, vad, settings)
     live = LiveSettings(
-        pause_seconds=pause_ms / 1000, idle_seconds=idle, reports_progress=options.split_channels or bool(heartbeat)
+        pause_seconds=pause_ms / 1000,
+        holds="min_silence_duration_ms" not in vad,
+        idle_seconds=idle,
+        reports_progress=options.split_channels or bool(heartbeat),
     )
     request = StreamRequest(options, pcm, live)
     return Handshake(request, min(repeated, _MOST_REPEATED_SEGMENTS), heartbeat, _warnings(fields, vad))
@@ -66,6 +69,7 @@ def _options(fields: dict[str, Any], vad: dict[str, Any], settings: ServerSettin
         settings.check_prompt(name, fields.get(name))
     values = {name: fields[name] for name in _OPTIONS if name in fields}
     values.setdefault("beam_size", settings.beam_size)
+    values["language"] = settings.language_for(values.get("language"))
     thresholds = {"no_speech_threshold": fields.get("no_speech_thresh"), "vad_threshold": vad.get("threshold")}
     with named(_WIRE_NAMES):
         return TranscriptionOptions(**values, **given("thresholds", thresholds))

@@ -7,6 +7,7 @@ from typing import Any
 
 from whisper_trt.results import Segment
 from whisper_trt.transcription.live.events import Completed, Event, Failed, LanguageDetected, Partial, Progress, Settled
+from whisper_trt.transcription.text.unheard import Unheard
 
 Fields = dict[str, Any]
 
@@ -33,8 +34,8 @@ class MessageWriter:
                 return self._withdraw_partial()
             case LanguageDetected():
                 return self._announce(event)
-            case Failed():
-                return [json.dumps(self._envelope | failure_warning(event))]
+            case Failed() | Unheard():
+                return [json.dumps(self._envelope | loss_warning(event))]
             case Progress(time):
                 self.done_until = time
         return []
@@ -86,8 +87,8 @@ class MessageWriter:
         return segment_fields(replace(segment, start=start / 1000, end=end / 1000, text=text))
 
 
-def failure_warning(failure: Failed) -> Fields:
-    return {"status": "WARNING", "message": failure.description}
+def loss_warning(loss: Failed | Unheard) -> Fields:
+    return {"status": "WARNING", "message": loss.description, "start": f"{loss.start:.3f}", "end": f"{loss.end:.3f}"}
 
 
 def segment_fields(segment: Segment) -> Fields:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Executor, Future
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from whisper_trt.results import Segment, Transcript
 from whisper_trt.transcription.files.cutter import WindowCutter
 from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.seams import Stitcher
+from whisper_trt.transcription.text.unheard import Unheard, describe
 from whisper_trt.transcription.window.transcriber import WindowText, WindowTranscriber
 
 _MOST_WINDOWS_AHEAD = 256  # Of the reader of `segments`.
@@ -42,6 +43,7 @@ class _Channel:
     cutter: WindowCutter
     transcriber: WindowTranscriber
     stitcher: Stitcher
+    unheard: list[Unheard] = field(default_factory=list)
 
 
 class _Cut(NamedTuple):
@@ -102,11 +104,13 @@ class FileTranscription:
     @property
     def warnings(self) -> list[str]:
         """Complete once the segments have ended."""
-        if not self._spoken:
-            return self._report.warnings + self._report.if_no_speech
-        return self._report.warnings + [f"{self._name} {_SPLIT_ADVICE}"] * self._report.balance.takes_turns(
-            self._spoken
+        advice = [f"{self._name} {_SPLIT_ADVICE}"] * bool(
+            self._spoken and self._report.balance.takes_turns(self._spoken)
         )
+        warnings = self._report.warnings + (advice if self._spoken else self._report.if_no_speech)
+        for channel in self._channels:
+            warnings += describe(channel.unheard, "" if channel.number is None else f" on channel {channel.number}")
+        return warnings
 
     @property
     def channels(self) -> int:
@@ -164,9 +168,10 @@ class FileTranscription:
     async def _segments_of(self, decoding: _Decoding) -> list[Segment]:
         text = await decoding.text
         self._decoding.discard(decoding.text)
-        segments = decoding.channel.stitcher.add(decoding.window, text.segments)
+        segments, unheard = decoding.channel.stitcher.add(decoding.window, text.segments, text.unheard)
+        decoding.channel.unheard.extend(unheard)
         for segment in segments:
-            seconds, probability = segment.end - segment.start, text.language_probabilities[segment.language or ""]
+            seconds, probability = segment.end - segment.start, text.language_probabilities[segment.language]
             self._seconds_by_language[segment.language] += seconds
             self._believed_seconds[segment.language] += seconds * probability
             self._spoken.append((segment.start, segment.end))

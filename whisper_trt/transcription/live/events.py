@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from whisper_trt.results import Segment
+from whisper_trt.transcription.text.unheard import Unheard
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Partial:
     """The open utterance so far, which replaces the previous partial. It ends at the newest sample decoded."""
 
     segment: Segment
+    steady: int = 0  # No later partial changes this many of the text's first characters. Only the final may.
 
 
 @dataclass(frozen=True)
@@ -76,4 +78,5 @@ class Progress:
     time: float
 
 
-Event = LanguageDetected | SpeechStarted | SpeechStopped | LongPause | Partial | Completed | Failed | Settled | Progress
+TurnEvent = SpeechStarted | SpeechStopped | LongPause
+Event = TurnEvent | LanguageDetected | Partial | Completed | Unheard | Failed | Settled | Progress

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
@@ -19,10 +19,12 @@ from whisper_trt.transcription.live.events import (
     Settled,
     SpeechStarted,
     SpeechStopped,
+    TurnEvent,
 )
 from whisper_trt.transcription.speech.spans import Span, SpeechTracker
-from whisper_trt.transcription.speech.windows import PADDING, PADDING_BEFORE, SEAM, Window, plan_window
+from whisper_trt.transcription.speech.windows import PADDING, PADDING_BEFORE, PAUSE, SEAM, Window, plan_window
 from whisper_trt.transcription.text.seams import Stitcher
+from whisper_trt.transcription.text.segments import joined
 from whisper_trt.transcription.text.timing import follow
 
 if TYPE_CHECKING:
@@ -38,7 +40,9 @@ _LONGEST_UNHEARD_TURN = to_samples(29)
 
 @dataclass(frozen=True, kw_only=True)
 class LiveSettings:
-    pause_seconds: float = 0.5  # Silence that closes an utterance.
+    pause_seconds: float = PAUSE / SAMPLE_RATE  # Silence that closes an utterance.
+    holds: bool = True  # An utterance may be held open past its pause, if its text needs the speech that follows.
+    hold_seconds: float = 1.5  # Of silence, after which that closes too.
     long_pause_seconds: float = math.inf
     # A sender that stops for this long, beyond the length of its own chunks, gets its last words without asking.
     idle_seconds: float = 1.5
@@ -59,6 +63,16 @@ class Work:
     window: Window
     draft: tuple[int, ...] = ()
     backlogged: bool = False  # More than a window of audio is waiting.
+    closes_at: int = -1  # If it is all that is left before a closing.
+
+
+@dataclass
+class _Closing:
+    """Where an utterance was closed, until its text has been completed."""
+
+    position: int
+    held_until: int = 0  # If its text is held, speech that starts before this continues it. 0 if it cannot be held.
+    withheld: list[TurnEvent] = field(default_factory=list)  # Its own and the next start, while a hold could undo them.
 
 
 class LivePolicy:
@@ -72,7 +86,12 @@ class LivePolicy:
         self._heard = 0
         self._floor = 0  # The audio before this is done with.
         self._floor_in_speech = False
-        self._closings: deque[int] = deque()  # Where utterances were closed, for those whose text is still owed.
+        self._pause = to_samples(settings.pause_seconds)
+        self._closings: deque[_Closing] = deque()
+        self._unsure_of_language = not options.forced_language
+        self._held: tuple[Work, WindowText] | None = None  # The text before the first closing, until it is decided.
+        self._opening: Segment | None = None  # Such text once the speech has resumed. Partials go on from it,
+        self._resumed_at = 0  # with the audio after this.
         self._closed_until = 0
         self._utterance_open = False
         self._long_pause_at = math.inf
@@ -91,6 +110,10 @@ class LivePolicy:
     def owes_text(self) -> bool:
         return bool(self._closings) or self._utterance_open
 
+    @property
+    def has_work(self) -> bool:
+        return self.partial_due or self.next_final() is not None
+
     def hear(self, samples: int, probabilities: Iterable[float]) -> list[Event]:
         self._heard += samples
         events: list[Event] = []
@@ -101,13 +124,13 @@ class LivePolicy:
             if not self._utterance_open:
                 events += self._notice_speech()
                 if self._tracker.position >= self._long_pause_at and not self._utterance_open:
-                    events.append(LongPause())
+                    events += self._tell(LongPause())
                     self._long_pause_at = math.inf
             elif not self._tracker.speaking:
                 quiet = self._tracker.position - self._tracker.speech_end
-                if quiet >= to_samples(self.settings.pause_seconds):
+                if quiet >= self._pause:
                     # The rest of the pause goes to the next utterance.
-                    events += self._close(self._tracker.speech_end + min(PADDING, quiet // 2))
+                    events += self._close(self._tracker.speech_end + min(PADDING, quiet // 2), by_pause=True)
         return events + self._settle()
 
     def flush(self) -> list[Event]:
@@ -140,19 +163,22 @@ class LivePolicy:
 
     def next_final(self) -> Work | None:
         speech, until = self._tracker.spans, self._tracker.position
+        if self._held:
+            return None
         if self._closings:
-            until = self._closings[0 if self.settings.separate_turns else -1]
+            until = self._closings[0 if self.settings.separate_turns else -1].position
             speech = [span for span in speech if span.start < until]
         elif self.interrupted or not speech or speech[-1].end - speech[0].start < _LONGEST_OPEN_UTTERANCE:
             return None
         window, full = plan_window(speech, Span(self._floor, until), self._floor_in_speech)
         if not self._closings and not full and self._tracker.speaking:
             window = window.cut_in_speech()
-        return Work(window, backlogged=full)
+        closes_at = until if self._closings and not full else -1
+        return Work(replace(window, pause=self._pause), backlogged=full, closes_at=closes_at)
 
     @property
     def partial_due(self) -> bool:
-        if not self.settings.partials or self._closings or not (speech := self._tracker.spans):
+        if not self.settings.partials or self._closings or not (speech := self._open_speech(self._resumed_at)):
             return False
         if self.interrupted:
             return self._partial_asked_at < self._heard
@@ -163,8 +189,9 @@ class LivePolicy:
         return speech[-1].end > self._partial_asked_at and self._heard - self._partial_asked_at >= _PARTIAL_INTERVAL
 
     def next_partial(self) -> Work | None:
-        start = self._floor + (SEAM if self._floor_in_speech else 0)  # A partial has no word times to find a seam by.
-        speech = [span.after(start) for span in self._tracker.spans if span.end > start]
+        # A partial has no word times to find a seam by.
+        start = max(self._floor + (SEAM if self._floor_in_speech else 0), self._resumed_at)
+        speech = self._open_speech(start)
         self._partial_asked_at = self._heard
         if self._closings or not speech:
             return None
@@ -176,52 +203,105 @@ class LivePolicy:
         """Takes the result of a partial."""
         if not text.segments or (self._announced is None and work.window.speech_seconds < _SECONDS_TO_GUESS_LANGUAGE):
             return []
-        self._partial = follow(text.segments[0], self._stitcher.end)
-        return [*self._note_language(self._partial, text), Partial(self._partial)]
+        self._partial = text.segments[0]
+        return self._show(joined([*filter(None, [self._opening]), self._partial]), text)
 
     def complete(self, work: Work, text: "WindowText") -> list[Event]:
-        """Takes the result of a final."""
-        window = work.window
-        segments = self._stitcher.add(window, text.segments, self._partial.text if self._partial else None)
-        events = [event for each in segments for event in (*self._note_language(each, text), Completed(each))]
+        """Takes the result of a final. If that needs the speech that follows, it is only shown, as a partial."""
+        self._unsure_of_language &= text.unsure_of_language or not text.segments
+        closings = [closing for closing in self._closings if closing.position <= work.closes_at]
+        if not (closings and all(closing.held_until for closing in closings) and self._wants_more(text)):
+            return self._complete(work, text)
+        for _ in closings[1:]:  # They shared a window, and are one utterance from here on.
+            self._closings.popleft()
+        self._held = work, text
+        return self._show(joined(text.segments), text) + self._settle()
+
+    def fail(self, work: Work, reason: str) -> list[Event]:
+        failure = Failed(work.window.start / SAMPLE_RATE, work.window.end / SAMPLE_RATE, reason)
+        return [*self._release(work.closes_at), failure, *self._advance(work.window.end, in_speech=False)]
+
+    def _wants_more(self, text: "WindowText") -> bool:
+        return bool(text.segments) and self._unsure_of_language
+
+    def _show(self, segment: Segment, text: "WindowText") -> list[Event]:
+        if not self.settings.partials:
+            return []
+        return [*self._note_language(segment, text), Partial(follow(segment, self._stitcher.end))]
+
+    def _complete(self, work: Work, text: "WindowText") -> list[Event]:
+        window, earlier_pass = work.window, "".join(each.text for each in (self._opening, self._partial) if each)
+        segments, unheard = self._stitcher.add(window, text.segments, text.unheard, earlier_pass)
+        events = [*self._release(work.closes_at), *unheard]
+        events += [event for each in segments for event in (*self._note_language(each, text), Completed(each))]
         if window.ends_in_speech:
             return events + self._advance(to_samples(self._stitcher.seam) - SEAM, in_speech=True)
         return events + self._advance(window.end, in_speech=False)
 
-    def fail(self, work: Work, reason: str) -> list[Event]:
-        failure = Failed(work.window.start / SAMPLE_RATE, work.window.end / SAMPLE_RATE, reason)
-        return [failure, *self._advance(work.window.end, in_speech=False)]
+    def _decide_hold(self, work: Work, text: "WindowText") -> list[Event]:
+        """The audio alone decides, so the engine's delay makes no difference."""
+        closing, *later = self._closings
+        until = min([closing.held_until, *(each.position for each in later)])
+        if any(span.start < until for span in self._open_speech(closing.position)):
+            self._closings.popleft()
+            self._opening, self._resumed_at = joined(text.segments), closing.position
+            self._held, self._partial, self._partial_asked_at = None, None, 0
+        elif later or self._tracker.position >= until:
+            self._held = None
+            return self._complete(work, text)
+        return []
+
+    def _open_speech(self, start: int) -> list[Span]:
+        return [span.after(start) for span in self._tracker.spans if span.end > start]
 
     def _notice_speech(self) -> list[Event]:
         if self._utterance_open or self._tracker.speech_end <= self._closed_until:
             return []
         self._utterance_open = True
-        return [SpeechStarted(self._tracker.spans[-1].start / SAMPLE_RATE)]
+        return self._tell(SpeechStarted(self._tracker.spans[-1].start / SAMPLE_RATE))
 
-    def _close(self, position: int) -> list[Event]:
+    def _close(self, position: int, *, by_pause: bool = False) -> list[Event]:
+        speech_end, may_hold = self._tracker.speech_end, by_pause and self._unsure_of_language
+        may_hold &= self.settings.holds and self.settings.hold_seconds > self.settings.pause_seconds
+        self._closings.append(_Closing(position, may_hold * (speech_end + to_samples(self.settings.hold_seconds))))
         events: list[Event] = []
         if self._utterance_open:
-            events.append(SpeechStopped(self._tracker.speech_end / SAMPLE_RATE, position / SAMPLE_RATE))
-            self._long_pause_at = self._tracker.speech_end + self.settings.long_pause_seconds * SAMPLE_RATE
+            events = self._tell(SpeechStopped(speech_end / SAMPLE_RATE, position / SAMPLE_RATE))
+            self._long_pause_at = speech_end + self.settings.long_pause_seconds * SAMPLE_RATE
         self._tracker.exclude_before(position)
-        self._closings.append(position)
         self._closed_until, self._utterance_open = position, False
+        return events
+
+    def _tell(self, event: TurnEvent) -> list[Event]:
+        if not any(closing.held_until or closing.withheld for closing in self._closings):
+            return [event]
+        self._closings[-1].withheld.append(event)
+        return []
+
+    def _release(self, position: int) -> list[Event]:
+        """The events that were withheld up to here."""
+        events: list[Event] = []
+        for closing in self._closings:
+            if closing.position <= position:
+                events, closing.withheld = [*events, *closing.withheld], []
         return events
 
     def _advance(self, floor: int, *, in_speech: bool) -> list[Event]:
         self._floor, self._floor_in_speech = floor, in_speech
         self._tracker.forget_before(floor)
-        self._partial, self._partial_asked_at = None, 0
+        self._opening, self._resumed_at, self._partial, self._partial_asked_at = None, 0, None, 0
         return self._settle()
 
     def _settle(self) -> list[Event]:
         """Reports the closings that no speech now precedes, and lets go of silence."""
+        if self._held:
+            return self._decide_hold(*self._held)
         speech = self._tracker.spans
         events: list[Event] = []
-        while self._closings and (not speech or speech[0].start >= self._closings[0]):
+        while self._closings and (not speech or speech[0].start >= self._closings[0].position):
             closing = self._closings.popleft()
-            self._floor, self._floor_in_speech = max(self._floor, closing), False
-            events.append(Settled(closing / SAMPLE_RATE))
+            self._floor, self._floor_in_speech = max(self._floor, closing.position), False
+            events += [*closing.withheld, Settled(closing.position / SAMPLE_RATE)]
         if not speech:
             kept = _LONGEST_UNHEARD_TURN if self.settings.takes_commits else PADDING_BEFORE
             self._floor = max(self._floor, self._tracker.next_start - kept)

@@ -76,6 +76,10 @@ class LiveStream:
         chunk_seconds = min(len(samples) / SAMPLE_RATE, _LONGEST_EXPECTED_CHUNK_SECONDS)
         self._count_idle(self._policy.settings.idle_seconds + chunk_seconds)
 
+    async def catch_up(self) -> None:
+        """Waits until all that the audio so far calls for is done. A sender that always does is a simulated clock."""
+        await self._until(lambda: self._detected == self._buffer.end and not (self._partial or self._policy.has_work))
+
     def flush(self) -> None:
         """Completes everything fed so far. `Settled(seconds)` marks when that is done."""
         self._cut(self._policy.flush)

@@ -30,6 +30,10 @@ class Span(NamedTuple):
     def length(self) -> int:
         return self.end - self.start
 
+    @property
+    def middle(self) -> int:
+        return (self.start + self.end) // 2
+
     def overlap(self, other: "Span") -> int:
         return max(min(self.end, other.end) - max(self.start, other.start), 0)
 

@@ -1,14 +1,17 @@
 """Packs speech into windows of at most 30 s, cut at pauses. Files and live streams share this."""
 
+import bisect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 import numpy as np
 
 from whisper_trt.audio.samples import SAMPLE_RATE, WINDOW_SAMPLES, SampleBuffer, Samples, to_samples
 from whisper_trt.transcription.speech.spans import Span
 
+PAUSE = to_samples(0.5)  # Unless a live client sets its own.
 # Kept after speech and before it, since the VAD misses soft endings, and under noise the whole first word.
 PADDING = to_samples(0.4)
 PADDING_BEFORE = to_samples(0.8)
@@ -20,14 +23,18 @@ SEAM = to_samples(1.5)
 
 _LONGEST_USEFUL_GAP_SECONDS = 1.2
 _WORTH_OF_A_SECOND_FILLED = 0.03  # In seconds of gap: a window gives up 10 s to end at a pause 0.3 s longer.
+_START, _END = attrgetter("start"), attrgetter("end")
 
 
 @dataclass(frozen=True)
 class Window:
+    """Every position in it is a sample of the recording."""
+
     pieces: tuple[Span, ...]  # The stretches of the recording that are joined to make the window.
     speech: tuple[Span, ...]
     starts_in_speech: bool = False
     ends_in_speech: bool = False
+    pause: int = PAUSE  # The silence that ends an utterance.
 
     @property
     def start(self) -> int:
@@ -38,16 +45,22 @@ class Window:
         return self.pieces[-1].end
 
     @property
-    def seconds(self) -> float:
-        return sum(piece.length for piece in self.pieces) / SAMPLE_RATE
-
-    @property
     def doubtful(self) -> bool:
         return all(span.doubt for span in self.speech)
 
     @property
     def speech_seconds(self) -> float:
         return sum(span.length for span in self.speech) / SAMPLE_RATE
+
+    @property
+    def gaps(self) -> list[Span]:
+        """Between each span and the next."""
+        return [Span(before.end, after.start) for before, after in itertools.pairwise(self.speech)]
+
+    @property
+    def pauses(self) -> list[Span]:
+        """The gaps that lie between utterances."""
+        return [gap for gap in self.gaps if gap.length >= self.pause]
 
     def read(self, buffer: SampleBuffer) -> Samples:
         pieces = [buffer.read(piece.start, piece.end) for piece in self.pieces]
@@ -60,43 +73,34 @@ class Window:
         speech = tuple(span for span in self.speech if span.end <= self.pieces[-2].end)
         return replace(self, pieces=self.pieces[:-1], speech=speech)
 
-    def locate(self, start: float, end: float) -> list[Span]:
-        """The stretches of the recording that lie between two times of the window, one for each piece touched."""
-        found, offset = [], 0
-        for piece in self.pieces:
-            first, last = max(to_samples(start) - offset, 0), min(to_samples(end) - offset, piece.length)
-            if first <= last:
-                found.append(Span(piece.start + first, piece.start + last))
-            offset += piece.length
-        return found or [Span(self.end, self.end)]
+    def offset(self, position: int) -> int:
+        """The samples of the window's audio that come before a position."""
+        return sum(piece.overlap(Span(0, position)) for piece in self.pieces)
 
-    def part(self, start: float, end: float, audio: Samples) -> tuple["Window", Samples]:
-        """What lies between two times of the window, which must include some speech."""
-        pieces = tuple(piece for piece in self.locate(start, end) if piece.length)
-        whole = Span(pieces[0].start, pieces[-1].end)
-        clipped = (span._replace(end=min(span.end, whole.end)).after(whole.start) for span in self.speech)
-        speech = tuple(span for span in clipped if span.length > 0)
-        seams = self.starts_in_speech and whole.start == self.start, self.ends_in_speech and whole.end == self.end
-        return Window(pieces, speech, *seams), audio[to_samples(start) : to_samples(end)]
+    def positions(self, times: Iterable[float]) -> list[int]:
+        """For seconds into the window's audio."""
+        offsets = [0, *itertools.accumulate(piece.length for piece in self.pieces[:-1])]
+        located = ((offset, bisect.bisect(offsets, offset) - 1) for offset in map(to_samples, times))
+        return [self.pieces[index].start + offset - offsets[index] for offset, index in located]
 
-    def pauses(self) -> list[tuple[float, float]]:
-        """Between each span and the next: the window's time of the pause's middle, and its length in seconds."""
+    def part(self, stretch: Span, audio: Samples) -> tuple["Window", Samples]:
+        """The stretch must include some speech."""
+        seams = self.starts_in_speech and stretch.start <= self.start, self.ends_in_speech and stretch.end >= self.end
+        part = Window(_within(self.pieces, stretch), self.speech_in(stretch), *seams, self.pause)
+        return part, audio[self.offset(stretch.start) : self.offset(stretch.end)]
 
-        def own_time(position: int) -> float:
-            return sum(piece.overlap(Span(0, position)) for piece in self.pieces) / SAMPLE_RATE
+    def speech_in(self, stretch: Span) -> tuple[Span, ...]:
+        return _within(self.speech, stretch)
 
-        return [
-            (own_time((before.end + after.start) // 2), (after.start - before.end) / SAMPLE_RATE)
-            for before, after in itertools.pairwise(self.speech)
-        ]
+    def seconds_in(self, stretch: Span) -> float:
+        """Of speech."""
+        return sum(span.length for span in self.speech_in(stretch)) / SAMPLE_RATE
 
-    def speech_between(self, start: float, end: float) -> float:
-        """In seconds, between two times of the window."""
-        return sum(map(self.speech_in, self.locate(start, end)))
 
-    def speech_in(self, stretch: Span) -> float:
-        """In seconds."""
-        return sum(span.overlap(stretch) for span in self.speech) / SAMPLE_RATE
+def _within(spans: Sequence[Span], stretch: Span) -> tuple[Span, ...]:
+    start, end, _ = stretch
+    touched = spans[bisect.bisect(spans, start, key=_END) : bisect.bisect_left(spans, end, key=_START)]
+    return tuple(Span(max(span.start, start), min(span.end, end), span.doubt) for span in touched if start < end)
 
 
 def plan_window(speech: Sequence[Span], available: Span, starts_in_speech: bool = False) -> tuple[Window, bool]:

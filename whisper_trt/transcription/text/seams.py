@@ -1,5 +1,6 @@
 """Joins the windows of one recording, so that each word appears once even where speech had to be cut."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
@@ -9,12 +10,12 @@ from whisper_trt.results import Segment, Word
 from whisper_trt.transcription.speech.windows import SEAM, Window
 from whisper_trt.transcription.text.segments import slice_words, words_of
 from whisper_trt.transcription.text.timing import follow
-from whisper_trt.transcription.text.words import comparable
+from whisper_trt.transcription.text.unheard import Unheard
+from whisper_trt.transcription.text.words import comparable, ends_sentence
 
 _WORDS_COMPARED = 3
 _SECONDS_A_MATCHING_WORD_IS_WORTH = 0.5
 _USUAL_WORD_SECONDS = 0.4
-_SENTENCE_ENDS = tuple(".?!。？！")
 _AGREEING_CHARACTERS = 8  # Shorter matches between two passes happen by chance.
 
 
@@ -27,8 +28,11 @@ class Stitcher:
         self.end = 0.0  # Of the last segment given out.
         self.seam = 0.0  # After a window that ends in speech: where its text stops.
 
-    def add(self, window: Window, segments: Sequence[Segment], earlier_pass: str | None = None) -> list[Segment]:
+    def add(
+        self, window: Window, segments: Sequence[Segment], unheard: Sequence[Unheard], earlier_pass: str | None = None
+    ) -> tuple[list[Segment], list[Unheard]]:
         """With the text of an `earlier_pass`, a window that ends in speech stops where the two passes agree."""
+        own_from, own_until = self.seam if window.starts_in_speech else 0.0, math.inf
         if window.starts_in_speech or window.ends_in_speech:
             words = words_of(segments)
             first = self._count_repeated(words) if window.starts_in_speech else 0
@@ -38,14 +42,15 @@ class Stitcher:
                 end = sum(word.end <= self.seam for word in words)
                 if earlier_pass is not None and (agreed := _count_agreed(words[:end], earlier_pass, window)):
                     end, self.seam = agreed, words[agreed - 1].end
-                self._tail = words[first:end][-_WORDS_COMPARED:]
+                self._tail, own_until = words[first:end][-_WORDS_COMPARED:], self.seam
             segments = slice_words(segments, first, end)
 
         final = []
         for segment in segments:
-            final.append(follow(segment if self._keep_words else replace(segment, words=None), self.end))
+            final.append(follow(segment, max(self.end, window.start / SAMPLE_RATE), self._keep_words))
             self.end = final[-1].end
-        return final
+        own = (replace(each, start=max(each.start, own_from), end=min(each.end, own_until)) for each in unheard)
+        return final, [each for each in own if each.start < each.end]
 
     def _count_repeated(self, words: Sequence[Word]) -> int:
         """How many of a window's first words were already given out. Times alone are too coarse to tell."""
@@ -76,4 +81,4 @@ def _count_agreed(words: Sequence[Word], earlier_pass: str, window: Window) -> i
         position += len(spelling)
         if word.end > middle and any(a + _AGREEING_CHARACTERS <= position <= a + size for a, _, size in blocks):
             counts.append(count)
-    return max(counts, key=lambda count: (words[count - 1].word.endswith(_SENTENCE_ENDS), count), default=0)
+    return max(counts, key=lambda count: (ends_sentence(words[count - 1].word), count), default=0)

@@ -1,54 +1,63 @@
-"""Reads a decoded window's tokens as segments, in the window's own time."""
+"""Gathers timed words into segments, and cuts segments down again."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from whisper_trt.engine.requests import Result
-from whisper_trt.model.tokenizer import Tokenizer
+from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
 from whisper_trt.results import Segment, Word
-from whisper_trt.transcription.text.words import split_words, token_times
+from whisper_trt.transcription.speech.spans import Span
+from whisper_trt.transcription.speech.windows import LONGEST_KEPT_GAP, Window
+from whisper_trt.transcription.text.words import ends_sentence
+
+LONGEST_SEGMENT_SECONDS = 12.0
 
 
-@dataclass(frozen=True)
-class Reading:
-    closed: list[Segment]  # Each ends with a timestamp.
-    unclosed: Segment | None  # The text after the last timestamp.
-    promises_more: bool  # It ends by opening a segment, which is how Whisper says that it left speech undone.
-    confidences: list[float]  # For each segment, closed or not: the probability of its first token.
+def break_up(window: Window, words: Sequence[Word]) -> Iterator[Sequence[Word]]:
+    """Into segments: at a long silence, where a sentence ends in a gap, and then wherever one is still too long.
+
+    Text with no sentences in it is broken at every pause.
+    """
+    first, is_punctuated = 0, any(ends_sentence(word.word) for word in words)
+    longest = (LONGEST_KEPT_GAP if is_punctuated else min(window.pause, LONGEST_KEPT_GAP)) / SAMPLE_RATE
+    for index, (before, after) in enumerate(itertools.pairwise(words), start=1):
+        if after.start - before.end > longest or (
+            _is_between_sentences(before, after) and _silence(window, before, after)
+        ):
+            yield from _shortened(window, words[first:index])
+            first = index
+    yield from _shortened(window, words[first:]) if words else ()
 
 
-def read_segments(tokenizer: Tokenizer, result: Result, template: Segment) -> Reading:
-    """`template` spans the audio that was decoded, and holds the figures that every segment of it shares."""
-    tokens, logprobs = result.hypothesis.tokens, result.hypothesis.logprobs
-    times = None if result.alignment is None else [template.start + time for time in token_times(result.alignment)]
-    closed: list[Segment] = []
-    confidences: list[float] = []
-    start, first, written = template.start, 0, 0
+def _is_between_sentences(before: Word, after: Word) -> bool:
+    return ends_sentence(before.word) and not after.word.lstrip()[:1].islower()
 
-    def segment(last: int, end: float) -> Segment:
-        own, its_logprobs = tokens[first:last], logprobs[first:last]
-        confidences.append(math.exp(logprobs[first]))
-        words = times and tuple(split_words(tokenizer, own, its_logprobs, times[written:]))
-        text = tokenizer.decode(own)
-        return replace(
-            template, start=start, end=end, text=text, tokens=own, logprobs=its_logprobs, words=words or None
-        )
 
-    for index, token in enumerate(tokens):
-        if token >= tokenizer.first_timestamp:
-            time = min(template.start + tokenizer.seconds(token), template.end)
-            if index > first:
-                closed.append(segment(index, time))
-                written += index - first
-            start, first = time, index + 1
-    unclosed = segment(len(tokens), template.end) if first < len(tokens) else None
-    promises_more = len(tokens) > 2 and min(tokens[-2:]) >= tokenizer.first_timestamp
-    return Reading(closed, unclosed, promises_more, confidences)
+def _silence(window: Window, before: Word, after: Word) -> float:
+    between = Span(to_samples(before.end), to_samples(after.start))
+    return max(between.length / SAMPLE_RATE - window.seconds_in(between), 0)
+
+
+def _shortened(window: Window, words: Sequence[Word]) -> Iterator[Sequence[Word]]:
+    """At a mark if there is one, and otherwise at a gap. The nearer the middle, the better."""
+    start, end = words[0].start, words[-1].end
+    if end - start <= LONGEST_SEGMENT_SECONDS or len(words) == 1:
+        yield words
+        return
+
+    def worth(index: int) -> float:
+        before, after = words[index - 1], words[index]
+        is_title = before.word.istitle() and before.word.endswith(".") and len(before.word.strip()) <= 4  # Mrs., Dr.
+        marks = 0 if is_title else _is_between_sentences(before, after) + (not before.word[-1].isalnum())
+        return (marks + _silence(window, before, after) + 0.1) * min(before.end - start, end - after.start)
+
+    best = max(range(1, len(words)), key=worth)
+    yield from _shortened(window, words[:best])
+    yield from _shortened(window, words[best:])
 
 
 def with_words(segment: Segment, words: Sequence[Word]) -> Segment:
-    """The segment cut down to these words."""
+    """The segment with these words as all its text."""
     return replace(
         segment,
         start=words[0].start,
@@ -57,6 +66,18 @@ def with_words(segment: Segment, words: Sequence[Word]) -> Segment:
         words=tuple(words),
         tokens=tuple(token for word in words for token in word.tokens),
         logprobs=tuple(logprob for word in words for logprob in word.logprobs),
+    )
+
+
+def joined(segments: Sequence[Segment]) -> Segment:
+    """As one segment, without word times."""
+    return replace(
+        segments[-1],
+        start=segments[0].start,
+        text="".join(segment.text for segment in segments),
+        words=None,
+        tokens=tuple(token for segment in segments for token in segment.tokens),
+        logprobs=tuple(logprob for segment in segments for logprob in segment.logprobs),
     )
 
 
@@ -73,26 +94,3 @@ def slice_words(segments: Sequence[Segment], first: int, end: int) -> list[Segme
             kept.append(with_words(segment, chosen))
         offset += len(words)
     return kept
-
-
-def without_loop(tokenizer: Tokenizer, segment: Segment) -> list[Segment]:
-    """Keeps one turn of the loop that the text ends in."""
-    tokens = segment.tokens
-
-    def end_of_first_turn(period: int) -> int:
-        end = len(tokens)
-        while end > period and tokens[end - 1] == tokens[end - 1 - period]:
-            end -= 1
-        return end
-
-    kept = min(map(end_of_first_turn, range(1, len(tokens) // 2 + 1)), default=len(tokens))
-    if not segment.words:
-        return [
-            replace(
-                segment, text=tokenizer.decode(tokens[:kept]), tokens=tokens[:kept], logprobs=segment.logprobs[:kept]
-            )
-        ]
-    count = 0
-    for word in words_of([segment]):
-        count, kept = count + (kept > 0), kept - len(word.tokens)
-    return slice_words([segment], 0, count)

@@ -1,41 +1,18 @@
-"""Groups tokens into words, and times them from the alignment heads' weights."""
+"""Groups tokens into words."""
 
 import codecs
 import math
 import unicodedata
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
-import numpy as np
-from numpy.typing import NDArray
-
-from whisper_trt.model.tokenizer import SECONDS_PER_TIMESTAMP, Tokenizer
+from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.results import Word
 
 _SCRIPTS_WITHOUT_SPACES = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH", "THAI", "LAO", "MYANMAR", "KHMER")
 _OPENING_MARKS = ("Ps", "Pi")
-
-
-def token_times(alignment: NDArray[np.float32]) -> list[float]:
-    """When each row begins, on the monotonic path through [rows, frames] that gathers the most attention.
-
-    This is dynamic time warping, a row at a time: a row's best totals are a running maximum over where it is entered.
-    """
-    totals = np.cumsum(alignment, axis=1, dtype=np.float64)
-    entries = alignment - totals  # What entering a row at each frame is worth, relative to that row's running sum.
-    entries[0, 1:] = -np.inf
-    for row in range(len(totals)):
-        if row:
-            above = totals[row - 1]
-            entries[row] += np.maximum(above, np.concatenate([above[:1], above[:-1]]))
-        totals[row] += np.maximum.accumulate(entries[row])
-
-    frame, starts = alignment.shape[1] - 1, []
-    for row in reversed(range(len(totals))):
-        frame = int(entries[row, : frame + 1].argmax())
-        starts.append(frame * SECONDS_PER_TIMESTAMP)
-        if row and frame and totals[row - 1, frame - 1] >= totals[row - 1, frame]:
-            frame -= 1
-    return starts[::-1]
+_SENTENCE_ENDS = tuple(".?!。？！؟।۔።։")
+_CLOSING_MARKS = "\"'”’»)」』"
 
 
 def split_words(
@@ -44,7 +21,7 @@ def split_words(
     """`tokens` are text tokens. `times` has each one's start, then the end of the last."""
     groups: list[list[tuple[str, int, int]]] = []
     for unit in _whole_characters(tokenizer, tokens):
-        if not groups or _begins_word(unit[0], "".join(text for text, _, _ in groups[-1])):
+        if not groups or _begins_word(unit[0], "".join([text for text, _, _ in groups[-1]])):
             groups.append([])
         groups[-1].append(unit)
 
@@ -54,7 +31,7 @@ def split_words(
         spoken = [unit for unit in group if any(map(str.isalnum, unit[0]))] or group
         first, last = spoken[0][1], spoken[-1][2]
         probability = sum(map(math.exp, logprobs[first:last])) / (last - first)
-        text = "".join(text for text, _, _ in group)
+        text = "".join([text for text, _, _ in group])
         own = slice(group[0][1], group[-1][2])
         words.append(Word(times[first], times[last], text, probability, tuple(tokens[own]), tuple(logprobs[own])))
     return words
@@ -63,6 +40,10 @@ def split_words(
 def comparable(text: str) -> str:
     """What stays the same when a second pass hears the same words."""
     return "".join(filter(str.isalnum, text.casefold()))
+
+
+def ends_sentence(text: str) -> bool:
+    return text.rstrip().rstrip(_CLOSING_MARKS).endswith(_SENTENCE_ENDS)
 
 
 def _whole_characters(tokenizer: Tokenizer, tokens: Sequence[int]) -> Iterator[tuple[str, int, int]]:
@@ -76,6 +57,7 @@ def _whole_characters(tokenizer: Tokenizer, tokens: Sequence[int]) -> Iterator[t
             text, first = "", end
 
 
+@lru_cache(2**14)
 def _begins_word(text: str, before: str) -> bool:
     if all(mark.isspace() or unicodedata.category(mark) in _OPENING_MARKS for mark in before):
         return False

@@ -1,105 +1,109 @@
 """Judges the text of a window: is it a loop, a guess, or invented for a sound that is not speech?"""
 
-import itertools
 import math
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from whisper_trt.audio.samples import to_samples
+from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
 from whisper_trt.engine.requests import Request, Result
 from whisper_trt.kernels import fields
-from whisper_trt.results import Segment
-from whisper_trt.transcription.speech.windows import Window
-from whisper_trt.transcription.text.words import comparable, token_times
+from whisper_trt.results import Word
+from whisper_trt.transcription.speech.spans import Span
+from whisper_trt.transcription.text.timing import LONGEST_WORD_SECONDS
 
 # Whisper's own limits.
 _HIGHEST_COMPRESSION_RATIO = 2.4
-_LOWEST_AVERAGE_LOGPROB = -1.0
+LOWEST_AVERAGE_LOGPROB = -1.0
 
-_LOWEST_END_LOGPROB = math.log(0.4)
-
-# A loop's tokens pile up on one moment of the audio. Of real speech, only punctuation and the ends of words do.
-_MOST_PILED_TOKENS = 0.25
-
-_SLIVER = to_samples(0.3)
 _WORD_SAMPLES = to_samples(0.5)
-# What the subtitles that Whisper learned from have where nobody speaks. It offers these for any noise.
-_STOCK_TEXTS = {"you", "thankyou", "thanksforwatching", "music", "applause", "laughter"}
-_CLEARLY_HEARD = 0.8
 _WEIGHT_OF_DOUBT = 0.75
-
-
-def compression_ratio(text: str) -> float:
-    return len(text.encode()) / len(zlib.compress(text.encode()))
-
-
-def is_repetitive(text: str) -> bool:
-    return compression_ratio(text) > _HIGHEST_COMPRESSION_RATIO
 
 
 @dataclass(frozen=True)
 class Attempt:
+    """One search for a window's text."""
+
     request: Request
     result: Result
-    text: str
+    words: Sequence[Word]
+    speech: Sequence[Span]
+
+    @cached_property
+    def text(self) -> str:
+        return "".join(word.word for word in self.words)
 
     @property
     def avg_logprob(self) -> float:
         return self.result.hypothesis.score / (len(self.result.hypothesis.tokens) + 1)
 
     @property
+    def compression_ratio(self) -> float:
+        return _compression_ratio(self.text.encode())
+
+    @property
+    def ended(self) -> bool:
+        """By itself. Otherwise it was cut off, as a loop or for lack of room."""
+        return self.result.hypothesis.ending == fields.ENDED
+
+    @property
     def loops(self) -> bool:
-        return self.result.hypothesis.ending == fields.LOOPING
+        """It was cut off, and most of its tokens were the repeats that are left out of its words."""
+        return not self.ended and 2 * sum(len(word.tokens) for word in self.words) < len(self.result.hypothesis.tokens)
 
-    @property
+    @cached_property
     def repetitive(self) -> bool:
-        return self.loops or is_repetitive(self.text)
-
-    @property
-    def was_spoken(self) -> bool:
-        """People do repeat themselves. Then the text ends by itself, and each repeat has audio of its own."""
-        if self.result.hypothesis.ending != fields.ENDED or self.result.alignment is None:
-            return False
-        piled = [start == end for start, end in itertools.pairwise(token_times(self.result.alignment))]
-        return sum(piled) <= _MOST_PILED_TOKENS * len(piled)
+        # With a byte for each character: in UTF-8, any text in Hindi or Thai would pass for repetitive.
+        return _compression_ratio(self.text.encode("utf-32-le")[::4]) > _HIGHEST_COMPRESSION_RATIO
 
     @property
     def improbable(self) -> bool:
-        return self.avg_logprob < _LOWEST_AVERAGE_LOGPROB
+        return self.avg_logprob < LOWEST_AVERAGE_LOGPROB
 
     @property
-    def may_have_stopped_early(self) -> bool:
-        """Folding's own way to fail: the text breaks off in mid-sentence, although the model would rather go on."""
-        hypothesis = self.result.hypothesis
-        unsure_of_end = hypothesis.score - sum(hypothesis.logprobs) < _LOWEST_END_LOGPROB
-        return self.result.folded and unsure_of_end and self.text[-1:].isalnum()
+    def blank(self) -> bool:
+        no_speech = self.result.hypothesis.no_speech_prob > self.request.options.no_speech_threshold
+        return (no_speech and (self.improbable or not self.ended)) or not any(map(str.isalnum, self.text))
 
     @property
-    def silent(self) -> bool:
-        unheard = self.result.hypothesis.no_speech_prob > self.request.options.no_speech_threshold
-        return (unheard and (self.improbable or self.loops)) or not any(map(str.isalnum, self.text))
+    def misaligned(self) -> bool:
+        """Most of its words take no time, so they were not heard where the alignment puts them."""
+        return 2 * sum(word.start == word.end for word in self.words) > len(self.words) + 1
+
+    @cached_property
+    def incomplete(self) -> bool:
+        """Its words cover less than half of what is surely speech."""
+        seconds = sum(span.length for span in self.speech if not span.doubt) / SAMPLE_RATE
+        return 2 * sum(word.end - word.start for word in self.words) < seconds - LONGEST_WORD_SECONDS
+
+    @property
+    def useless(self) -> bool:
+        return self.blank or self.loops or self.misaligned
 
     @property
     def acceptable(self) -> bool:
-        return not self.improbable and (not self.repetitive or self.was_spoken)
+        return not (self.useless or self.repetitive or self.improbable or self.incomplete)
+
+    @property
+    def rank(self) -> tuple[float, ...]:
+        """The greatest is the least bad."""
+        flaws = self.useless, self.blank, self.repetitive, self.improbable, self.incomplete
+        return *(not flaw for flaw in flaws), self.avg_logprob
 
 
-def is_invented(window: Window, segment: Segment, confidence: float) -> bool:
-    """Text for a doubtful sound stands only if the model is sure enough of it to outweigh the VAD's doubt.
+def _compression_ratio(data: bytes) -> float:
+    return len(data) / len(zlib.compress(data))
 
-    `segment` is in the window's own time. `confidence` is the probability of its first token: for any noise, the later
-    tokens follow from the first.
+
+def is_invented(words: Sequence[Word], speech: Sequence[Span]) -> bool:
+    """Text for doubtful sounds stands only if the model is sure enough of it to outweigh the VAD's doubt.
+
+    Only the first token tells: for any noise, the later ones follow from the first.
     """
-    if not any(span.doubt for span in window.speech):
+    if not (words and speech) or not all(span.doubt for span in speech):
         return False
-    stretches = window.locate(segment.start, segment.end)
-    overlaps = {span: sum(map(span.overlap, stretches)) for span in window.speech}
-    under = [span for span, overlap in overlaps.items() if overlap > min(span.length / 2, _SLIVER)] or window.speech
-    if not all(span.doubt for span in under):
-        return False
-    if comparable(segment.text) in _STOCK_TEXTS:
-        return confidence < _CLEARLY_HEARD
     # The odds against speech add up over a sound that lasts longer than its words would take to say.
-    spoken = min(sum(span.length for span in under), _WORD_SAMPLES * max(len(segment.text.split()), 1))
-    odds = sum(span.doubt / max(1 - span.doubt, 0.01) * span.length for span in under) / spoken
-    return confidence < min(_WEIGHT_OF_DOUBT * odds, 0.5)
+    spoken = min(sum(span.length for span in speech), _WORD_SAMPLES * len(words))
+    odds = sum(span.doubt / max(1 - span.doubt, 0.01) * span.length for span in speech) / spoken
+    return math.exp(words[0].logprobs[0]) < min(_WEIGHT_OF_DOUBT * odds, 0.5)

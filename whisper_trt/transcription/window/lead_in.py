@@ -6,58 +6,60 @@ makes it skip words.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from whisper_trt.audio.mel import FRAME_SAMPLES
 from whisper_trt.audio.samples import Samples
-from whisper_trt.engine.requests import Request, Result
+from whisper_trt.engine.requests import Request
 from whisper_trt.results import Segment
 from whisper_trt.transcription.speech.windows import Window
+from whisper_trt.transcription.text.segments import joined
 
 _MOST_TOKENS = 100
 
 
+class _Said(NamedTuple):
+    audio: Samples
+    segment: Segment
+
+
 @dataclass(frozen=True)
 class LeadIn:
-    longest: int  # In samples, with the phrase that follows it.
-    language: str | None = None  # None if there is no lead-in.
-    utterances: tuple[tuple[Samples, tuple[int, ...]], ...] = ()  # The audio and the tokens of each.
+    longest: int  # In samples, with the window that follows it.
+    said: tuple[_Said, ...] = ()  # Whole windows, all in one language.
 
     @property
-    def samples(self) -> int:
-        return sum(len(audio) for audio, _ in self.utterances)
-
-    @property
-    def tokens(self) -> tuple[int, ...]:
-        return tuple(token for _, tokens in self.utterances for token in tokens)
+    def language(self) -> str | None:
+        """None if there is no lead-in."""
+        return self.said[0].segment.language if self.said else None
 
     def after(self, window: Window, audio: Samples, segments: Sequence[Segment]) -> "LeadIn":
-        """The lead-in of the next window: the latest whole utterances in one language, as many as fit."""
+        """The lead-in of the next window."""
         if not segments:
             return self
-        language = segments[0].language
-        if window.starts_in_speech or window.ends_in_speech or any(each.language != language for each in segments):
+        languages = {segment.language for segment in segments}
+        if window.starts_in_speech or window.ends_in_speech or len(languages) > 1:
             return LeadIn(self.longest)
-        whole_frames = audio[: len(audio) // FRAME_SAMPLES * FRAME_SAMPLES].copy()
-        latest = whole_frames, tuple(token for segment in segments for token in segment.tokens)
-        return LeadIn(
-            self.longest, language, (*(self.utterances if language == self.language else ()), latest)
-        ).fitted_to(0)
+        latest = _Said(audio[: len(audio) // FRAME_SAMPLES * FRAME_SAMPLES].copy(), joined(segments))
+        return LeadIn(self.longest, (*(self.said if self.language in languages else ()), latest)).fitted_to(0)
 
-    def fitted_to(self, phrase_samples: int) -> "LeadIn":
-        lead_in = self
-        while lead_in.utterances and (
-            lead_in.samples + phrase_samples > self.longest or len(lead_in.tokens) > _MOST_TOKENS
+    def fitted_to(self, samples: int) -> "LeadIn":
+        """Its latest part, which leaves room for this many samples."""
+        said = self.said
+        while said and (
+            samples + sum(len(each.audio) for each in said) > self.longest
+            or sum(len(each.segment.tokens) for each in said) > _MOST_TOKENS
         ):
-            lead_in = replace(lead_in, utterances=lead_in.utterances[1:])
-        return lead_in if lead_in.utterances else LeadIn(self.longest)
+            said = said[1:]
+        return LeadIn(self.longest, said)
 
     def put_before(self, request: Request) -> Request:
-        audio = np.concatenate([*(audio for audio, _ in self.utterances), request.audio])
-        return replace(request, audio=audio, prefix=self.tokens)
+        audio = np.concatenate([*(each.audio for each in self.said), request.audio])
+        prefix = tuple(token for each in self.said for token in each.segment.tokens)
+        return replace(request, audio=audio, prefix=prefix, prefix_samples=len(audio) - len(request.audio))
 
-    def take_from(self, result: Result) -> Result:
-        if result.alignment is None:
-            return result
-        return replace(result, alignment=result.alignment[:, self.samples // FRAME_SAMPLES :])
+    def is_continued_by(self, text: str) -> bool:
+        """Text that does not begin as the lead-in's does, with a space or without, goes on with its last word."""
+        return text[:1].isspace() != self.said[0].segment.text[:1].isspace()

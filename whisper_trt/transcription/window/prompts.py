@@ -12,15 +12,16 @@ from whisper_trt.options import TranscriptionOptions
 _SCRIPT_SAMPLES = {"zh-CN": "这段录音是用简体中文记录的。", "zh-TW": "這段錄音是用繁體中文記錄的。"}
 
 
-def script_tokens(tokenizer: Tokenizer, options: TranscriptionOptions, language: str) -> tuple[int, ...]:
+def script_tokens(tokenizer: Tokenizer, options: TranscriptionOptions) -> tuple[int, ...]:
+    """For windows in Chinese."""
     scripts = [tag for tag in (options.language or "").split(",") if tag in _SCRIPT_SAMPLES]
-    steered = scripts and language == "zh" and options.task == "transcribe"
+    steered = scripts and options.task == "transcribe"
     return tuple(tokenizer.encode(_SCRIPT_SAMPLES[scripts[0]])) if steered else ()
 
 
 def prompt_tokens(tokenizer: Tokenizer, options: TranscriptionOptions) -> tuple[int, ...]:
     """Hotwords and the prompt, within the part of Whisper's context that a script's sample leaves."""
-    room = MAX_CONTEXT_TOKENS - len(script_tokens(tokenizer, options, "zh"))
+    room = MAX_CONTEXT_TOKENS - len(script_tokens(tokenizer, options))
     hotwords, prompt = (
         tokenizer.encode(" " + text.strip()) if text and text.strip() else []
         for text in (options.hotwords, options.initial_prompt)

@@ -1,115 +1,155 @@
-"""Transcribes the windows of one file or stream, each in the language or languages that are spoken in it."""
+"""Turns the windows of one recording or stream into text, each in the language that is spoken in it."""
 
-import asyncio
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from whisper_trt.audio.samples import SAMPLE_RATE, WINDOW_SAMPLES, Samples, to_samples
+from whisper_trt.audio.samples import SAMPLE_RATE, Samples, to_samples
 from whisper_trt.engine.requests import Priority
 from whisper_trt.model.checkpoint import Checkpoint
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment
+from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import Window
-from whisper_trt.transcription.text.segments import without_loop
-from whisper_trt.transcription.window.language import LanguageBelief, Utterance, joined, may_be_mixed
+from whisper_trt.transcription.text.segments import with_words
+from whisper_trt.transcription.text.unheard import Unheard
+from whisper_trt.transcription.window.guards import Attempt
+from whisper_trt.transcription.window.ladder import Ladder, Run
+from whisper_trt.transcription.window.language import Belief, Hearing, LanguageTracker, language_stretches, weight
 from whisper_trt.transcription.window.lead_in import LeadIn
-from whisper_trt.transcription.window.passes import Run, WindowPasses
-from whisper_trt.transcription.window.prompts import prompt_tokens
-from whisper_trt.transcription.window.searches import Searcher, is_one_phrase
+from whisper_trt.transcription.window.prompts import prompt_tokens, script_tokens
+from whisper_trt.transcription.window.reading import read_words
+from whisper_trt.transcription.window.searches import Listening, Searcher, describe, in_language, search
+
+_TRACE = 0.02  # The probability that a hidden language leaves.
+_SAMPLE = to_samples(2.5)  # Enough of an utterance to tell its language.
 
 
 @dataclass(frozen=True)
 class WindowText:
     segments: tuple[Segment, ...]  # In the recording's time.
-    language_probabilities: dict[str, float]  # Of each language that a segment is in.
+    language_probabilities: dict[str | None, float]  # Of each language that a segment is in.
+    unsure_of_language: bool = False
+    unheard: tuple[Unheard, ...] = ()
+    retries: tuple[str, ...] = ()
+
+
+OnFinal = Callable[[WindowText], None]
 
 
 class WindowTranscriber:
-    def __init__(self, run: Run, checkpoint: Checkpoint, options: TranscriptionOptions) -> None:
-        self._run, self._tokenizer, self._options = run, checkpoint.tokenizer, options
-        self._prompt = prompt_tokens(self._tokenizer, options)
-        greedy = replace(options, beam_size=1, temperature=0.0)
-        self._partial_searcher = Searcher(self._tokenizer, greedy, self._prompt, Priority.PARTIAL)
-        self._forced = "en" if checkpoint.english_only else options.forced_language
-        self._belief = LanguageBelief(tuple(options.languages), self._forced or "", float(bool(self._forced)))
-        # In one window, tiny and base show at least a trace of every language. Turbo often shows only one.
-        self._hides_languages = not checkpoint.dimensions.is_small
-        self._belief_is_current = asyncio.Event()  # Once it has taken in every final that has been asked for.
-        self._belief_is_current.set()
-        # Tiny and base gain from all the lead-in that a window holds. Turbo gains nothing from more than this.
-        self._lead_in = LeadIn(WINDOW_SAMPLES if checkpoint.dimensions.is_small else to_samples(12))
-        self._last_listened: tuple[Window, Utterance] | None = None  # By a partial.
+    def __init__(
+        self, run: Run, checkpoint: Checkpoint, options: TranscriptionOptions, on_final: OnFinal = lambda text: None
+    ) -> None:
+        self._on_final = on_final
+        self._run, self._tokenizer, self._traits = run, checkpoint.tokenizer, checkpoint.dimensions.traits
+        context = prompt_tokens(self._tokenizer, options), script_tokens(self._tokenizer, options)
+        self._searcher = Searcher(options, Priority.FINAL, *context)
+        self._greedy = Searcher(replace(options, beam_size=1, temperature=0.0), Priority.PARTIAL, *context)
+        self._languages = LanguageTracker(["en"] if checkpoint.english_only else options.languages)
+        # One untranslated word in a lead-in makes the model stop translating.
+        self._lead_in = LeadIn(to_samples(self._traits.lead_in_seconds) if options.task == "transcribe" else 0)
+        self._last_final: tuple[Window, Samples, tuple[Segment, ...]] | None = None
+        self._last_listened: tuple[Window, Hearing] | None = None  # By a partial.
 
-    async def final(self, window: Window, audio: Samples, priority: Priority) -> WindowText:
+    async def final(
+        self, window: Window, audio: Samples, priority: Priority, lead_in: LeadIn | None = None
+    ) -> WindowText:
         """Calls may overlap, and must begin in the order of their windows."""
-        passes = self._passes(window, priority)
-        if self._forced:
-            return WindowText(tuple(await passes.transcribe(window, audio, self._forced)), {self._forced: 1.0})
+        # Text is joined across a seam word by word, so that of every part of such a window needs word times.
+        timed = self._searcher.options.word_timestamps or window.starts_in_speech or window.ends_in_speech
+        options = replace(self._searcher.options, word_timestamps=True) if timed else self._searcher.options
+        ladder = Ladder(self._run, self._tokenizer, replace(self._searcher, options=options, priority=priority))
+        stretches, alone = [Span(window.start, window.end)], None
+        beliefs = [belief := self._languages.belief]
 
-        earlier, own = self._belief_is_current, asyncio.Event()
-        self._belief_is_current = own
-        try:
-            utterances, attempt = await passes.begin(window, audio, self._belief)
-            if len(utterances) > 1 and (self._hides_languages or may_be_mixed(utterances)):
-                utterances = [await passes.listen(window, audio, each) for each in utterances]
-            else:
-                utterances = [joined(utterances)]
-            await earlier.wait()
-            beliefs = list(itertools.accumulate(utterances, LanguageBelief.after, initial=self._belief))[1:]
-            if not (window.doubtful or attempt.silent):
-                self._belief = beliefs[-1]
-        finally:
-            own.set()
+        async def listen() -> tuple[list[Hearing], bool]:
+            nonlocal alone
+            if belief.settled and len(stretches) == 1 and (known := self._heard_in(window)):
+                return [known], True
+            # A lead-in would colour the language, so the search after it cannot share this encoding.
+            searches_alone = not lead_in or window.doubtful
+            hearings, alone = await ladder.listen(window, audio, stretches, belief if searches_alone else None)
+            if self._traits.hides_languages and len(stretches) > 1:
+                hearings = await _uncover(ladder, window, audio, stretches, hearings)
+            return hearings, not (alone and alone.blank)
+
+        if not belief.forced:
+            stretches = language_stretches(window)
+            beliefs = await self._languages.follow(window, listen())
 
         segments: list[Segment] = []
-        for language, group in itertools.groupby(zip(beliefs, utterances, strict=True), lambda pair: pair[0].language):
-            run = [utterance for _, utterance in group]
-            if len(run) == len(utterances) and language == attempt.request.language:
-                segments += await passes.complete(window, attempt)
+        for language, group in itertools.groupby(zip(beliefs, stretches, strict=True), lambda pair: pair[0].language):
+            run = list(group)
+            if len(run) < len(stretches):
+                segments += await ladder.part(
+                    "language", window, audio, Span(run[0][1].start, run[-1][1].end), run[-1][0]
+                )
             else:
-                segments += await passes.transcribe(*window.part(run[0].start, run[-1].end, audio), language)
-        return WindowText(tuple(segments), {belief.language: belief.probability for belief in beliefs})
+                lead_in = lead_in if lead_in and lead_in.language == language else None
+                alone = alone if alone and alone.request.language == language else None
+                segments += await ladder.climb(window, audio, beliefs[-1], lead_in, alone)
+        unheard = tuple(sorted(ladder.unheard, key=lambda each: each.start))
+        text = WindowText(tuple(segments), ladder.probabilities, beliefs[-1].unsure, unheard, tuple(ladder.retries))
+        self._on_final(text)
+        return text
 
     async def live_final(self, window: Window, audio: Samples, priority: Priority) -> WindowText:
-        """Each call follows the one before, whose speech is its lead-in."""
-        if is_one_phrase(window) and (lead_in := self._lead_in.fitted_to(len(audio))).language:
-            passes = self._passes(window, priority)
-            if not (self._forced or window.doubtful):  # The lead-in would colour its language, so it is heard alone.
-                whole = Utterance(0, window.seconds, window.speech_seconds, {})
-                self._belief = self._belief.after(self._heard_in(window) or await passes.listen(window, audio, whole))
-            segments = await passes.transcribe_after(lead_in, window, audio, self._belief.language)
-            text = WindowText(tuple(segments), {self._belief.language: self._belief.probability})
-        else:
-            text = await self.final(window, audio, priority)
-        self._lead_in = self._lead_in.after(window, audio, text.segments)
+        """Each call follows the one before, whose speech is its lead-in, as far as this window does not hold it."""
+        if self._last_final:
+            earlier, its_audio, segments = self._last_final
+            done = [segment for segment in segments if to_samples((segment.start + segment.end) / 2) < window.start]
+            self._lead_in = self._lead_in.after(earlier, its_audio[: earlier.offset(window.start)], done)
+        self._last_final, lead_in = None, self._lead_in.fitted_to(len(audio))
+        text = await self.final(window, audio, priority, lead_in if lead_in.language else None)
+        self._last_final = window, audio.copy(), text.segments
         return text
 
     async def partial(self, window: Window, audio: Samples, draft: tuple[int, ...]) -> WindowText:
-        """One greedy pass and no retries: the next partial or the final will replace it."""
-        known = self._heard_in(window)
-        belief = self._belief.after(known) if known else self._belief
-        language = belief.language if known or self._forced else belief
-        heard, attempt = await self._run(partial(self._partial_searcher.partial, window, audio, draft, language))
-        if heard:
+        """One greedy search and no retries: the next partial or the final will replace it."""
+        belief, known = self._languages.belief, self._heard_in(window)
+        request = replace(self._greedy.request(window, audio, None), align=False, draft=draft)
+        if known or belief.forced:
+            belief = belief.after(known) if known else belief
+            request = in_language(request, belief.language, self._greedy.script)
+            result = await self._run(partial(search, request))
+        else:
+            whole = describe(window, [Span(window.start, window.end)])
+            (heard,), result = await self._run(Listening(request, whole, belief, self._greedy.script))
             belief, self._last_listened = belief.after(heard), (window, heard)
-        times = window.speech[0].start / SAMPLE_RATE, window.end / SAMPLE_RATE
-        tokens, logprobs = attempt.result.hypothesis.tokens, attempt.result.hypothesis.logprobs
-        segments = [Segment(*times, attempt.text, tokens=tokens, logprobs=logprobs, language=belief.language)]
-        if attempt.loops:
-            segments = without_loop(self._tokenizer, segments[0])
-        return WindowText(() if attempt.silent else tuple(segments), {belief.language: belief.probability})
+        attempt = Attempt(request, result, read_words(self._tokenizer, window, result), window.speech)
+        if attempt.blank:
+            return WindowText((), {})
+        segment = with_words(Segment(0, 0, "", language=belief.language), attempt.words)
+        return WindowText((replace(segment, end=window.end / SAMPLE_RATE),), {belief.language: belief.probability})
 
-    def _passes(self, window: Window, priority: Priority) -> WindowPasses:
-        """Text is joined across a seam word by word, so that of every part of such a window needs word times."""
-        has_seam = window.starts_in_speech or window.ends_in_speech
-        options = replace(self._options, word_timestamps=True) if has_seam else self._options
-        return WindowPasses(self._run, Searcher(self._tokenizer, options, self._prompt, priority))
-
-    def _heard_in(self, window: Window) -> Utterance | None:
+    def _heard_in(self, window: Window) -> Hearing | None:
         """The window's language, if a partial has listened to at least half of its speech."""
         if self._last_listened:
             earlier, heard = self._last_listened
             if earlier.start >= window.start and earlier.speech_seconds >= window.speech_seconds / 2:
-                return heard._replace(speech_seconds=window.speech_seconds)
+                return heard._replace(seconds=weight(window.speech))
         return None
+
+
+async def _uncover(
+    ladder: Ladder, window: Window, audio: Samples, stretches: list[Span], hearings: list[Hearing]
+) -> list[Hearing]:
+    """For a model that hides languages. The stretch with the strongest trace of another is heard apart, in a sample.
+
+    Only if that is in another language are they all heard apart, which takes about as long as the window did.
+    """
+
+    async def apart(stretch: Span) -> Hearing:
+        (hearing,), _ = await ladder.listen(*window.part(stretch, audio), [stretch], None)
+        return hearing
+
+    usual = Belief().through(hearings)[-1].language or ""
+    traces = [1 - hearing.probabilities.get(usual, 0) for hearing in hearings]
+    if max(traces) < _TRACE:
+        return hearings
+    suspect = stretches[traces.index(max(traces))]
+    middle = max(window.speech_in(suspect), key=lambda span: span.length).middle
+    sample = await apart(Span(max(middle - _SAMPLE // 2, suspect.start), min(middle + _SAMPLE // 2, suspect.end)))
+    return hearings if Belief().after(sample).language == usual else [await apart(each) for each in stretches]
