@@ -3,10 +3,12 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from whisper_trt.errors import OptionError
 from whisper_trt.languages import language_tags
+from whisper_trt.vocabulary import GivenReplacements, GivenTerms, Term, checked_replacements, checked_terms
 
 MAX_BEAM_SIZE = 8
 MAX_BATCH_SIZE = 256
@@ -51,7 +53,8 @@ class TranscriptionOptions:
     length_penalty: float = 1.0  # Hypotheses rank by log-probability / length ** length_penalty.
     temperature: float = 0.0  # 0 searches, and samples only where a guard rejects the result.
     initial_prompt: str | None = None
-    hotwords: str | None = None
+    hotwords: GivenTerms | None = None  # Terms to listen for. Read them as `terms`.
+    replace: GivenReplacements | None = None  # Read them as `replacements`.
     word_timestamps: bool = False
     vad_threshold: float = 0.5  # 0 takes every sound for speech.
     no_speech_threshold: float = 0.6
@@ -61,8 +64,7 @@ class TranscriptionOptions:
     def __post_init__(self) -> None:
         if not (isinstance(self.language, list | tuple) and all(isinstance(each, str) for each in self.language)):
             check_text("language", self.language)
-        for name in ("initial_prompt", "hotwords"):
-            check_text(name, getattr(self, name))
+        check_text("initial_prompt", self.initial_prompt)
         for name in ("temperature", "vad_threshold", "no_speech_threshold"):
             check_number(name, getattr(self, name), 0, 1)
         check_choice("task", self.task, TASKS)
@@ -74,6 +76,20 @@ class TranscriptionOptions:
         if self.track is not None:
             check_number("track", self.track, 1, 1000, whole=True)
         object.__setattr__(self, "language", ",".join(language_tags(self.language)) or None)
+        if self.hotwords is not None:
+            terms = checked_terms(self.hotwords)
+            if not isinstance(self.hotwords, str):
+                object.__setattr__(self, "hotwords", terms or None)
+        if self.replace is not None:
+            object.__setattr__(self, "replace", checked_replacements(self.replace) or None)
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        return checked_terms(self.hotwords)
+
+    @property
+    def replacements(self) -> tuple[tuple[str, str], ...]:
+        return checked_replacements(self.replace)
 
     @property
     def languages(self) -> list[str]:

@@ -25,9 +25,11 @@ def test_a_long_prompt_keeps_its_end_beside_the_hotwords():
 
 
 def test_long_hotwords_keep_their_start_and_leave_the_prompt_half():
-    text = prompt_text(hotwords="first " + "term " * 500, initial_prompt="word " * 500 + "last")
+    text = prompt_text(
+        hotwords="first " + " ".join(f"term{n}" for n in range(500)), initial_prompt="word " * 500 + "last"
+    )
     assert text.startswith(" first term") and text.endswith("word last")
-    assert abs(text.count("term") - text.count("word")) <= 2
+    assert abs(text.count("word") - MAX_CONTEXT_TOKENS / 2) <= 2
 
 
 def test_the_longest_prompt_leaves_room_for_the_text(tiny):

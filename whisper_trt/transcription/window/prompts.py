@@ -24,7 +24,7 @@ def prompt_tokens(tokenizer: Tokenizer, options: TranscriptionOptions) -> tuple[
     room = MAX_CONTEXT_TOKENS - len(script_tokens(tokenizer, options))
     hotwords, prompt = (
         tokenizer.encode(" " + text.strip()) if text and text.strip() else []
-        for text in (options.hotwords, options.initial_prompt)
+        for text in (" ".join(term.text for term in options.terms), options.initial_prompt)
     )
     # A list matters most at its start, and prose at its end. Each gets half if both are long.
     hotwords = hotwords[: max(room // 2, room - len(prompt))]

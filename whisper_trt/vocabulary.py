@@ -1,0 +1,145 @@
+"""Terms to listen for, and replacements to make: every form in which they are given becomes one checked list."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from whisper_trt.errors import OptionError
+
+MAX_ENTRIES = 10_000  # Terms, and likewise replacements.
+MAX_ENTRY_CHARS = 100  # A term, or either side of a replacement.
+MAX_LIST_CHARS = 200_000
+MAX_BOOST = 10
+_MAX_FILE_BYTES = 8 * MAX_LIST_CHARS
+
+_SEPARATOR = re.compile("[,;\n\r\x85\u2028\u2029\uff0c\uff1b\u3001\u060c\u061b]")
+_INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\xad]")  # They come along when text is pasted.
+_NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Term(NamedTuple):
+    text: str
+    boost: float = 1.0  # Times the usual bonus.
+
+
+class Terms(tuple[Term, ...]):
+    """Already checked, so that copying options does not check them again."""
+
+    __slots__ = ()
+
+
+class Replacements(tuple[tuple[str, str], ...]):
+    """Already checked, likewise."""
+
+    __slots__ = ()
+
+
+GivenTerms = str | Sequence[str | Term]
+GivenReplacements = Mapping[str, str] | Sequence[str | tuple[str, str]]
+
+
+def checked_terms(given: object) -> Terms:
+    """A string is split. A list's items never are. Of a term that is repeated, the last boost counts."""
+    if isinstance(given, Terms):
+        return given
+    if given is None:
+        return Terms()
+    if isinstance(given, str):
+        _check_limit("hotwords", len(given), MAX_LIST_CHARS + 2 * MAX_ENTRIES, "characters")
+        return _split_terms(given)
+    if not isinstance(given, list | tuple):
+        raise _refuse("hotwords", "text, or a list of terms", given)
+    _check_limit("hotwords", len(given), MAX_ENTRIES, "terms")
+    terms = {term.text: term for term in map(_term, given) if term.text}
+    _check_limit("hotwords", sum(map(len, terms)), MAX_LIST_CHARS, "characters")
+    return Terms(terms.values())
+
+
+def checked_replacements(given: object) -> Replacements:
+    """Of two with the same FROM, ignoring case, the last counts."""
+    if isinstance(given, Replacements):
+        return given
+    if given is None:
+        return Replacements()
+    if not isinstance(given, Mapping | list | tuple):
+        raise _refuse("replace", "a mapping, or a list of FROM=TO", given)
+    _check_limit("replace", len(given), MAX_ENTRIES, "replacements")
+    entries = given.items() if isinstance(given, Mapping) else given
+    pairs = {pair[0].casefold(): pair for pair in map(_pair, entries)}.values()
+    _check_limit("replace", sum(len(old) + len(new) for old, new in pairs), MAX_LIST_CHARS, "characters")
+    return Replacements(pairs)
+
+
+def read_terms(path: str | os.PathLike[str]) -> Terms:
+    """From a file with a term on each line."""
+    return checked_terms(list(_read_entries(path, "hotwords")))
+
+
+def read_replacements(path: str | os.PathLike[str]) -> Replacements:
+    """From a file with FROM=TO on each line."""
+    return checked_replacements(list(_read_entries(path, "replace")))
+
+
+def _read_entries(path: str | os.PathLike[str], option: str) -> Iterable[str]:
+    from charset_normalizer import from_bytes
+
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(_MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise OptionError(f"Cannot read {path}: {error.strerror}.", option) from error
+    if len(data) > _MAX_FILE_BYTES:
+        raise OptionError(f"{path} is larger than the limit of {_MAX_FILE_BYTES} bytes.", option)
+    if (text := from_bytes(data).best()) is None:
+        raise OptionError(f"{path} is not plain text. Save it as UTF-8.", option)
+    return filter(str.strip, str(text).splitlines())
+
+
+@lru_cache(maxsize=16)
+def _split_terms(text: str) -> Terms:
+    parts = _SEPARATOR.split(text.strip())
+    terms: list[str] = []
+    for part in filter(str.strip, parts):
+        is_words = len(parts) == 1 or len(part.strip()) > MAX_ENTRY_CHARS
+        terms += part.split() if is_words else [part]
+    return checked_terms(terms)
+
+
+def _term(item: object) -> Term:
+    if isinstance(item, str):
+        return Term(_tidy("hotwords", item))
+    if not isinstance(item, Term) or not isinstance(item.text, str):
+        raise _refuse("hotwords", "text, or a list of terms that are each text", item)
+    if not isinstance(item.boost, int | float) or not 0 < item.boost <= MAX_BOOST:
+        raise _refuse("hotwords", f"terms with boosts above 0 and up to {MAX_BOOST}", item)
+    return Term(_tidy("hotwords", item.text), item.boost)
+
+
+def _pair(item: object) -> tuple[str, str]:
+    match item.split("=", 1) if isinstance(item, str) else item:
+        case [str(old), str(new)] if old := _tidy("replace", old):
+            return old, _tidy("replace", new)
+    raise _refuse("replace", "FROM=TO, or a pair of texts, with something in FROM", item)
+
+
+def _tidy(option: str, text: str) -> str:
+    if len(text) <= 4 * MAX_ENTRY_CHARS:  # A longer one cannot be meant, and is refused without more work.
+        text = " ".join((text if text.isascii() else unicodedata.normalize("NFC", _INVISIBLE.sub("", text))).split())
+    if len(text) > MAX_ENTRY_CHARS:
+        raise _refuse(option, f"entries of up to {MAX_ENTRY_CHARS} characters", text)
+    if _NOT_TEXT.search(text):
+        raise _refuse(option, "text with no control characters", text)
+    return text
+
+
+def _check_limit(option: str, count: int, limit: int, unit: str) -> None:
+    if count > limit:
+        raise OptionError(f"{option} has {count} {unit}, and the limit is {limit}.", option)
+
+
+def _refuse(option: str, expected: str, value: object) -> OptionError:
+    return OptionError(f"{option} must be {expected}, not {repr(value)[:60]}.", option)
