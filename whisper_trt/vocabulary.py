@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,9 +55,7 @@ def checked_terms(given: object) -> Terms:
     if not isinstance(given, list | tuple):
         raise _refuse("hotwords", "text, or a list of terms", given)
     _check_limit("hotwords", len(given), MAX_ENTRIES, "terms")
-    terms = {term.text: term for term in map(_term, given) if term.text}
-    _check_limit("hotwords", sum(map(len, terms)), MAX_LIST_CHARS, "characters")
-    return Terms(terms.values())
+    return _distinct_terms(map(_term, given))
 
 
 def checked_replacements(given: object) -> Replacements:
@@ -68,10 +67,18 @@ def checked_replacements(given: object) -> Replacements:
     if not isinstance(given, Mapping | list | tuple):
         raise _refuse("replace", "a mapping, or a list of FROM=TO", given)
     _check_limit("replace", len(given), MAX_ENTRIES, "replacements")
-    entries = given.items() if isinstance(given, Mapping) else given
-    pairs = {pair[0].casefold(): pair for pair in map(_pair, entries)}.values()
-    _check_limit("replace", sum(len(old) + len(new) for old, new in pairs), MAX_LIST_CHARS, "characters")
-    return Replacements(pairs)
+    return _distinct_pairs(map(_pair, given.items() if isinstance(given, Mapping) else given))
+
+
+def merged_terms(*lists: object) -> Terms:
+    """Each is given as for `checked_terms`. The limits are for them all together."""
+    checked = [terms for terms in map(checked_terms, lists) if terms]
+    return checked[0] if len(checked) == 1 else _distinct_terms(chain.from_iterable(checked))
+
+
+def merged_replacements(*lists: object) -> Replacements:
+    checked = [pairs for pairs in map(checked_replacements, lists) if pairs]
+    return checked[0] if len(checked) == 1 else _distinct_pairs(chain.from_iterable(checked))
 
 
 def read_terms(path: str | os.PathLike[str]) -> Terms:
@@ -107,6 +114,20 @@ def _split_terms(text: str) -> Terms:
         is_words = len(parts) == 1 or len(part.strip()) > MAX_ENTRY_CHARS
         terms += part.split() if is_words else [part]
     return checked_terms(terms)
+
+
+def _distinct_terms(terms: Iterable[Term]) -> Terms:
+    by_text = {term.text: term for term in terms if term.text}
+    _check_limit("hotwords", len(by_text), MAX_ENTRIES, "terms")
+    _check_limit("hotwords", sum(map(len, by_text)), MAX_LIST_CHARS, "characters")
+    return Terms(by_text.values())
+
+
+def _distinct_pairs(pairs: Iterable[tuple[str, str]]) -> Replacements:
+    distinct = {pair[0].casefold(): pair for pair in pairs}.values()
+    _check_limit("replace", len(distinct), MAX_ENTRIES, "replacements")
+    _check_limit("replace", sum(map(len, chain.from_iterable(distinct))), MAX_LIST_CHARS, "characters")
+    return Replacements(distinct)
 
 
 def _term(item: object) -> Term:

@@ -36,7 +36,7 @@ BAD_HANDSHAKES = [
     (hello(audio_format="opus"), "audio_format must be one of"),
     (hello(sample_rate=0), "sample_rate must be"),
     (hello(use_vad="yes"), "use_vad must be true or false"),
-    (hello(hotwords=["a"]), "hotwords must be text"),
+    (hello(hotwords=[1]), "hotwords must be text"),
     (hello(no_speech_thresh=float("nan")), "no_speech_thresh must be"),
     (hello(vad_parameters=[]), "vad_parameters must be an object"),
     (hello(vad_parameters={"threshold": "high"}), "vad_parameters.threshold must be"),
@@ -101,7 +101,7 @@ def test_bad_uploads(server):
             (WAV, {"stream": "true", "response_format": "srt"}, "stream needs"),
             (WAV, {"language": "en", "languages[]": "de"}, "language or languages"),
             (WAV, {"prompt": "a" * 10_001}, "prompt has 10001 characters"),
-            (WAV, {"keywords[]": ["a"] * 300}, "Too many fields"),
+            (WAV, {"keywords[]": ["a"] * 21_000}, "Too many fields"),
         ]:
             reply = upload(server, content, **fields)
             assert reply.status_code == 400 and cause in reply.json()["error"]["message"]

@@ -282,13 +282,12 @@ def test_a_killed_decoder_ends_only_its_stream_and_after_its_text(server):
     wait_until(lambda: not child.is_running())
 
 
-def test_a_bad_message_ends_the_stream_after_its_text_and_configure_is_declined(server):
+def test_a_bad_message_ends_the_stream_after_its_text(server):
     with connected(server, RAW_PATH) as stream:
-        stream.websocket.send(json.dumps({"type": "Configure", "keyterms": ["a"]}))
         stream.send(raw(say("apple")))
         stream.websocket.send('{"type": "Flush"}')
         assert stream.until_closed() == 1008
-    assert [message["type"] for message in stream.messages] == ["ConfigureFailure", "Results", "Metadata", "Error"]
+    assert [message["type"] for message in stream.messages] == ["Results", "Metadata", "Error"]
 
 
 def test_a_failed_window_is_reported(server, model):
@@ -318,7 +317,7 @@ def test_a_file_with_utterances_paragraphs_and_key_terms(server, model):
     assert (
         answer.metadata.duration == pytest.approx(10.2) and answer.metadata.warnings[0]["parameter"] == "filler_words"
     )
-    assert "Zyx, Qwv" in model.engine.checkpoint.tokenizer.decode(model.engine.requests[-1].context)
+    assert [term.text for term in model.engine.requests[-1].options.terms] == ["Zyx", "Qwv"]
 
 
 def test_real_speech_live_and_as_a_file(serve, tiny_model):
@@ -340,7 +339,7 @@ def test_without_punctuate_only_marks_and_capitals_go(written, bare):
 
 @pytest.mark.parametrize(
     "option",
-    "redact=pci diarize_model=latest callback=x replace=a:b search=a summarize=v2 new_option=1 keywords=a:-2 "  # noqa: SIM905
+    "redact=pci diarize_model=latest callback=x replace=:b search=a summarize=v2 new_option=1 keywords=a:-2 "  # noqa: SIM905
     "encoding=g729 encoding=linear16 endpointing=soon punctuate=yes language=xx alternatives=3".split(),
 )
 def test_what_cannot_be_done_is_refused_by_name(server, option):

@@ -111,7 +111,8 @@ def test_options_reach_the_decoder(client, model):
         extra_body={"beam_size": 2, "hotwords": "Faro"},
     )
     options = model.engine.requests[-1].options
-    assert (options.language, options.initial_prompt, options.hotwords) == ("pt", "Olá.", "Faro, Lisboa, Porto")
+    assert (options.language, options.initial_prompt) == ("pt", "Olá.")
+    assert [term.text for term in options.terms] == ["Faro", "Lisboa", "Porto"]
     assert (options.temperature, options.vad_threshold, options.beam_size) == (0.4, 0.3, 2)
 
 

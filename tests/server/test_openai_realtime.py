@@ -83,7 +83,7 @@ def test_the_session_reports_its_whole_configuration(server, model):
         session.append(say("apple"), silence(1))
         session.transcript()
     options = model.engine.requests[-1].options
-    assert (options.language, options.initial_prompt, options.hotwords) == ("de", "Hallo.", "Bonn")
+    assert (options.language, options.initial_prompt, options.terms) == ("de", "Hallo.", (("Bonn", 1),))
     assert options.vad_threshold == 0.7
 
 

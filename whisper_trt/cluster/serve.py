@@ -95,6 +95,12 @@ def _parse(arguments: dict[str, Any]) -> argparse.Namespace:
             raise OptionError(f"There is no setting {key!r}. There are: {known}.", name)
         if value is None:
             raise OptionError(f"{name} has no value.", name)
+        if name == "hotwords" and isinstance(value, list):  # Its terms are not split, as a flag's text would be.
+            parsed.hotwords = [value]
+            continue
+        if name in ("replace", "replace_file", "hotwords_file") and isinstance(value, list | dict):
+            setattr(parsed, name, value)
+            continue
         text = ",".join(map(str, value)) if isinstance(value, list) else value
         try:
             parser.parse_args([f"--{name.replace('_', '-')}={text}"], parsed)

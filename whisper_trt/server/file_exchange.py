@@ -40,7 +40,7 @@ class FileExchange(ABC):
         self.is_waiting = False  # For its turn.
 
     @abstractmethod
-    def check_head(self) -> None:
+    async def check_head(self) -> None:
         """Refuses what can be refused before any of the body is read."""
 
     @abstractmethod
@@ -59,7 +59,7 @@ class FileExchange(ABC):
     async def run(self) -> None:
         service = self.service
         try:
-            self.check_head()
+            await self.check_head()
             check_stated_size(self.request, service)
             with service.admit(service.files):
                 await run_with_helpers(self._receive_and_transcribe(), service.watch())

@@ -5,12 +5,13 @@ import os
 from dataclasses import fields
 
 from whisper_trt.server.settings import ServerSettings
+from whisper_trt.vocabulary import merged_replacements, merged_terms, read_replacements, read_terms
 
 _KEY_VARIABLE = "WHISPER_TRT_API_KEY"
 _LIMITS = (
     ("max_clients", int, "N", "live streams at once (default: the capacity measured at start-up)"),
     ("max_files", int, "N", "uploads arriving, waiting or running (default: 32 on a CPU, up to 256 on a GPU)"),
-    ("max_prompt_chars", int, "N", "in a prompt, and in hotwords"),
+    ("max_prompt_chars", int, "N", "in a prompt"),
     ("max_frame_mb", float, "MB", "one WebSocket message"),
     ("max_upload_mb", float, "MB", "one upload"),
     ("max_upload_disk_mb", float, "MB", "all uploads together (default: 16384, or --max-upload-mb if more)"),
@@ -36,6 +37,11 @@ def add_server_arguments(parser: argparse.ArgumentParser) -> None:
     add("--language", help="for clients that name none: such as en, or a choice such as en,de (default: detect it)")
     add("--api-key", metavar="KEY", help=f"require this key (default: ${_KEY_VARIABLE}, which `ps` does not show)")
     add("--allowed-origins", type=comma_list, metavar="URL,...", help="other sites whose pages may connect, or *")
+    add = parser.add_argument_group("vocabulary, to which each client's own is added").add_argument
+    add("--hotwords", action="append", metavar="TERM,...", help="names and terms to expect")
+    add("--hotwords-file", action="append", metavar="FILE", help="with a term on each line")
+    add("--replace", action="append", metavar="FROM=TO", help="whole words, ignoring case; may be repeated")
+    add("--replace-file", action="append", metavar="FILE", help="with FROM=TO on each line")
     add = parser.add_argument_group("limits").add_argument
     for name, kind, metavar, meaning in _LIMITS:
         default = getattr(ServerSettings, name)
@@ -45,6 +51,8 @@ def add_server_arguments(parser: argparse.ArgumentParser) -> None:
 
 def server_settings(arguments: argparse.Namespace) -> ServerSettings:
     values = {field.name: getattr(arguments, field.name, None) for field in fields(ServerSettings)}
+    values["hotwords"] = merged_terms(*map(read_terms, arguments.hotwords_file or ()), *(arguments.hotwords or ()))
+    values["replace"] = merged_replacements(*map(read_replacements, arguments.replace_file or ()), arguments.replace)
     if values["api_key"] is None:
         values["api_key"] = os.environ.get(_KEY_VARIABLE)
     return ServerSettings(**{name: value for name, value in values.items() if value is not None})

@@ -7,6 +7,7 @@ from types import FrameType
 import uvicorn
 from starlette.applications import Starlette
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets import http11
 
 from whisper_trt.server.listening import Tls, address, cannot_listen
 from whisper_trt.server.service import Service
@@ -18,6 +19,7 @@ _PING_SECONDS = 20
 _SECONDS_TO_CLOSE_SOCKETS = 1
 _MOST_UNSENT_BYTES = 4 * MEGABYTE
 _MOST_FRAGMENTS = 100_000  # Of one message. Each takes memory even if it is empty.
+_LONGEST_HEAD_BYTES = 2**16
 _LONGEST_TCP_TIMEOUT_MS = 2**31 - 1
 
 
@@ -27,10 +29,12 @@ class Host(uvicorn.Server):
     def __init__(self, app: Starlette, tls: Tls | None = None) -> None:
         self.service: Service = app.state.service
         self._stop_logged = False
+        http11.MAX_LINE_LENGTH = _LONGEST_HEAD_BYTES  # Deepgram's terms are in the URL, and the usual 8 KB hold few.
         config = uvicorn.Config(
             app,
             lifespan="off",
             http="h11",  # uvicorn would take httptools if it were installed, which reads headers of any size.
+            h11_max_incomplete_event_size=_LONGEST_HEAD_BYTES,
             ws=_BoundedWebSocket,
             # The app refuses a frame past the limit and completes the text first. uvicorn only drops the connection.
             ws_max_size=int((self.service.settings.max_frame_mb + 16) * MEGABYTE),

@@ -77,6 +77,11 @@ class Session:
         """Brings `seconds` up to the last sample received."""
         await self._feed(self._decoder.flush())
 
+    def configure(self, options: TranscriptionOptions, live: LiveSettings) -> None:
+        """From the next utterance. Nothing changes if it raises OptionError."""
+        for stream in self._streams:
+            stream.configure(options, replace(live, buffer_seconds=self._service.settings.max_buffer_seconds))
+
     def commit(self, channel: int = 0, *, discards: bool) -> None:
         self._streams[channel].commit(discards=discards)
 

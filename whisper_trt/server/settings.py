@@ -6,6 +6,14 @@ from typing import Any
 
 from whisper_trt.errors import OptionError
 from whisper_trt.options import MAX_BEAM_SIZE, TranscriptionOptions, check_number
+from whisper_trt.vocabulary import (
+    GivenReplacements,
+    GivenTerms,
+    checked_replacements,
+    checked_terms,
+    merged_replacements,
+    merged_terms,
+)
 
 MEGABYTE = 2**20
 _USUAL_UPLOAD_DISK_MB = 16_384
@@ -33,6 +41,8 @@ _RANGES = {
 class ServerSettings:
     beam_size: int = 5  # For clients that ask for none.
     language: str | None = None  # Likewise.
+    hotwords: GivenTerms | None = field(default=None, repr=False)  # A client's own are added to these.
+    replace: GivenReplacements | None = field(default=None, repr=False)  # Likewise.
     raw_pcm_input: bool = False  # Streams that name no format send int16, not float32.
     api_key: str | None = field(default=None, repr=False)
     allowed_origins: tuple[str, ...] = ()
@@ -58,6 +68,8 @@ class ServerSettings:
             if (value := getattr(self, name)) is not None:
                 check_number(name, value, lowest, highest)
         object.__setattr__(self, "language", TranscriptionOptions(language=self.language).language)
+        object.__setattr__(self, "hotwords", checked_terms(self.hotwords) or None)
+        object.__setattr__(self, "replace", checked_replacements(self.replace) or None)
         # An empty key is usually an unset shell variable, and must not open the server to everyone.
         if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):
             raise OptionError("The API key must be printable ASCII, with no spaces, and not empty.", "api_key")
@@ -70,6 +82,13 @@ class ServerSettings:
     def language_for(self, asked: Any) -> Any:
         """A client that asks for `auto` has named a language: any."""
         return self.language if asked in (None, "", []) else asked
+
+    def vocabulary_for(self, hotwords: Any = None, replace: Any = None) -> dict[str, Any]:
+        """The options of those names, for a client that asks for these. Its own win where both have an entry."""
+        return {
+            "hotwords": merged_terms(self.hotwords, hotwords) if self.hotwords else hotwords,
+            "replace": merged_replacements(self.replace, replace) if self.replace else replace,
+        }
 
     def check_prompt(self, name: str, text: object) -> None:
         if isinstance(text, str) and len(text) > self.max_prompt_chars:

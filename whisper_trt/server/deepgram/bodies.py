@@ -43,12 +43,13 @@ def audio_warnings(warnings: Sequence[str]) -> list[Fields]:
     return [{"parameter": "audio", "type": "incomplete", "message": text} for text in warnings]
 
 
+def option_warnings(query: Query) -> list[Fields]:
+    return [{"parameter": name, "type": "unsupported", "message": text} for name, text in query.warnings.items()]
+
+
 def metadata(query: Query, sha256: str, seconds: float, channels: int, warnings: Sequence[str] = ()) -> Fields:
     """`warnings` are about the audio."""
-    listed = [
-        *({"parameter": name, "type": "unsupported", "message": text} for name, text in query.warnings.items()),
-        *audio_warnings(warnings),
-    ]
+    listed = [*option_warnings(query), *audio_warnings(warnings)]
     return {
         "transaction_key": "deprecated",
         "request_id": current_request.get().id,

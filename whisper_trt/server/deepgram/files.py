@@ -25,8 +25,9 @@ _UNKNOWN_SIZE = 2**32 - 1
 
 
 class DeepgramExchange(FileExchange):
-    def check_head(self) -> None:
-        self._query, self._digest = read_query(self.request.query_params, self.service.settings), hashlib.sha256()
+    async def check_head(self) -> None:
+        self._query = await run_in_threadpool(read_query, self.request.query_params, self.service.settings)
+        self._digest = hashlib.sha256()
         self.service.recognizer.check(self._query.options)
         if self.request.headers.get("content-type", "").lower().startswith("application/json"):
             raise OptionError("This server does not fetch URLs. Send the audio itself as the request's body.", "url")

@@ -6,18 +6,20 @@ import logging
 from contextlib import AsyncExitStack, ExitStack
 from typing import Any
 
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import QueryParams
 from starlette.websockets import WebSocket
 
 from whisper_trt.audio.live_reader import LiveReader, open_live_reader
 from whisper_trt.audio.pcm import PcmFormat
 from whisper_trt.errors import AudioError, OptionError, WhisperTRTError
-from whisper_trt.model.checkpoint import Checkpoint
 from whisper_trt.options import check_choice, check_number
 from whisper_trt.server.connection import Connection
-from whisper_trt.server.deepgram.bodies import audio_warnings, deepgram_error, metadata, model_fields
+from whisper_trt.server.deepgram.bodies import audio_warnings, deepgram_error, metadata, model_fields, option_warnings
+from whisper_trt.server.deepgram.configure import changed_query, failure
 from whisper_trt.server.deepgram.query import Query, read_query
 from whisper_trt.server.deepgram.results import ResultWriter, error_message
-from whisper_trt.server.fields import parse_object
+from whisper_trt.server.fields import given, parse_object
 from whisper_trt.server.refusals import Cause, Refusal, turn_away
 from whisper_trt.server.request_log import current_request
 from whisper_trt.server.service import Service
@@ -27,11 +29,6 @@ from whisper_trt.transcription.live.events import Event
 logger = logging.getLogger(__name__)
 
 _MOST_WARNINGS = 20
-_CONFIGURE_FAILURE = {
-    "type": "ConfigureFailure",
-    "code": "CONFIGURE_KEYTERMS_NOT_SUPPORTED",
-    "description": "A stream's options cannot be changed. Connect again with the new ones.",
-}
 
 
 async def serve_deepgram(websocket: WebSocket) -> None:
@@ -39,7 +36,7 @@ async def serve_deepgram(websocket: WebSocket) -> None:
     service: Service = websocket.app.state.service
     with ExitStack() as admission:
         try:
-            query = read_query(websocket.query_params, service.settings)
+            query = await run_in_threadpool(read_query, websocket.query_params, service.settings)
             session = Session(
                 service, StreamRequest(query.options, query.pcm or PcmFormat(channels=query.channels), query.live)
             )
@@ -52,7 +49,7 @@ async def serve_deepgram(websocket: WebSocket) -> None:
             )
             return
         connection = Connection(websocket, service)
-        adapter = _Adapter(connection, session, query, service.engine.checkpoint)
+        adapter = _Adapter(connection, session, service, websocket.query_params, query)
 
         async def converse() -> None:
             with admission:  # Its place is free before the client sees the close.
@@ -62,8 +59,11 @@ async def serve_deepgram(websocket: WebSocket) -> None:
 
 
 class _Adapter:
-    def __init__(self, connection: Connection, session: Session, query: Query, checkpoint: Checkpoint) -> None:
-        self._connection, self._session, self._query = connection, session, query
+    def __init__(
+        self, connection: Connection, session: Session, service: Service, asked: QueryParams, query: Query
+    ) -> None:
+        self._connection, self._session, self._service = connection, session, service
+        self._asked, self._query, checkpoint = asked, query, service.engine.checkpoint
         self._id = {"request_id": current_request.get().id}
         about = self._id | model_fields(checkpoint.name)
         self._writers = [ResultWriter(query, about, channel, checkpoint.tokenizer) for channel in range(query.channels)]
@@ -123,7 +123,22 @@ class _Adapter:
             if kind == "CloseStream":
                 return
             if kind == "Configure":
-                await self._connection.send(_CONFIGURE_FAILURE | self._id)
+                await self._connection.send(await self._configure(fields) | self._id)
+
+    async def _configure(self, message: dict[str, Any]) -> dict[str, Any]:
+        """Returns the answer."""
+        try:
+            asked = await run_in_threadpool(changed_query, self._asked, message)
+            query = await run_in_threadpool(read_query, asked, self._service.settings)
+            self._session.configure(query.options, query.live)
+        except OptionError as error:
+            self._service.report(error, goes_on=True)
+            return failure(error)
+        self._asked, self._query = asked, query
+        for writer in self._writers:
+            writer.query = query
+        details = {"keyterms": message.get("keyterms"), "warnings": option_warnings(query) or None}
+        return {"type": "ConfigureSuccess", **given("details", details)}
 
     async def _feed(self, data: bytes, reader: LiveReader | None) -> None:
         if reader is None:

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from starlette.datastructures import QueryParams
 
@@ -10,19 +11,21 @@ from whisper_trt.audio.pcm import PcmFormat
 from whisper_trt.audio.samples import MOST_CHANNELS
 from whisper_trt.errors import OptionError
 from whisper_trt.options import TranscriptionOptions, check_choice, check_number
+from whisper_trt.server.fields import named
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.transcription.live.policy import LiveSettings
+from whisper_trt.vocabulary import MAX_BOOST, Term, checked_terms
 
 _RAW_ENCODINGS = {"linear16": "int16", "linear32": "float32", "mulaw": "mulaw", "alaw": "alaw"}
 _OTHER_ENCODINGS = ("opus", "ogg-opus", "flac")
 _HONOURED = (
     *("encoding", "sample_rate", "channels", "language", "detect_language", "language_hint", "keyterm", "keywords"),
     *("punctuate", "smart_format", "tag", "extra", "interim_results", "endpointing", "vad_events", "utterance_end_ms"),
-    *("utterances", "utt_split", "paragraphs", "multichannel", "diarize", "diarize_model"),
+    *("utterances", "utt_split", "paragraphs", "multichannel", "diarize", "diarize_model", "replace"),
 )
 _WITHOUT_EFFECT = ("model", "version", "tier", "mip_opt_out", "no_delay", "token", "callback_method", "redact_usage")
 # Frameworks turn these on by default, so they get a warning and not a refusal.
-_UP_TO_WHISPER = {
+UP_TO_WHISPER = {
     "filler_words": "Whisper decides which filler words to write, and leaves most of them out.",
     "numerals": "Whisper decides which numbers to write as digits.",
     "profanity_filter": "Profanity is not filtered: Whisper writes what it hears.",
@@ -30,7 +33,7 @@ _UP_TO_WHISPER = {
 # Deepgram's clients ask for as little as 10 ms. Whisper would then hear every few words apart, and mishear them.
 _SHORTEST_PAUSE_MS = 300
 _LONGEST_TIME_SLICE_SECONDS = 6  # A browser's recorder sends its audio in bursts.
-_BOOST = re.compile(r":(-?)(?:\d++(?:\.\d++)?|\.\d++)$")
+_INTENSIFIER = re.compile(r":(-?(?:\d++(?:\.\d++)?|\.\d++))$")
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,9 @@ class Query:
 
 def read_query(query: QueryParams, settings: ServerSettings) -> Query:
     for name, value in query.multi_items():
-        if name not in (*_HONOURED, *_WITHOUT_EFFECT, *_UP_TO_WHISPER) and not _is_off(name, value):
+        if name not in (*_HONOURED, *_WITHOUT_EFFECT, *UP_TO_WHISPER) and not _is_off(name, value):
             raise OptionError(f"This server does not have the option {name[:40]!r}. Leave it out.", name[:40])
-    warnings = {name: message for name, message in _UP_TO_WHISPER.items() if _flag(query, name)}
+    warnings = {name: message for name, message in UP_TO_WHISPER.items() if _flag(query, name)}
     pause_ms, endpointing = 1000 * LiveSettings.pause_seconds, query.get("endpointing", "true").lower()
     if (
         endpointing not in ("true", "false")
@@ -80,10 +83,10 @@ def read_query(query: QueryParams, settings: ServerSettings) -> Query:
     return Query(
         TranscriptionOptions(
             language=settings.language_for(_language(query)),
-            hotwords=_terms(query, settings),
             beam_size=settings.beam_size,
             word_timestamps=True,
             split_channels=split,
+            **_vocabulary(query, settings),
         ),
         live,
         pcm,
@@ -125,13 +128,20 @@ def _language(query: QueryParams) -> str | None:
     return language
 
 
-def _terms(query: QueryParams, settings: ServerSettings) -> str:
-    keywords = query.getlist("keywords")
-    if any((boost := _BOOST.search(keyword)) and boost[1] for keyword in keywords):
+def _vocabulary(query: QueryParams, settings: ServerSettings) -> dict[str, Any]:
+    terms = [*query.getlist("keyterm"), *filter(None, map(_boosted, query.getlist("keywords")))]
+    pairs = [each.partition(":")[::2] for each in query.getlist("replace") if not _is_off("replace", each)]
+    with named({"hotwords": "keyterm" if "keyterm" in query else "keywords"}):
+        return settings.vocabulary_for(checked_terms(terms), pairs)
+
+
+def _boosted(keyword: str) -> Term | None:
+    """Deepgram's intensifiers are commonly 1 to 10, and a bonus ten times the usual would put the word everywhere."""
+    if not (suffix := _INTENSIFIER.search(keyword)):
+        return Term(keyword)
+    if (intensifier := float(suffix[1])) < 0:
         raise OptionError("keywords cannot suppress a word here: leave out those with a negative boost.", "keywords")
-    terms = ", ".join([*query.getlist("keyterm"), *(_BOOST.sub("", keyword) for keyword in keywords)])
-    settings.check_prompt("keyterm", terms)
-    return terms
+    return Term(keyword[: suffix.start()], min(math.sqrt(intensifier), MAX_BOOST)) if intensifier else None
 
 
 def _pcm(query: QueryParams) -> PcmFormat | None:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 import numpy as np
 
@@ -40,7 +41,7 @@ class ResultWriter:
     """For one channel. Its final results follow one another with no gap, each from where the one before ended."""
 
     def __init__(self, query: Query, metadata: Fields, channel: int, tokenizer: Tokenizer) -> None:
-        self._query, self._metadata, self._index = query, metadata, [channel, query.channels]
+        self.query, self._metadata, self._index = query, metadata, [channel, query.channels]
         self._tokenizer = tokenizer
         self._covered = 0.0
         self._closings: deque[_Closing] = deque()  # Of the utterances whose text is owed.
@@ -72,7 +73,7 @@ class ResultWriter:
 
     def _translate(self, event: Event) -> list[Fields]:
         match event:
-            case SpeechStarted(time) if self._query.vad_events:
+            case SpeechStarted(time) if self.query.vad_events:
                 return [{"type": "SpeechStarted", "channel": self._index, "timestamp": round(time, 3)}]
             case SpeechStopped(_, closed_at):
                 self._closings.append(_Closing(closed_at))
@@ -97,14 +98,18 @@ class ResultWriter:
     def _with_estimated_words(self, partial: Segment) -> Segment:
         """A partial is not aligned, so its tokens share its time evenly. LiveKit reads its end from its last word."""
         start = min(max(partial.start, self._covered), partial.end)
-        times = np.linspace(start, partial.end, len(partial.tokens) + 1).round(3).tolist()
-        return replace(partial, words=tuple(split_words(self._tokenizer, partial.tokens, partial.logprobs, times)))
+        tokens, logprobs = partial.tokens, partial.logprobs
+        if self._tokenizer.decode(tokens) != partial.text:  # Words were replaced, and tokens stay as they were decoded.
+            tokens = tuple(self._tokenizer.encode(partial.text))
+            logprobs = (fmean(logprobs or [0]),) * len(tokens)
+        times = np.linspace(start, partial.end, len(tokens) + 1).round(3).tolist()
+        return replace(partial, words=tuple(split_words(self._tokenizer, tokens, logprobs, times)))
 
     def _settle(self, time: float) -> list[Fields]:
         messages = []
         while self._closings and self._closings[0].time <= time:
             closing, segments, self._segments = self._closings.popleft(), self._segments, []
-            messages.append(self._final(segments, closing.time, ends_speech=self._query.endpointing))
+            messages.append(self._final(segments, closing.time, ends_speech=self.query.endpointing))
             messages += self._end_utterance() if closing.long_pause else []
         return messages
 
@@ -132,7 +137,7 @@ class ResultWriter:
             "speech_final": False,
             "from_finalize": False,
             "channel": {
-                "alternatives": [alternative([replace(each, channel=self._index[0]) for each in segments], self._query)]
+                "alternatives": [alternative([replace(each, channel=self._index[0]) for each in segments], self.query)]
             },
             "metadata": self._metadata,
         }

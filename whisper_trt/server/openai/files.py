@@ -8,7 +8,6 @@ from typing import Any
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Send
@@ -19,12 +18,12 @@ from whisper_trt.results import Segment
 from whisper_trt.server.file_exchange import FileExchange
 from whisper_trt.server.openai.bodies import languages, logprobs, segment_event, transcript_response, warnings
 from whisper_trt.server.openai.form import read_form
+from whisper_trt.server.openai.multipart import receive_form
 from whisper_trt.server.refusals import Refusal, error_response
 from whisper_trt.server.service import Service
 from whisper_trt.server.uploads import Upload
 from whisper_trt.transcription.files.recording import FileTranscription
 
-_MOST_FIELDS, _USUAL_FIELD_BYTES = 256, 2**16
 _LONGEST_NAME = 100
 _PROGRESS_SECONDS, _FIRST_AUDIO_POLL_SECONDS = 1, 0.02
 _EVENT_HEADERS = [
@@ -39,7 +38,7 @@ class OpenAIExchange(FileExchange):
         super().__init__(service, request, send)
         self._task, self._streaming = task, False
 
-    def check_head(self) -> None:
+    async def check_head(self) -> None:
         if not self.request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
             raise OptionError("Send the audio as multipart/form-data, in a field named file.", "file")
 
@@ -47,20 +46,15 @@ class OpenAIExchange(FileExchange):
     async def receive(self, request: Request) -> AsyncIterator[Upload]:
         async with AsyncExitStack() as stack:
             try:
-                # Fields are kept in memory. A character takes up to 4 bytes.
-                largest = max(_USUAL_FIELD_BYTES, 4 * self.service.settings.max_prompt_chars)
-                form = await stack.enter_async_context(
-                    request.form(max_files=1, max_fields=_MOST_FIELDS, max_part_size=largest)
-                )
+                form = await receive_form(request)
+                stack.push_async_callback(form.close)
                 file = form.get("file")
                 if not isinstance(file, UploadFile):
                     raise OptionError("The form is cut short, or has no file in a field named file.", "file")
                 descriptor = await run_in_threadpool(file.file.fileno)  # This moves a small file from memory to disk.
-            except HTTPException as error:
-                raise OptionError(f"The form cannot be read. {error.detail}") from error
             except OSError as error:
                 raise Refusal.no_storage(error) from error
-            self._asked = read_form(form, self._task, self.service.settings)
+            self._asked = await run_in_threadpool(read_form, form, self._task, self.service.settings)
             self._tokenizer = self.service.engine.checkpoint.tokenizer if self._asked.logprobs else None
             yield Upload(Descriptor(descriptor), (file.filename or "The file")[:_LONGEST_NAME], self._asked.options)
 

@@ -10,6 +10,7 @@ from whisper_trt.errors import OptionError
 from whisper_trt.options import TranscriptionOptions, check_choice
 from whisper_trt.server.fields import given, named
 from whisper_trt.server.settings import ServerSettings
+from whisper_trt.vocabulary import merged_terms
 
 _FORMATS = ("json", "text", "srt", "vtt", "verbose_json", "diarized_json")
 _WIRE_NAMES = {"vad_threshold": "chunking_strategy[threshold]"}
@@ -63,9 +64,7 @@ def language_choice(language: Any, candidates: Sequence[str]) -> Any:
 
 
 def _options(form: FormData, task: str, words: bool, settings: ServerSettings) -> TranscriptionOptions:
-    prompt, hotwords = _text(form, "prompt"), ", ".join(_texts(form, "hotwords") + _texts(form, "keywords"))
-    settings.check_prompt("prompt", prompt)
-    settings.check_prompt("hotwords" if "hotwords" in form else "keywords", hotwords)
+    settings.check_prompt("prompt", prompt := _text(form, "prompt"))
     numbers = {
         "temperature": _number(form, "temperature", float),
         "beam_size": _number(form, "beam_size", int),
@@ -75,15 +74,27 @@ def _options(form: FormData, task: str, words: bool, settings: ServerSettings) -
     values: dict[str, Any] = {"beam_size": settings.beam_size} | given("numbers", numbers)
     values["split_channels"] = _flag(form, "split_channels")
     language = settings.language_for(language_choice(_text(form, "language"), _texts(form, "languages")))
-    with named(_WIRE_NAMES):
+    with named(_WIRE_NAMES | {"hotwords": "hotwords" if _texts(form, "hotwords") else "keywords"}):
+        values |= settings.vocabulary_for(_terms(form), _texts(form, "replace"))
         return TranscriptionOptions(
-            language=language, task=task, initial_prompt=prompt, hotwords=hotwords, word_timestamps=words, **values
+            language=language, task=task, initial_prompt=prompt, word_timestamps=words, **values
         )
+
+
+def _terms(form: FormData) -> object:
+    """A field with brackets is one term. Others are split at commas, and a lone `hotwords` with none at spaces."""
+    keywords = "".join(f"{each}," for each in _exactly(form, "keywords"))
+    listed = _exactly(form, "hotwords[]") + _exactly(form, "keywords[]")
+    return merged_terms(",".join(_exactly(form, "hotwords")), keywords, listed)
+
+
+def _exactly(form: FormData, name: str) -> list[str]:
+    return [value for value in form.getlist(name) if value and isinstance(value, str)]
 
 
 def _texts(form: FormData, name: str) -> list[str]:
     """OpenAI's SDK ends the names of lists with brackets, and other clients do not."""
-    return [value for value in form.getlist(name) + form.getlist(f"{name}[]") if value and isinstance(value, str)]
+    return _exactly(form, name) + _exactly(form, f"{name}[]")
 
 
 def _text(form: FormData, name: str) -> str | None:

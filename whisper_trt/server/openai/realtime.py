@@ -5,6 +5,7 @@ import base64
 from functools import partial
 from typing import Any
 
+from starlette.concurrency import run_in_threadpool
 from starlette.websockets import WebSocket
 
 from whisper_trt.errors import AudioError, OptionError
@@ -47,7 +48,7 @@ class _Adapter:
         service, announcement = self._service, "session.created"
         with service.admit(service.streams):
             while not self._ended:  # A stream's options are fixed, so each configuration has a stream of its own.
-                request = self._config.stream_request(service.settings)
+                request = await run_in_threadpool(self._config.stream_request, service.settings)
                 session = Session(service, request)
                 tokenizer = service.engine.checkpoint.tokenizer if self._config.logprobs else None
                 self._turns.begin_stream(self._config.turn_detection, request.options.forced_language, tokenizer)
@@ -94,7 +95,8 @@ class _Adapter:
     async def _update(self, changes: object) -> None:
         config = self._config.updated(changes)
         # Checked before it is compared, because Python takes `true` for 1.
-        self._service.recognizer.check(config.stream_request(self._service.settings).options)
+        request = await run_in_threadpool(config.stream_request, self._service.settings)
+        self._service.recognizer.check(request.options)
         if config == self._config:
             await self._send_config("session.updated")
         else:

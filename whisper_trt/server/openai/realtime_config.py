@@ -30,6 +30,7 @@ _WIRE_NAMES = {
     "language": f"{_INPUT}.transcription.language",
     "languages": f"{_INPUT}.transcription.languages",
     "initial_prompt": f"{_INPUT}.transcription.prompt",
+    "hotwords": f"{_INPUT}.transcription.keywords",
     "sample_rate": f"{_INPUT}.format.rate",
     "vad_threshold": f"{_INPUT}.turn_detection.threshold",
 }
@@ -85,16 +86,14 @@ class RealtimeConfig:
     def stream_request(self, settings: ServerSettings) -> StreamRequest:
         """Raises OptionError for a value that cannot be used."""
         wanted, vad = self.transcription, self.turn_detection or _DEFAULT_VAD
-        hotwords = ", ".join(_texts(wanted, "keywords"))
-        settings.check_prompt(f"{_INPUT}.transcription.keywords", hotwords)
         with named(_WIRE_NAMES):
             settings.check_prompt("initial_prompt", wanted.get("prompt"))
             options = TranscriptionOptions(
                 language=settings.language_for(language_choice(wanted.get("language"), _texts(wanted, "languages"))),
                 beam_size=settings.beam_size,
                 initial_prompt=wanted.get("prompt"),
-                hotwords=hotwords,
                 vad_threshold=vad["threshold"],
+                **settings.vocabulary_for(_texts(wanted, "keywords")),
             )
             pcm = PcmFormat(_G711.get(self.format["type"], "int16"), self.format.get("rate", 8000))
         # No event takes a delta back, so there is no use for partials.

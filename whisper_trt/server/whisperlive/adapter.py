@@ -3,9 +3,11 @@
 import asyncio
 from typing import Any
 
+from starlette.concurrency import run_in_threadpool
 from starlette.websockets import WebSocket
 
-from whisper_trt.errors import AudioError
+from whisper_trt.errors import AudioError, OptionError
+from whisper_trt.options import check_choice
 from whisper_trt.server.connection import Connection
 from whisper_trt.server.fields import parse_object
 from whisper_trt.server.refusals import RETRY_SECONDS, Cause, Refusal
@@ -14,7 +16,7 @@ from whisper_trt.server.service import Service
 from whisper_trt.server.session import Session
 from whisper_trt.server.tasks import run_with_helpers
 from whisper_trt.server.whisperlive.channel_messages import ChannelWriter
-from whisper_trt.server.whisperlive.handshake import Handshake, read_handshake, read_uid
+from whisper_trt.server.whisperlive.handshake import Handshake, changed_handshake, read_handshake, read_uid
 from whisper_trt.server.whisperlive.messages import MessageWriter
 from whisper_trt.transcription.live.events import Event
 
@@ -33,14 +35,15 @@ class _Adapter:
     def __init__(self, connection: Connection, service: Service) -> None:
         self._connection, self._service = connection, service
         self._uid: str | None = None
+        self._asked: dict[str, Any] = {}  # The handshake, with any later changes.
         self._ready = False
 
     async def converse(self) -> None:
         service = self._service
         if (message := await self._receive_handshake()) is None:
             return
-        self._uid = read_uid(message)
-        handshake = read_handshake(message, service.settings)
+        self._uid, self._asked = read_uid(message), message
+        handshake = await run_in_threadpool(read_handshake, message, service.settings)  # Its lists may be long.
         session = Session(service, handshake.request)
         with service.admit(service.streams, handshake.request.channels):
             for warning in handshake.warnings:
@@ -105,7 +108,10 @@ class _Adapter:
     async def _listen(self, session: Session) -> None:
         while (message := await self._connection.receive()) not in (None, "END_OF_AUDIO", b"END_OF_AUDIO"):
             if not isinstance(message, bytes):
-                problem = "After the handshake, send audio in binary frames, and then END_OF_AUDIO."
+                if '"configure"' in message:  # Even one that is not valid JSON leaves the stream open.
+                    await self._configure(session, message)
+                    continue
+                problem = "After the handshake, send audio in binary frames, or configure, and then END_OF_AUDIO."
                 self._connection.refuse_afterwards(Refusal(Cause.INVALID_REQUEST, problem))
                 break
             try:
@@ -113,6 +119,20 @@ class _Adapter:
             except AudioError as error:
                 self._connection.refuse_afterwards(Refusal.of(error))
                 break
+
+    async def _configure(self, session: Session, message: str) -> None:
+        try:
+            changes = parse_object(message, "A text message")
+            check_choice("type", changes.get("type"), ("configure",))
+            asked = changed_handshake(self._asked, changes)
+            request = (await run_in_threadpool(read_handshake, asked, self._service.settings)).request
+            session.configure(request.options, request.live)
+        except OptionError as error:
+            refusal = self._service.report(error, goes_on=True)
+            await self._send(status="WARNING", message=str(refusal), code=refusal.cause.code)
+        else:
+            self._asked = asked
+            await self._send(message="CONFIGURED")
 
     async def _send(self, **fields: object) -> None:
         await self._connection.send({"uid": self._uid, **fields})

@@ -21,8 +21,8 @@ class ChannelWriter:
         self._recent: deque[Fields] = deque(maxlen=repeated_segments)
         self._held: list[Segment] = []
         self._progress = [0.0] * channels
-        self._partials: dict[int, Segment] = {}
-        self._shown: dict[int, Segment] = {}
+        self._partials: dict[int, Partial] = {}
+        self._shown: dict[int, Partial] = {}
 
     @property
     def done_until(self) -> float:
@@ -30,8 +30,8 @@ class ChannelWriter:
 
     def messages(self, channel: int, event: Event) -> list[str]:
         match event:
-            case Partial(segment):
-                self._partials[channel] = replace(segment, channel=channel)
+            case Partial(segment, steady):
+                self._partials[channel] = Partial(replace(segment, channel=channel), steady)
             case Completed(segment):
                 self._partials.pop(channel, None)
                 self._held = sorted([*self._held, replace(segment, channel=channel)], key=lambda each: each.start)
@@ -56,9 +56,9 @@ class ChannelWriter:
         shown = {channel: each for channel in range(len(self._progress)) if (each := self._open_text(channel))}
         if not completed and shown == self._shown:
             return []
-        withdrawn = [replace(each, text="") for channel, each in self._shown.items() if channel not in shown]
+        withdrawn = [Partial(replace(each.segment, text="")) for key, each in self._shown.items() if key not in shown]
         news = [_fields(segment, completed=True) for segment in completed]
-        listed = [*self._recent, *news, *(_fields(each, completed=False) for each in (*shown.values(), *withdrawn))]
+        listed = [*self._recent, *news, *map(_partial_fields, (*shown.values(), *withdrawn))]
         self._recent.extend(news)
         self._shown = shown
         return [json.dumps({"uid": self._uid, "segments": listed})]
@@ -66,11 +66,20 @@ class ChannelWriter:
     def _is_next(self, segment: Segment) -> bool:
         return all(segment.start <= time for channel, time in enumerate(self._progress) if channel != segment.channel)
 
-    def _open_text(self, channel: int) -> Segment | None:
-        parts = [each for each in (*self._held, *self._partials.values()) if each.channel == channel]
+    def _open_text(self, channel: int) -> Partial | None:
+        parts = [each for each in self._held if each.channel == channel]
+        steady = sum(len(each.text) for each in parts)
+        if partial := self._partials.get(channel):
+            parts.append(partial.segment)
+            steady += partial.steady
         if not parts:
             return None
-        return replace(parts[-1], start=parts[0].start, text="".join(each.text for each in parts), words=None)
+        text = "".join(each.text for each in parts)
+        return Partial(replace(parts[-1], start=parts[0].start, text=text, words=None), steady)
+
+
+def _partial_fields(partial: Partial) -> Fields:
+    return _fields(partial.segment, completed=False) | {"steady_text": partial.segment.text[: partial.steady]}
 
 
 def _fields(segment: Segment, *, completed: bool) -> Fields:

@@ -1,4 +1,4 @@
-"""The first message of a WhisperLive client. Unknown keys are ignored, and null means the default."""
+"""The first message of a WhisperLive client, and later changes to it. Null means the default."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from whisper_trt.audio.pcm import PcmFormat
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.errors import OptionError
-from whisper_trt.options import TranscriptionOptions, check_flag, check_number, check_text
+from whisper_trt.options import TranscriptionOptions, check_choice, check_flag, check_number, check_text
 from whisper_trt.server.fields import given, named
 from whisper_trt.server.session import StreamRequest
 from whisper_trt.server.settings import ServerSettings
@@ -14,10 +14,11 @@ from whisper_trt.transcription.live.policy import LiveSettings
 
 _LONGEST_UID = 256
 _MOST_REPEATED_SEGMENTS = 100
-_OPTIONS = ("language", "task", "beam_size", "initial_prompt", "hotwords", "word_timestamps", "split_channels")
+_OPTIONS = ("language", "task", "beam_size", "initial_prompt", "word_timestamps", "split_channels")
 _FLAGS = ("use_vad", "clip_audio", "enable_translation", "enable_diarization")
 _WIRE_NAMES = {"no_speech_threshold": "no_speech_thresh", "vad_threshold": "vad_parameters.threshold"}
 _VAD_KEYS = {"threshold", "min_silence_duration_ms"}
+_CHANGEABLE = ("hotwords", "replace", "language", "vad_parameters")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ def read_uid(message: dict[str, Any]) -> str:
 
 
 def read_handshake(message: dict[str, Any], settings: ServerSettings) -> Handshake:
+    """Unknown keys are ignored."""
     fields = given("The handshake", message)
     vad = given("vad_parameters", fields.get("vad_parameters"))
     check_text("model", fields.get("model"))
@@ -64,12 +66,26 @@ def read_handshake(message: dict[str, Any], settings: ServerSettings) -> Handsha
     return Handshake(request, min(repeated, _MOST_REPEATED_SEGMENTS), heartbeat, _warnings(fields, vad))
 
 
+def changed_handshake(handshake: dict[str, Any], configure: dict[str, Any]) -> dict[str, Any]:
+    """The handshake that asks for the same as both messages. Only `read_handshake` checks its values."""
+    changes = {key: value for key, value in configure.items() if key not in ("type", "uid")}
+    for key in changes:
+        check_choice("A key of configure", key, _CHANGEABLE)
+    if "vad_parameters" in changes:
+        vad = changes["vad_parameters"]
+        for key in given("vad_parameters", vad):
+            check_choice("A key of vad_parameters in configure", key, ("min_silence_duration_ms",))
+        pause = {"min_silence_duration_ms": None} if vad is None else vad
+        changes["vad_parameters"] = (handshake.get("vad_parameters") or {}) | pause
+    return handshake | changes
+
+
 def _options(fields: dict[str, Any], vad: dict[str, Any], settings: ServerSettings) -> TranscriptionOptions:
-    for name in ("initial_prompt", "hotwords"):
-        settings.check_prompt(name, fields.get(name))
+    settings.check_prompt("initial_prompt", fields.get("initial_prompt"))
     values = {name: fields[name] for name in _OPTIONS if name in fields}
     values.setdefault("beam_size", settings.beam_size)
     values["language"] = settings.language_for(values.get("language"))
+    values |= settings.vocabulary_for(fields.get("hotwords"), fields.get("replace"))
     thresholds = {"no_speech_threshold": fields.get("no_speech_thresh"), "vad_threshold": vad.get("threshold")}
     with named(_WIRE_NAMES):
         return TranscriptionOptions(**values, **given("thresholds", thresholds))

@@ -26,8 +26,10 @@ class MessageWriter:
 
     def messages(self, _: int, event: Event) -> list[str]:
         match event:
-            case Partial(segment):
-                return [self._show_partial(self._fields(segment), list(self._recent) if self._repeated else [])]
+            case Partial(segment, steady):
+                fields = self._fields(segment)
+                steady += len(fields["text"]) - len(segment.text) if steady else 0  # It may have gained a space.
+                return [self._show_partial(fields, list(self._recent) if self._repeated else [], steady)]
             case Completed(segment):
                 return self._complete(segment)
             case Settled():
@@ -67,9 +69,11 @@ class MessageWriter:
         blank = {"start": self._partial["start"], "end": self._partial["start"], "text": ""}
         return [self._show_partial(blank, [])] if self._partial["text"] else []
 
-    def _show_partial(self, fields: Fields, before: list[str]) -> str:
+    def _show_partial(self, fields: Fields, before: list[str], steady: int | None = None) -> str:
+        """With no `steady`, all of its text is."""
         self._partial = fields
-        return self._message([*before, json.dumps(fields | {"completed": False})])
+        partial = fields | {"completed": False, "steady_text": fields["text"][:steady]}
+        return self._message([*before, json.dumps(partial)])
 
     def _message(self, segments: list[str]) -> str:
         return f'{json.dumps(self._envelope)[:-1]}, "segments": [{", ".join(segments)}]}}'

@@ -1,0 +1,41 @@
+"""Receives a multipart form, which may have a field for each of thousands of terms."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+
+from starlette.datastructures import FormData
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import Request
+
+from whisper_trt.errors import OptionError
+from whisper_trt.vocabulary import MAX_ENTRIES
+
+_MOST_FIELDS = 2 * MAX_ENTRIES + 256  # Terms, replacements and the rest.
+_LARGEST_FIELD_BYTES = 2**20
+_MOST_CHARACTERS = 1_000_000  # Of all fields and their names, which are kept in memory.
+_FIELDS_IN_A_TURN, _BYTES_IN_A_TURN = 32, 4096
+
+
+async def receive_form(request: Request) -> FormData:
+    """The caller closes it."""
+
+    async def pieces() -> AsyncGenerator[bytes, None]:
+        counted = characters = 0
+        async for chunk in request.stream():
+            # Audio is parsed quickly and fields slowly, so other clients get a turn between every few fields.
+            step = _BYTES_IN_A_TURN if chunk.count(b"\r\n--") > _FIELDS_IN_A_TURN else len(chunk) + 1
+            for start in range(0, len(chunk), step):
+                yield chunk[start : start + step]
+                await asyncio.sleep(0)
+                new, counted = parser.items[counted:], len(parser.items)
+                characters += sum(len(name) + len(value) for name, value in new if isinstance(value, str))
+                if characters > _MOST_CHARACTERS:
+                    raise MultiPartException(f"Its fields are past the limit of {_MOST_CHARACTERS} characters.")
+
+    parser: MultiPartParser = MultiPartParser(
+        request.headers, pieces(), max_files=1, max_fields=_MOST_FIELDS, max_part_size=_LARGEST_FIELD_BYTES
+    )
+    try:
+        return await parser.parse()
+    except MultiPartException as error:
+        raise OptionError(f"The form cannot be read. {error.message}") from error
