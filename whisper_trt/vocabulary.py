@@ -3,11 +3,11 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from whisper_trt.errors import OptionError
 
@@ -39,6 +39,7 @@ class Replacements(tuple[tuple[str, str], ...]):
     __slots__ = ()
 
 
+_List = TypeVar("_List", Terms, Replacements)
 GivenTerms = str | Sequence[str | Term]
 GivenReplacements = Mapping[str, str] | Sequence[str | tuple[str, str]]
 
@@ -83,15 +84,15 @@ def merged_replacements(*lists: object) -> Replacements:
 
 def read_terms(path: str | os.PathLike[str]) -> Terms:
     """From a file with a term on each line."""
-    return checked_terms(list(_read_entries(path, "hotwords")))
+    return _read_list(path, checked_terms, "hotwords")
 
 
 def read_replacements(path: str | os.PathLike[str]) -> Replacements:
     """From a file with FROM=TO on each line."""
-    return checked_replacements(list(_read_entries(path, "replace")))
+    return _read_list(path, checked_replacements, "replace")
 
 
-def _read_entries(path: str | os.PathLike[str], option: str) -> Iterable[str]:
+def _read_list(path: str | os.PathLike[str], check: Callable[[object], _List], option: str) -> _List:
     from charset_normalizer import from_bytes
 
     try:
@@ -103,7 +104,10 @@ def _read_entries(path: str | os.PathLike[str], option: str) -> Iterable[str]:
         raise OptionError(f"{path} is larger than the limit of {_MAX_FILE_BYTES} bytes.", option)
     if (text := from_bytes(data).best()) is None:
         raise OptionError(f"{path} is not plain text. Save it as UTF-8.", option)
-    return filter(str.strip, str(text).splitlines())
+    try:
+        return check([line for line in str(text).splitlines() if line.strip()])
+    except OptionError as error:
+        raise OptionError(f"In {path}: {error}", option) from error
 
 
 @lru_cache(maxsize=16)

@@ -368,10 +368,15 @@ def test_settings_may_be_text_as_on_the_command_line(nodes, monkeypatch):
     origins = ["https://a.example", "https://b.example"]
     deployment, engine, settings = build(
         {"model": "small", "max-clients": "7", "raw_pcm_input": "true", "allowed_origins": origins}
+        | {"hotwords": ["New York", "Smith, John"], "replace": {"a": "b, c"}}
     )
     assert (deployment.num_replicas, deployment.ray_actor_options["num_gpus"], engine.model) == (2, 1, "small")
     assert (settings.max_clients, settings.raw_pcm_input, settings.api_key) == (7, True, KEY)
     assert list(settings.allowed_origins) == origins
+    assert ([term.text for term in settings.hotwords], settings.replace) == (
+        ["New York", "Smith, John"],
+        (("a", "b, c"),),
+    )
 
 
 @pytest.mark.parametrize(
@@ -382,6 +387,7 @@ def test_settings_may_be_text_as_on_the_command_line(nodes, monkeypatch):
         ({"replicas": 0}, "replicas must be a number from 1"),
         ({"model": None}, "model has no value"),
         ({"api_key": KEY}, "WHISPER_TRT_API_KEY"),
+        ({"hotwords_file": [1]}, "Cannot read 1"),
         ({"port": 9090}, "http_options"),
         ({"device": "cuda:1"}, "Ray gives each worker its GPU"),
         ({"device": "cuda"}, "has no GPU"),

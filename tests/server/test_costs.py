@@ -108,6 +108,8 @@ REQUESTS = {
     "a part's headers": (400, lambda: form(b"--edge\r\n" + b"X: a\r\n" * 2 * MB)),
     "many fields": (400, lambda: fields(*[("a", "")] * 100_000)),
     "large fields": (400, lambda: fields(*[("a", "a" * (MB - 4) + "😀")] * 40)),
+    "many large fields": (400, lambda: fields(*[("a", "a" * 60_000 + "😀")] * 600)),
+    "accents in terms": (400, lambda: fields(*[("keywords[]", f"{n}{ACCENTS * 45}") for n in range(10_000)])),
     "commas in a form": (400, lambda: fields(("language", "," * 60_000 + "xx"))),
     "accents in a form": (400, lambda: fields(*[("languages", ACCENTS * 15_000)] * 20)),
     "digits in a form": (400, lambda: fields(("beam_size", "1" * 60_000))),

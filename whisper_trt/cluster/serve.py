@@ -99,7 +99,7 @@ def _parse(arguments: dict[str, Any]) -> argparse.Namespace:
             parsed.hotwords = [value]
             continue
         if name in ("replace", "replace_file", "hotwords_file") and isinstance(value, list | dict):
-            setattr(parsed, name, value)
+            setattr(parsed, name, value if name == "replace" else list(map(str, value)))
             continue
         text = ",".join(map(str, value)) if isinstance(value, list) else value
         try:
