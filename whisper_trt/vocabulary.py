@@ -93,7 +93,7 @@ def read_replacements(path: str | os.PathLike[str]) -> Replacements:
 
 
 def _read_list(path: str | os.PathLike[str], check: Callable[[object], _List], option: str) -> _List:
-    from charset_normalizer import from_bytes
+    import chardet
 
     try:
         with Path(path).open("rb") as file:
@@ -102,11 +102,11 @@ def _read_list(path: str | os.PathLike[str], check: Callable[[object], _List], o
         raise OptionError(f"Cannot read {path}: {error.strerror}.", option) from error
     if len(data) > _MAX_FILE_BYTES:
         raise OptionError(f"{path} is larger than the limit of {_MAX_FILE_BYTES} bytes.", option)
-    if (text := from_bytes(data).best()) is None:
+    if (encoding := chardet.detect(data, max_bytes=_MAX_FILE_BYTES)["encoding"]) is None:
         raise OptionError(f"{path} is not plain text. Save it as UTF-8.", option)
     try:
-        return check([line for line in str(text).splitlines() if line.strip()])
-    except OptionError as error:
+        return check([line for line in data.decode(encoding).splitlines() if line.strip()])
+    except (OptionError, UnicodeError) as error:
         raise OptionError(f"In {path}: {error}", option) from error
 
 
