@@ -5,12 +5,21 @@ import pytest
 
 from tests.scripted import scripted_model
 from tests.server.running import running, wait_until
+from whisper_trt.transcription.recognizer import Recognizer
 
 
 @pytest.fixture
 def model():
     with scripted_model() as model:
         yield model
+
+
+@pytest.fixture
+def accepted(monkeypatch):
+    """The options that the recognizer has accepted, in order. The engine's requests need not carry all of them."""
+    options, check = [], Recognizer.check
+    monkeypatch.setattr(Recognizer, "check", lambda self, asked: check(self, asked) or options.append(asked))
+    return options
 
 
 @pytest.fixture

@@ -297,7 +297,7 @@ def test_a_failed_window_is_reported(server, model):
         assert "could not be transcribed" in finish(live)[0].description
 
 
-def test_a_file_with_utterances_paragraphs_and_key_terms(server, model):
+def test_a_file_with_utterances_paragraphs_and_key_terms(server, accepted):
     audio, text = sentences(3)
     answer = sdk(server).media.transcribe_file(
         request=encoded(resampled(audio, 44100), rate=44100),
@@ -317,7 +317,7 @@ def test_a_file_with_utterances_paragraphs_and_key_terms(server, model):
     assert (
         answer.metadata.duration == pytest.approx(10.2) and answer.metadata.warnings[0]["parameter"] == "filler_words"
     )
-    assert [term.text for term in model.engine.requests[-1].options.terms] == ["Zyx", "Qwv"]
+    assert [term.text for term in accepted[-1].terms] == ["Zyx", "Qwv"]
 
 
 def test_real_speech_live_and_as_a_file(serve, tiny_model):

@@ -100,7 +100,7 @@ def test_translation(client, model):
     assert create(model="whisper-1", file=FILE, response_format="vtt").startswith("WEBVTT")
 
 
-def test_options_reach_the_decoder(client, model):
+def test_options_reach_the_decoder(client, model, accepted):
     transcribe(
         client,
         languages=["pt-BR"],
@@ -112,7 +112,7 @@ def test_options_reach_the_decoder(client, model):
     )
     options = model.engine.requests[-1].options
     assert (options.language, options.initial_prompt) == ("pt", "Olá.")
-    assert [term.text for term in options.terms] == ["Faro", "Lisboa", "Porto"]
+    assert [term.text for term in accepted[-1].terms] == ["Faro", "Lisboa", "Porto"]
     assert (options.temperature, options.vad_threshold, options.beam_size) == (0.4, 0.3, 2)
 
 

@@ -57,7 +57,7 @@ def fields(event):
     return {key: value for key, value in event.to_dict(warnings=False).items() if key != "event_id"}
 
 
-def test_the_session_reports_its_whole_configuration(server, model):
+def test_the_session_reports_its_whole_configuration(server, model, accepted):
     vad = {"type": "server_vad", "threshold": 0.5, "prefix_padding_ms": 300, "silence_duration_ms": 500}
     with realtime(server) as session:
         created = fields(session.created)
@@ -83,7 +83,7 @@ def test_the_session_reports_its_whole_configuration(server, model):
         session.append(say("apple"), silence(1))
         session.transcript()
     options = model.engine.requests[-1].options
-    assert (options.language, options.initial_prompt, options.terms) == ("de", "Hallo.", (("Bonn", 1),))
+    assert (options.language, options.initial_prompt, accepted[-1].terms) == ("de", "Hallo.", (("Bonn", 1),))
     assert options.vad_threshold == 0.7
 
 

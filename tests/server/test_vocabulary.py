@@ -27,35 +27,35 @@ WAV = encoded(AUDIO)
 MANY = [f"term {n}" for n in range(5000)]
 
 
-def heard_with(model):
-    options = model.engine.requests[-1].options
+def vocabulary(accepted):
+    options = accepted[-1]
     return [term.text for term in options.terms], dict(options.replacements)
 
 
-def test_every_route_adds_its_own_to_the_servers(serve, model):
+def test_every_route_adds_its_own_to_the_servers(serve, accepted):
     server = serve(hotwords="Ours", replace={"a": "ours", "b": "ours"}, max_prompt_chars=5)
     expected = ["Ours", "Smith, John"], {"a": "c=d", "b": "ours"}
     with streaming(server, hotwords=["Smith, John"], replace={"a": "c=d"}) as stream:
         stream.send(AUDIO)
-        assert stream.finish() and heard_with(model) == expected
-    model.engine.requests.clear()
+        assert stream.finish() and vocabulary(accepted) == expected
+    accepted.clear()
     assert upload(server, WAV, **{"hotwords[]": "Smith, John", "replace[]": "a=c=d"}).is_success
-    assert heard_with(model) == expected
-    model.engine.requests.clear()
+    assert vocabulary(accepted) == expected
+    accepted.clear()
     assert HTTP.post(f"{server.url}/v1/listen?keyterm=Smith,+John&replace=a:c%3Dd", content=WAV).is_success
-    assert heard_with(model) == expected
-    assert realtime_turns(server) and heard_with(model) == (["Ours"], {"a": "ours", "b": "ours"})
+    assert vocabulary(accepted) == expected
+    assert realtime_turns(server) and vocabulary(accepted) == (["Ours"], {"a": "ours", "b": "ours"})
 
 
-def test_thousands_of_entries_get_through(server, model):
+def test_thousands_of_entries_get_through(server, accepted):
     assert upload(server, WAV, **{"keywords[]": MANY, "replace[]": [f"{each}=x" for each in MANY]}).is_success
-    assert heard_with(model) == (MANY, dict.fromkeys(MANY, "x"))
+    assert vocabulary(accepted) == (MANY, dict.fromkeys(MANY, "x"))
     with streaming(server, hotwords=", ".join(MANY)) as stream:
         stream.send(AUDIO)
-        assert stream.finish() and heard_with(model) == (MANY, {})
+        assert stream.finish() and vocabulary(accepted) == (MANY, {})
     with connected(server, f"{RAW_PATH}&{urlencode({'keyterm': MANY[:3000]}, doseq=True)}") as stream:
         stream.send(raw(AUDIO))
-        assert stream.receive()["is_final"] and heard_with(model) == (MANY[:3000], {})
+        assert stream.receive()["is_final"] and vocabulary(accepted) == (MANY[:3000], {})
     refused = upload(server, WAV, keywords=",".join(["a"] * 10_001)).json()["error"]
     assert (refused["param"], refused["message"]) == ("keywords", "keywords has 10001 terms, and the limit is 10000.")
 
@@ -64,8 +64,8 @@ def test_thousands_of_entries_get_through(server, model):
     ("fields", "terms"),
     [({"hotwords": "a b"}, ["a", "b"]), ({"hotwords": ["a b", "c"]}, ["a b", "c"]), ({"keywords": "a b"}, ["a b"])],
 )
-def test_fields_without_brackets(server, model, fields, terms):
-    assert upload(server, WAV, **fields).is_success and heard_with(model)[0] == terms
+def test_fields_without_brackets(server, accepted, fields, terms):
+    assert upload(server, WAV, **fields).is_success and vocabulary(accepted)[0] == terms
 
 
 def test_deepgrams_intensifiers_and_deletions():
@@ -103,7 +103,7 @@ def test_a_changed_pause_keeps_the_threshold_and_is_never_held():
     assert read_handshake(restored, ServerSettings()) == read_handshake(first, ServerSettings())
 
 
-def test_a_whisperlive_stream_changes_and_outlives_bad_changes(serve, model):
+def test_a_whisperlive_stream_changes_and_outlives_bad_changes(serve, accepted, model):
     def configure(text=None, **changes):
         stream.websocket.send(text or json.dumps({"type": "configure", **changes}))
         stream.receive()
@@ -119,10 +119,10 @@ def test_a_whisperlive_stream_changes_and_outlives_bad_changes(serve, model):
         assert configure(vad_parameters={"min_silence_duration_ms": 2000})["message"] == "CONFIGURED"
         stream.send(np.concatenate([AUDIO, say("chair")]))
         assert stream.finish() == "apple bread chair"
-    assert heard_with(model) == (["Ours", "New one"], {"a": "b"}) and model.engine.requests[-1].language == "de"
+    assert vocabulary(accepted) == (["Ours", "New one"], {"a": "b"}) and model.engine.requests[-1].language == "de"
 
 
-def test_a_deepgram_stream_changes_and_outlives_bad_changes(server, model):
+def test_a_deepgram_stream_changes_and_outlives_bad_changes(server, accepted, model):
     with listening(server, keywords="Old:2", **RAW) as live:
 
         def configure(**changes):
@@ -140,4 +140,4 @@ def test_a_deepgram_stream_changes_and_outlives_bad_changes(server, model):
         live.send_close_stream()
         words = live.recv().channel.alternatives[0].words
     assert [word.punctuated_word for word in words] == ["apple", "bread", "chair"]
-    assert heard_with(model) == (MANY, {"a": "b"}) and model.engine.requests[-1].language == "de"
+    assert vocabulary(accepted) == (MANY, {"a": "b"}) and model.engine.requests[-1].language == "de"

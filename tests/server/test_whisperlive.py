@@ -106,7 +106,7 @@ def test_raw_pcm_input_makes_int16_the_default(serve):
         assert stream.finish() == "apple bread"
 
 
-def test_options_reach_the_decoder(serve, model):
+def test_options_reach_the_decoder(serve, model, accepted):
     server = serve(beam_size=2)
     handshake = {"language": "German", "task": "translate", "hotwords": "Zork", "initial_prompt": "Hallo."}
     for extra, beam_size in (({}, 2), ({"beam_size": 3}, 3)):
@@ -115,7 +115,7 @@ def test_options_reach_the_decoder(serve, model):
             stream.finish()
         options = model.engine.requests[-1].options
         assert (options.language, options.task, options.beam_size) == ("de", "translate", beam_size)
-        assert (options.hotwords, options.initial_prompt) == ("Zork", "Hallo.")
+        assert (accepted[-1].hotwords, options.initial_prompt) == ("Zork", "Hallo.")
         assert (options.no_speech_threshold, options.vad_threshold) == (0.3, 0.2)
 
 
