@@ -75,6 +75,19 @@ def test_a_partial_comes_while_the_audio_is_still_open(server):
     assert (completed_text(segments), segments[-1].language) == (text, "en")
 
 
+def test_steady_text_is_all_of_a_completed_segment_and_what_the_server_says_of_a_partial():
+    def converse(_, socket):
+        while socket.recv() != b"END_OF_AUDIO":
+            pass
+        for said in ({}, {"steady_text": " One"}, {"steady_text": " Not"}, {"completed": True}):
+            socket.send(
+                json.dumps({"segments": [{"start": 0, "end": 1, "text": " One two", "completed": False} | said]})
+            )
+
+    with mock_server(converse) as url:
+        assert [segment.steady_text for segment in Client(url).stream(talk(1)[0])] == ["", " One", "", " One two"]
+
+
 def test_any_rate_channels_and_int16(server):
     audio, text = talk(2)
     resampled = np.interp(np.arange(0, len(audio), 16_000 / 44_100), np.arange(len(audio)), audio)

@@ -68,6 +68,17 @@ def test_captions_show_markup_and_control_characters_as_text(monkeypatch, capsys
     assert "█" * 16 in shown and "-20 dB" in shown
 
 
+@pytest.mark.parametrize(("channel", "label"), [(None, ""), (1, "SPEAKER_01: ")])
+def test_captions_dim_only_what_is_not_steady(monkeypatch, capsys, channel, label):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    captions = Captions()
+    with captions.shown():
+        captions.add(LiveSegment(0, 1, " one  two three", completed=False, steady_text=" one  two", channel=channel))
+    assert f"{label}one two\x1b[2m three\x1b[0m" in capsys.readouterr().out
+
+
 def test_version():
     assert run_without(SLOW_LIBRARIES, "main()", "--version").stdout == f"whisper-trt {version('whisper-trt')}\n"
 

@@ -86,12 +86,28 @@ def test_a_url(server, tmp_path, capsys, name):
 @pytest.mark.parametrize(
     ("number", "warning"), [(0, "lacks a segment at its start"), (1, "no audio from 2.8 s to 5.6 s")]
 )
-def test_a_missing_part_of_a_playlist_is_a_warning(server, tmp_path, caplog, number, warning):
-    write_hls(tmp_path, talk(3)[0])
+def test_a_missing_part_of_a_playlist_is_an_error_after_the_text(server, tmp_path, caplog, capsys, number, warning):
+    audio, text = talk(3)
+    write_hls(tmp_path, audio)
     (tmp_path / f"talk{number}.ts").unlink()
     with web_server(tmp_path) as url:
-        assert main(["stream", f"{url}/talk.m3u8", "--url", server.url]) == 0
-    assert warning in caplog.text
+        assert main(["stream", f"{url}/talk.m3u8", "--url", server.url]) == 1
+    shown = capsys.readouterr()
+    assert warning in caplog.text and "audio was lost" in shown.err and shown.out.split()[-6:] == text.split()[-6:]
+
+
+@pytest.mark.parametrize("piped", [False, True])
+@pytest.mark.parametrize(("flaw", "status"), [("cut short", 1), ("read as more audio", 0)])
+def test_only_a_warning_of_lost_audio_fails(server, tmp_path, caplog, capsys, monkeypatch, piped, flaw, status):
+    audio, text = talk(4)
+    whole = write_media(tmp_path / "whole.mkv", audio, "flac").read_bytes()
+    understated = wav_bytes(audio[:16000])[:44] + wav_bytes(audio)[44:]
+    (path := tmp_path / "flawed").write_bytes(whole[: len(whole) // 2] if status else understated)
+    with path.open() as source:
+        monkeypatch.setattr(sys, "stdin", source)
+        assert main(["stream", "-" if piped else str(path), "--url", server.url]) == status
+    words = capsys.readouterr().out.split()
+    assert flaw in caplog.text and words[:6] == text.split()[:6] and (words == text.split()) == (status == 0)
 
 
 @pytest.mark.parametrize(

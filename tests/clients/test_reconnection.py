@@ -129,3 +129,24 @@ def test_a_withdrawn_partial_does_not_show_old_text_again():
     with mock_server(withdraw) as url:
         heard = [(segment.text, segment.completed) for segment in Client(url).stream(silence(3))]
     assert heard == [(" One", True), (" Uh", False), ("", False)]
+
+
+def test_a_loss_after_a_reconnection_is_reported_in_the_streams_own_time(caplog):
+    lost = {"status": "WARNING", "start": "0.500", "end": "1.250"}
+    legs = iter(
+        [
+            [{"segments": [{"start": "0.000", "end": "2.040", "text": " One", "completed": True}]}],
+            [lost | {"message": "No words from 0.5 s to 1.2 s in 0.5 s."}, lost | {"message": "Lost."}],
+        ]
+    )
+
+    def converse(_, socket):
+        while socket.recv() != b"END_OF_AUDIO":
+            pass
+        for message in (messages := next(legs)):
+            socket.send(json.dumps(message))
+        socket.close(1011 if len(messages) == 1 else 1000)
+
+    with mock_server(converse) as url:
+        assert completed_text(Client(url).stream(silence(4))) == "One"
+    assert "No words from 2.5 s to 3.3 s in 0.5 s." in caplog.text and "Lost. (from 2.5 s to 3.3 s)" in caplog.text

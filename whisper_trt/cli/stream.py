@@ -14,6 +14,7 @@ from whisper_trt.cli.arguments import (
     transcription_options,
 )
 from whisper_trt.clients.endpoint import RETRY_SECONDS, Endpoint, remote_options
+from whisper_trt.errors import AudioError
 
 _HANDSHAKE = {"flush_after_seconds": 15}  # HLS comes in bursts of up to 10 s, which end in mid-word.
 
@@ -44,4 +45,6 @@ def run(arguments: argparse.Namespace) -> int:
         was_stopped = asyncio.run(caption(source, segments, arguments.output, layout))
     except asyncio.CancelledError:
         return 130
+    if source.lost_audio:
+        raise AudioError("Some of the source's audio was lost, so the text may lack words. The warnings say where.")
     return 130 if was_stopped and not source.is_live else 0  # Only a live source is meant to be ended by hand.

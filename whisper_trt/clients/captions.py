@@ -1,9 +1,10 @@
-"""Shows live text: finished lines above a dimmed partial on a terminal, and plain lines anywhere else."""
+"""Shows live text: finished lines above a partial on a terminal, and plain lines anywhere else."""
 
 import math
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -21,7 +22,7 @@ class Captions:
     def __init__(self, level: Callable[[], float] | None = None) -> None:
         """`level` gives the newest audio's peak, from 0 to 1, for a meter."""
         self._console, self._level = Console(), level
-        self._partials: dict[int | None, str] = {}  # By channel.
+        self._partials: dict[int | None, Text] = {}  # By channel.
 
     def shown(self) -> AbstractContextManager[None]:
         if not sys.stdout.isatty():
@@ -36,14 +37,20 @@ class Captions:
         return showing(display)
 
     def add(self, segment: LiveSegment) -> None:
-        text = labelled_line(segment)
-        self._partials = self._partials | {segment.channel: "" if segment.completed else text}
-        if segment.completed and text:
+        self._partials = self._partials | {segment.channel: Text() if segment.completed else _partial(segment)}
+        if segment.completed and (text := labelled_line(segment)):
             write_output(f"{text}\n")
 
     def _render(self) -> Group:
-        partials = "\n".join(filter(None, self._partials.values()))
-        return Group(Text(partials, style="dim"), *([_meter(self._level())] if self._level else []))
+        partials = Text("\n").join(filter(None, self._partials.values()))
+        return Group(partials, *([_meter(self._level())] if self._level else []))
+
+
+def _partial(segment: LiveSegment) -> Text:
+    """What may yet change is dim."""
+    line = Text(labelled_line(segment))
+    line.stylize("dim", start=len(labelled_line(replace(segment, text=segment.steady_text))))
+    return line
 
 
 def _meter(peak: float) -> Text:

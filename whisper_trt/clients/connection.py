@@ -3,12 +3,13 @@
 import asyncio
 import json
 import logging
+import re
 import time
 import uuid
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ _HANDSHAKE = {"language": None, "task": "transcribe", "model": "small", "use_vad
 _END_OF_AUDIO = b"END_OF_AUDIO"
 _READY_SECONDS = 60  # WhisperLive may load a model first.
 _MOST_REPEATED_SEGMENTS = 128
+_STRETCH = re.compile(r"from \d+\.\d s to \d+\.\d s")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,6 +38,11 @@ class LiveSegment(Segment):
     """Each replaces its channel's partial, and a partial with no text withdraws it. A completed one never changes."""
 
     completed: bool
+    steady_text: str = field(default="", compare=False)  # The opening of `text` that no later partial changes.
+
+    def __post_init__(self) -> None:
+        if self.completed:
+            object.__setattr__(self, "steady_text", self.text)
 
 
 def to_pcm(samples: Samples) -> bytes:
@@ -51,11 +58,16 @@ class _WatchedConnection(ClientConnection):
 
 
 @asynccontextmanager
-async def open_connection(endpoint: Endpoint, options: Mapping[str, Any]) -> AsyncIterator["LiveConnection"]:
-    """Enters once the server is ready. `options` are keys of the handshake."""
+async def open_connection(
+    endpoint: Endpoint, options: Mapping[str, Any], offset: float = 0.0
+) -> AsyncIterator["LiveConnection"]:
+    """Enters once the server is ready.
+
+    `options` are keys of the handshake. `offset` is the time in the stream of this connection's first sample.
+    """
     socket = await _connect(endpoint)
     try:
-        connection = LiveConnection(socket, endpoint)
+        connection = LiveConnection(socket, endpoint, offset)
         await connection.begin(options)
         yield connection
     finally:
@@ -86,8 +98,9 @@ async def _connect(endpoint: Endpoint) -> _WatchedConnection:
 class LiveConnection:
     """One task may send while another reads `updates`, which is the one that reports a lost connection."""
 
-    def __init__(self, socket: _WatchedConnection, endpoint: Endpoint) -> None:
+    def __init__(self, socket: _WatchedConnection, endpoint: Endpoint, offset: float) -> None:
         self._socket, self._name, self._patience = socket, endpoint.name, endpoint.dead_after_seconds
+        self._offset = offset
         self._completed: deque[tuple[object, ...]] = deque(maxlen=_MOST_REPEATED_SEGMENTS)
         self._language: str | None = None
         self._ended = False
@@ -138,10 +151,18 @@ class LiveConnection:
             kind = UnavailableError if message.get("code") == "engine_stopped" else ServerError  # It may be restarted.
             raise kind(f"{self._name} reported an error: {detail}")
         if status == "WARNING":
-            logger.warning("%s warns: %s", self._name, detail)
+            logger.warning("%s warns: %s", self._name, self._in_stream_time(detail, message))
         if detail == "DISCONNECT":
             raise UnavailableError(f"{self._name} ended the stream. {reason}".strip())
         return message
+
+    def _in_stream_time(self, warning: str, message: dict[str, Any]) -> str:
+        try:
+            start, end = self._times(message)
+        except (KeyError, TypeError, ValueError):  # It is not about a stretch of speech.
+            return warning
+        stretch = f"from {start:.1f} s to {end:.1f} s"
+        return _STRETCH.sub(stretch, warning, 1) if _STRETCH.search(warning) else f"{warning} ({stretch})"
 
     async def _next_frame(self) -> str | bytes:
         began = time.monotonic()
@@ -157,25 +178,27 @@ class LiveConnection:
             for fields in listed:
                 key = fields["start"], fields["end"], fields["text"], fields.get("channel")
                 if key not in self._completed:
-                    news.append(_read_segment(fields, self._language))
+                    news.append(self._read_segment(fields))
                     if fields["completed"]:
                         self._completed.append(key)
                 elif not fields["completed"]:  # Completed text in the partial's place is how a server withdraws one.
-                    end = float(fields["end"])
+                    _, end = self._times(fields)
                     news.append(LiveSegment(end, end, "", completed=False, language=self._language))
         except (KeyError, TypeError, ValueError) as error:
             raise UnusableServerError(f"{self._name} sends segments without usable times ({error!r}).") from error
         return news
 
+    def _read_segment(self, fields: dict[str, Any]) -> LiveSegment:
+        text, steady, words = fields["text"], fields.get("steady_text") or "", fields.get("words") or ()
+        return LiveSegment(
+            *self._times(fields),
+            text,
+            tuple(Word(*self._times(word), word["word"], word["probability"]) for word in words) or None,
+            completed=fields["completed"],
+            steady_text=steady if text.startswith(steady) else "",
+            language=fields.get("language", self._language),
+            channel=fields.get("channel"),
+        )
 
-def _read_segment(fields: dict[str, Any], language: str | None) -> LiveSegment:
-    words = fields.get("words") or ()
-    return LiveSegment(
-        float(fields["start"]),
-        float(fields["end"]),
-        fields["text"],
-        tuple(Word(float(w["start"]), float(w["end"]), w["word"], w["probability"]) for w in words) or None,
-        completed=fields["completed"],
-        language=fields.get("language", language),
-        channel=fields.get("channel"),
-    )
+    def _times(self, fields: dict[str, Any]) -> tuple[float, float]:
+        return round(float(fields["start"]) + self._offset, 3), round(float(fields["end"]) + self._offset, 3)

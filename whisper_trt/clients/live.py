@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Mapping
 from contextlib import aclosing
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,7 +40,7 @@ async def stream(
         while True:
             leg = _Leg(backlog)
             try:
-                async with open_connection(endpoint, options) as connection:
+                async with open_connection(endpoint, options, backlog.start / SAMPLE_RATE) as connection:
                     if outage.began:
                         logger.warning("Reconnected. Resending the audio from %.1f s.", backlog.start / SAMPLE_RATE)
                     filling = filling or asyncio.create_task(backlog.fill(audio))
@@ -99,7 +98,7 @@ class _Leg:
         left_for_next: list[int] = []
         try:
             async for segments in connection.updates():
-                for segment in (_shifted(each, self._first / SAMPLE_RATE) for each in segments):
+                for segment in segments:
                     opening = to_samples(segment.start) - _LEAD_IN
                     if self._is_at_cut(segment):
                         left_for_next.append(opening)
@@ -145,10 +144,3 @@ class _Outage:
             done = f"The text is complete up to {completed_seconds:.1f} s."
             raise UnavailableError(f"{error} Gave up after {self._seconds:g} s. {done}") from error
         await asyncio.sleep(_RETRY_INTERVAL_SECONDS)
-
-
-def _shifted(segment: LiveSegment, seconds: float) -> LiveSegment:
-    def shift(timed: Any) -> Any:
-        return replace(timed, start=round(timed.start + seconds, 3), end=round(timed.end + seconds, 3))
-
-    return replace(shift(segment), words=segment.words and tuple(map(shift, segment.words)))

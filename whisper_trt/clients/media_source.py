@@ -7,12 +7,12 @@ import os
 import re
 import sys
 import threading
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from whisper_trt.audio.decoding import read_chunks
+from whisper_trt.audio.decoding import ReadingReport, read_chunks
 from whisper_trt.audio.live_sources import LiveSource
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples
 from whisper_trt.clients.live_audio import at_real_time
@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 STALL_SECONDS = 30
 # A live source cannot wait, so this much is read ahead while the server is away.
 _LIVE_SECONDS_AHEAD = 120
+_NOT_A_LOSS = "which were read as more audio."  # Every other warning about a source is of audio that is missing.
 
 
 class MediaSource:
@@ -31,13 +32,13 @@ class MediaSource:
 
     def __init__(self, name: str, track: int | None, split: bool) -> None:
         """Waits for the first audio, so that a bad source is reported before the server admits a stream."""
-        live = _open_live(name, track, split)
+        self._stopped = self.lost_audio = False
+        live = _open_live(name, track, split, self._warn)
         self.is_live = live is not None
-        chunks = live or read_chunks(name, track=track, split=split)
+        chunks = live or _read_file(name, track, split, self._warn)
         self._chunks = itertools.chain(list(itertools.islice(chunks, 1)), chunks)
         self._queue: asyncio.Queue[Samples | Exception | None] = asyncio.Queue()
         self._taken = threading.Condition()
-        self._stopped = False
         self.seconds = 0.0
 
     async def blocks(self, *, paced: bool) -> AsyncIterator[Samples]:
@@ -55,6 +56,11 @@ class MediaSource:
     def stop(self) -> None:
         self._stopped = True
         self._queue.put_nowait(None)
+
+    def _warn(self, warning: str) -> None:
+        logger.warning("%s", printable(warning))
+        if not (self._stopped or warning.endswith(_NOT_A_LOSS)):  # Ctrl-C also cuts off whatever writes to the pipe.
+            self.lost_audio = True
 
     async def _queued(self) -> AsyncIterator[Samples]:
         while (item := await self._queue.get()) is not None:
@@ -78,8 +84,14 @@ class MediaSource:
             loop.call_soon_threadsafe(self._queue.put_nowait, ending)
 
 
-def _open_live(name: str, track: int | None, split: bool) -> Iterator[Samples] | None:
-    source = partial(LiveSource, warn=lambda text: logger.warning("%s", printable(text)), track=track, split=split)
+def _read_file(name: str, track: int | None, split: bool, warn: Callable[[str], None]) -> Iterator[Samples]:
+    yield from read_chunks(name, track=track, report=(report := ReadingReport()), split=split)
+    for warning in report.warnings:
+        warn(warning)
+
+
+def _open_live(name: str, track: int | None, split: bool, warn: Callable[[str], None]) -> Iterator[Samples] | None:
+    source = partial(LiveSource, warn=warn, track=track, split=split)
     if re.match(r"[A-Za-z][A-Za-z0-9+]+://", name):
         return read_url(name, source, STALL_SECONDS)
     if name == "-":  # A buffered read would wait to fill its size.

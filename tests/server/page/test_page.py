@@ -46,8 +46,6 @@ def test_stop_waits_for_the_last_words_and_all_of_it_works_from_the_keyboard(bro
         page.keyboard.press("Enter")
         expect(page.locator(".partial")).to_contain_text("chair dance")
         expect(page.get_by_role("meter")).to_have_attribute("aria-valuenow", re.compile("[1-9]"))
-        colours = page.locator(".lines span").evaluate_all("spans => spans.map(s => getComputedStyle(s).color)")
-        assert colours[0] != colours[-1]
 
         model.engine.running.clear()
         page.keyboard.press("Enter")

@@ -103,8 +103,8 @@ export class Connection {
   }
 
   #update(segments) {
-    let partial = null;
-    for (const { start, end, text, language, completed } of segments) {
+    let [partial, steadyText] = [null, ""];
+    for (const { start, end, text, language, completed, steady_text: steady = "" } of segments) {
       if (Number(start) < this.#completedUntil) continue; // Every update repeats the last few completed segments.
       const { offset } = this.#settings;
       const segment = { start: offset + Number(start), end: offset + Number(end), text, language };
@@ -113,10 +113,10 @@ export class Connection {
         this.#listener.onCompleted(segment);
         this.#listener.onDone(segment.end);
       } else {
-        partial = segment;
+        [partial, steadyText] = [segment, steady];
       }
     }
-    this.#listener.onPartial(partial);
+    this.#listener.onPartial(partial, steadyText);
   }
 
   #closed({ code, reason }) {

@@ -86,7 +86,7 @@ function listenerFor(transcript, talk) {
       if (!talk.isStopping) showState("reconnecting", "Still recording. Reconnecting…");
     },
     onCompleted: (segment) => transcript.add(segment),
-    onPartial: (segment) => transcript.setPartial(segment),
+    onPartial: (segment, steadyText) => transcript.setPartial(segment, steadyText),
     onWarning: (warning) => transcript.warn(warning),
   };
 }

@@ -15,6 +15,7 @@ export class Transcript {
   #card = find("transcript").content.firstElementChild.cloneNode(true);
   #record;
   #isOpen; // This tab is still writing it.
+  #steadyText = ""; // The opening of the partial that no later partial changes. It is not stored.
 
   /** Downloads are named `stem`, with the format's extension. */
   static begin(title, stem, task) {
@@ -80,7 +81,8 @@ export class Transcript {
     this.#changed();
   }
 
-  setPartial(segment) {
+  setPartial(segment, steadyText) {
+    this.#steadyText = steadyText;
     this.#record.partial = segment?.text.trim() ? segment : null;
     this.#changed();
   }
@@ -124,7 +126,7 @@ export class Transcript {
     this.#card.classList.toggle("open", this.#isOpen);
     appendNew(this.#find(".finished"), segments, line);
     // The partial is outside the log, so that a screen reader says each sentence once.
-    this.#find(".partial").replaceChildren(...(partial ? [line(partial)] : []));
+    this.#find(".partial").replaceChildren(...(partial ? [partialLine(partial, this.#steadyText)] : []));
     this.#find(".details").textContent = languages && task === "translate" ? `Translated from ${languages}` : languages;
     this.#find(".warning-count").textContent = warnings.length > 1 ? `${warnings.length} warnings` : "";
     appendNew(this.#find(".warnings"), warnings, (warning) => element("li", { textContent: warning }));
@@ -193,6 +195,14 @@ function line({ start, text, speaker }) {
     ...(speaker ? [element("cite", { textContent: speaker })] : []),
     element("span", { textContent: text.trim(), dir: "auto" }),
   );
+  return row;
+}
+
+function partialLine(partial, steadyText) {
+  const row = line(partial);
+  const [text, steady] = [partial.text.trim(), steadyText.trim()];
+  const rest = element("i", { className: "unsteady", textContent: text.slice(steady.length) });
+  row.lastChild.replaceChildren(text.slice(0, steady.length), rest);
   return row;
 }
 
