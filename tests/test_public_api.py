@@ -10,6 +10,7 @@ import pytest
 import whisper_trt
 
 DECODING = "language task beam_size initial_prompt hotwords word_timestamps"
+VOCABULARY = "hotwords_file replace replace_file"
 ENGINE = "model backend device precision max_batch_size gpu_memory_gb lora engine_dir full_windows"
 CUES = "max_line_width max_line_count"
 SERVER = (
@@ -25,15 +26,16 @@ PARAMETERS = {
     **{f"whisper_trt:{client}": "url api_key retry_seconds" for client in ("Client", "AsyncClient")},
     **{f"whisper_trt:{client}.transcribe": "self file options" for client in ("Client", "AsyncClient")},
     **{f"whisper_trt:{client}.stream": "self audio sample_rate options" for client in ("Client", "AsyncClient")},
+    **{f"whisper_trt.clients.streams:{stream}.configure": "self options" for stream in ("Stream", "AsyncStream")},
     "whisper_trt:Transcript": "segments language duration warnings language_probability",
     "whisper_trt:Transcript.save": "self path max_line_width max_line_count",
     "whisper_trt:Transcript.render": "self format max_line_width max_line_count",
     "whisper_trt:Segment": f"{SEGMENT} language logprobs channel",
-    "whisper_trt:LiveSegment": f"{SEGMENT} completed language",
+    "whisper_trt:LiveSegment": f"{SEGMENT} completed language steady_text",
     "whisper_trt:Word": "start end word probability",
     "whisper_trt.options:EngineOptions": ENGINE,
     "whisper_trt.options:TranscriptionOptions": (
-        f"{DECODING} track split_channels patience length_penalty temperature vad_threshold no_speech_threshold"
+        f"{DECODING} track split_channels patience length_penalty temperature vad_threshold no_speech_threshold replace"
     ),
     "whisper_trt.transcriber:load_model": "options",
     "whisper_trt.server.settings:ServerSettings": f"{SERVER} raw_pcm_input",
@@ -42,9 +44,11 @@ PARAMETERS = {
 }
 FLAGS = {
     "serve": f"host port ssl_certfile ssl_keyfile front_ends log_level log_format {ENGINE} {SERVER}",
-    "transcribe": f"{CUES} split_channels format output_dir skip_existing ray track url api_key {DECODING} {ENGINE}",
-    "stream": f"{CUES} split_channels output real_time track url api_key {DECODING}",
-    "mic": f"{CUES} split_channels list_devices device output save_audio url api_key {DECODING}",
+    "transcribe": (
+        f"{CUES} split_channels format output_dir skip_existing ray track url api_key {DECODING} {ENGINE} {VOCABULARY}"
+    ),
+    "stream": f"{CUES} split_channels output real_time track url api_key {DECODING} {VOCABULARY}",
+    "mic": f"{CUES} split_channels list_devices device output save_audio url api_key {DECODING} {VOCABULARY}",
     "bench": f"streams seconds stagger handshake json url api_key {DECODING}",
     "build": "model lora output max_batch_size device compute_capability",
     "doctor": "json device backend precision",

@@ -40,13 +40,13 @@ def closed_port():
 
 
 @contextmanager
-def mock_server(converse):
-    """Yields a URL. `converse(handshake, socket)` plays the server's part once it is ready."""
+def mock_server(converse, **ready):
+    """Yields a URL. `converse(handshake, socket)` plays the server's part once it is ready, with the keys `ready`."""
 
     def handle(connection):
         with suppress(ConnectionClosed):
             handshake = json.loads(connection.recv())
-            connection.send(json.dumps({"uid": handshake["uid"], "message": "SERVER_READY"}))
+            connection.send(json.dumps({"uid": handshake["uid"], "message": "SERVER_READY", **ready}))
             converse(handshake, connection)
 
     with serve(handle, "127.0.0.1", 0, close_timeout=0.1) as server:

@@ -10,6 +10,7 @@ from whisper_trt.flags import given_fields
 from whisper_trt.formats.saving import prepare_folder
 from whisper_trt.formats.writers import FORMATS
 from whisper_trt.options import MAX_BEAM_SIZE, TASKS, CueLayout, TranscriptionOptions
+from whisper_trt.vocabulary import checked_terms, read_replacements, read_terms
 
 
 def add_connection_arguments(parser: argparse.ArgumentParser, default_url: str | None = DEFAULT_URL) -> None:
@@ -25,7 +26,10 @@ def add_transcription_arguments(parser: argparse.ArgumentParser) -> None:
     add("--task", choices=TASKS, help="translate gives English text (default: transcribe)")
     add("--beam-size", type=int, metavar="N", help=f"1 to {MAX_BEAM_SIZE} (default: 5, or the server's)")
     add("--initial-prompt", metavar="TEXT", help="text to treat as coming before the audio; it sets style and spelling")
-    add("--hotwords", metavar="TEXT", help="names and terms to expect")
+    add("--hotwords", metavar="TEXT", help="names and terms to listen for, with commas between them")
+    add("--hotwords-file", action="append", default=[], metavar="FILE", help="more terms, one on each line")
+    add("--replace", action="append", metavar="FROM=TO", help="write TO wherever the words FROM are heard; repeatable")
+    add("--replace-file", action="append", default=[], metavar="FILE", help="more replacements, one on each line")
     add("--word-timestamps", action="store_true", default=None, help="give each word's time and probability")
 
 
@@ -39,8 +43,15 @@ def add_split_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def transcription_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The keyword arguments for `TranscriptionOptions` that the user gave."""
-    return given_fields(arguments, TranscriptionOptions)
+    """The keyword arguments for `TranscriptionOptions` that the user gave. Call it once: a file may be a pipe."""
+    given = given_fields(arguments, TranscriptionOptions)
+    if arguments.hotwords_file:
+        terms = [term for path in arguments.hotwords_file for term in read_terms(path)]
+        given["hotwords"] = [*terms, *checked_terms(arguments.hotwords)]
+    if arguments.replace_file:
+        pairs = [pair for path in arguments.replace_file for pair in read_replacements(path)]
+        given["replace"] = [*pairs, *given.get("replace", ())]
+    return given
 
 
 def add_cue_arguments(parser: argparse.ArgumentParser) -> None:

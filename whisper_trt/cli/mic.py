@@ -39,14 +39,12 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.list_devices:
         print(*describe_devices(), sep="\n")
         return 0
-    layout = cue_layout(arguments)
+    options, layout = transcription_options(arguments), cue_layout(arguments)
     client = AsyncClient(arguments.url, api_key=arguments.api_key)
     check_destination("--output", arguments.output)
     check_destination("--save-audio", arguments.save_audio, _AUDIO_FORMATS)
     microphone = Microphone(arguments.microphone, arguments.save_audio, split=bool(arguments.split_channels))
-    segments = client.stream(
-        microphone.blocks(), sample_rate=microphone.sample_rate, **transcription_options(arguments)
-    )
+    segments = client.stream(microphone.blocks(), sample_rate=microphone.sample_rate, **options)
     try:
         asyncio.run(caption(microphone, segments, arguments.output, layout, lambda: microphone.level))
     except asyncio.CancelledError:

@@ -30,9 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from whisper_trt.clients import live
     from whisper_trt.clients.captioning import caption
     from whisper_trt.clients.media_source import MediaSource
+    from whisper_trt.clients.streams import AsyncStream
     from whisper_trt.clients.terminal import print_in_utf8
 
     endpoint = Endpoint(arguments.url, arguments.api_key)
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     check_destination("--output", arguments.output)
     source = MediaSource(arguments.source, options.pop("track", None), bool(arguments.split_channels))
     print_in_utf8()
-    segments = live.stream(endpoint, source.blocks(paced=arguments.real_time), options | _HANDSHAKE, RETRY_SECONDS)
+    segments = AsyncStream(endpoint, source.blocks(paced=arguments.real_time), options | _HANDSHAKE, RETRY_SECONDS)
     try:
         was_stopped = asyncio.run(caption(source, segments, arguments.output, layout))
     except asyncio.CancelledError:

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from whisper_trt.cli.arguments import (
     add_connection_arguments,
@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     _refuse_flags_without_effect(arguments)
     engine = EngineOptions(**engine_options(arguments))
-    options = TranscriptionOptions(**transcription_options(arguments))
+    options = TranscriptionOptions(**(given := transcription_options(arguments)))
     print_in_utf8()
     with _sigterm_as_exit(), tempfile.TemporaryDirectory(prefix="whisper-trt-") as scratch:
         batch = Batch(
@@ -71,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
             skip_existing=arguments.skip_existing,
         )
         if batch.jobs:
-            _run_batch(batch, arguments, engine, options)
+            _run_batch(batch, arguments, engine, options, given)
     return 1 if batch.failed else 0
 
 
@@ -102,13 +102,17 @@ def _refuse_flags_without_effect(arguments: argparse.Namespace) -> None:
 
 
 def _run_batch(
-    batch: "Batch", arguments: argparse.Namespace, engine: EngineOptions, options: TranscriptionOptions
+    batch: "Batch",
+    arguments: argparse.Namespace,
+    engine: EngineOptions,
+    options: TranscriptionOptions,
+    given: dict[str, Any],
 ) -> None:
     from whisper_trt.clients.batch.sources import open_server
 
     if arguments.url is not None:
         endpoint = Endpoint(arguments.url, arguments.api_key)
-        asyncio.run(batch.run(open_server(endpoint, remote_options(transcription_options(arguments)))))
+        asyncio.run(batch.run(open_server(endpoint, remote_options(given))))
     elif arguments.ray:
         from whisper_trt.cluster.batch import open_cluster
 

@@ -1,12 +1,15 @@
-"""The audio of a live stream whose text is not yet completed, kept so that it can be sent again."""
+"""The audio of a live stream whose text is not yet completed, and its changes of options, kept to be sent again."""
 
 import asyncio
-from collections.abc import AsyncIterable
+from collections import deque
+from collections.abc import AsyncIterable, Mapping
+from typing import Any
 
 import numpy as np
 
 from whisper_trt.audio.samples import Samples, to_samples
-from whisper_trt.clients.connection import to_pcm
+from whisper_trt.clients.connection import Change, to_pcm
+from whisper_trt.clients.errors import ServerError, StreamEndedError
 
 _MOST_UNSENT = to_samples(10)
 _LONGEST_FRAME = to_samples(1)
@@ -15,11 +18,18 @@ _LONGEST_FRAME = to_samples(1)
 class Backlog:
     """One task fills it and one takes frames. Positions count samples from the stream's beginning."""
 
-    def __init__(self, channels: int = 1) -> None:
-        self._pcm, self._stride = bytearray(), 2 * channels
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self.options = dict(options)  # The keys of a handshake for the audio at `start`.
+        self._pcm = bytearray()
+        self._changes: deque[tuple[int, Change]] = deque()  # Each at its position.
+        self._unsent_changes: deque[tuple[int, Change]] = deque()
         self.start = self.sent = self._end = 0
         self._closed = False
         self._changed = asyncio.Condition()
+
+    @property
+    def lacks_channel_count(self) -> bool:
+        return bool(self.options.get("split_channels")) and "channels" not in self.options
 
     async def fill(self, audio: AsyncIterable[Samples]) -> None:
         try:
@@ -34,26 +44,45 @@ class Backlog:
                 self._closed = True
                 self._changed.notify_all()
 
-    async def next_frame(self) -> bytes:
+    async def add_change(self, keys: Mapping[str, Any]) -> asyncio.Future[ServerError | None]:
+        """It goes after the audio so far. Gives its `Change.answer`."""
+        async with self._changed:
+            if self._closed:
+                raise StreamEndedError
+            change = Change(keys)
+            self._changes.append((self._end, change))
+            self._unsent_changes.append((self._end, change))
+            self._changed.notify_all()
+        return change.answer
+
+    async def next_frame(self) -> bytes | Change:
         """Empty once the audio has ended."""
         async with self._changed:
-            await self._changed.wait_for(lambda: self.sent < self._end or self._closed)
-            first, self.sent = self.sent, min(self.sent + _LONGEST_FRAME, self._end)
+            await self._changed.wait_for(lambda: self.sent < self._end or self._unsent_changes or self._closed)
+            until = self._unsent_changes[0][0] if self._unsent_changes else self._end
+            if self._unsent_changes and until <= self.sent:
+                return self._unsent_changes.popleft()[1]
+            first, self.sent = self.sent, min(self.sent + _LONGEST_FRAME, until)
             self._changed.notify_all()
             return bytes(self._pcm[self._offset(first) : self._offset(self.sent)])
 
     def rewind(self) -> None:
         self.sent = self.start
+        self._unsent_changes = deque((at, change) for at, change in self._changes if not change.was_refused)
 
     def forget_before(self, position: int) -> None:
         position = min(max(position, self.start), self.sent)
         del self._pcm[: self._offset(position)]
         self.start = position
+        while self._changes and self._changes[0][0] <= position and self._changes[0][1].answer.done():
+            _, change = self._changes.popleft()
+            if not change.was_refused:
+                self.options |= change.keys
 
     def silence_before(self, position: int, channel: int) -> None:
         """Its text is complete, but another channel's may not be."""
-        samples = np.frombuffer(self._pcm, "<i2").reshape(-1, self._stride // 2)
+        samples = np.frombuffer(self._pcm, "<i2").reshape(-1, self.options.get("channels", 1))
         samples[: max(min(position, self.sent) - self.start, 0), channel] = 0
 
     def _offset(self, position: int) -> int:
-        return self._stride * (position - self.start)
+        return 2 * self.options.get("channels", 1) * (position - self.start)

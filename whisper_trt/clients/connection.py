@@ -45,6 +45,18 @@ class LiveSegment(Segment):
             object.__setattr__(self, "steady_text", self.text)
 
 
+@dataclass(frozen=True)
+class Change:
+    """New values for keys of the handshake. `answer` is the server's refusal, or None once it has agreed."""
+
+    keys: Mapping[str, Any]
+    answer: asyncio.Future[ServerError | None] = field(default_factory=asyncio.Future)
+
+    @property
+    def was_refused(self) -> bool:
+        return self.answer.done() and self.answer.result() is not None
+
+
 def to_pcm(samples: Samples) -> bytes:
     return (np.nan_to_num(samples, posinf=0, neginf=0) * 32768).round().clip(-32768, 32767).astype("<i2").tobytes()
 
@@ -103,19 +115,32 @@ class LiveConnection:
         self._offset = offset
         self._completed: deque[tuple[object, ...]] = deque(maxlen=_MOST_REPEATED_SEGMENTS)
         self._language: str | None = None
-        self._ended = False
+        self._unanswered: deque[Change] = deque()
+        self._ended = self._is_whisper_trt = False
 
     async def begin(self, options: Mapping[str, Any]) -> None:
         self._language = TranscriptionOptions(language=options.get("language")).forced_language
         await self.send(json.dumps({"uid": str(uuid.uuid4()), **_HANDSHAKE, **options, "audio_format": "int16"}))
         try:
             async with asyncio.timeout(_READY_SECONDS):
-                while (await self._receive()).get("message") != "SERVER_READY":
+                while (ready := await self._receive()).get("message") != "SERVER_READY":
                     pass
         except ConnectionClosed as error:
             raise UnavailableError(f"{self._name} closed the connection before it was ready ({error}).") from error
         except TimeoutError as error:
             raise UnavailableError(f"{self._name} was not ready after {_READY_SECONDS} s.") from error
+        self._is_whisper_trt = "backends" in ready
+        if not self._is_whisper_trt and (options.get("replace") or isinstance(options.get("hotwords"), list)):
+            problem = "is not a whisper-trt server, so it takes no replacements, and hotwords only as a string"
+            raise UnusableServerError(f"{self._name} {problem}.")
+
+    async def configure(self, change: Change) -> None:
+        """The answer is read by `updates`."""
+        if self._is_whisper_trt:
+            self._unanswered.append(change)
+            await self.send(json.dumps({"type": "configure", **change.keys}))
+        elif not change.answer.done():  # WhisperLive would take the frame for audio, and drop the connection.
+            change.answer.set_result(ServerError(f"{self._name} is not a whisper-trt server, so it takes no changes."))
 
     async def send(self, frame: bytes | str) -> None:
         with suppress(ConnectionClosed):
@@ -150,11 +175,22 @@ class LiveConnection:
         if status == "ERROR":
             kind = UnavailableError if message.get("code") == "engine_stopped" else ServerError  # It may be restarted.
             raise kind(f"{self._name} reported an error: {detail}")
-        if status == "WARNING":
+        if self._unanswered and detail == "CONFIGURED":
+            self._answer(None)
+        elif self._unanswered and status == "WARNING" and "code" in message and "start" not in message:
+            self._answer(ServerError(f"{self._name} refused the change: {detail}"))
+        elif status == "WARNING":
             logger.warning("%s warns: %s", self._name, self._in_stream_time(detail, message))
         if detail == "DISCONNECT":
             raise UnavailableError(f"{self._name} ended the stream. {reason}".strip())
         return message
+
+    def _answer(self, refusal: ServerError | None) -> None:
+        answer = self._unanswered.popleft().answer
+        if not answer.done():
+            answer.set_result(refusal)
+        elif refusal:  # The caller was told that it holds, by the server before a reconnection.
+            raise refusal
 
     def _in_stream_time(self, warning: str, message: dict[str, Any]) -> str:
         try:

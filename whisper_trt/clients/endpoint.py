@@ -9,7 +9,7 @@ from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableSe
 from whisper_trt.errors import OptionError
 from whisper_trt.formats.subtitles import one_line
 from whisper_trt.keywords import own_keywords
-from whisper_trt.options import TranscriptionOptions
+from whisper_trt.options import TranscriptionOptions, check_number
 
 DEFAULT_URL = "ws://localhost:9090"
 RETRY_SECONDS = 60
@@ -27,10 +27,13 @@ _REMOTE_OPTIONS = (
     "beam_size",
     "initial_prompt",
     "hotwords",
+    "replace",
     "word_timestamps",
     "track",
     "split_channels",
 )
+_CHANGEABLE = ("hotwords", "replace", "language", "pause_seconds")
+_NONE_ON_THE_WIRE = {"hotwords": [], "replace": {}, "language": "auto"}  # A null would leave the option as it is.
 
 
 def remote_options(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -41,8 +44,27 @@ def remote_options(given: Mapping[str, Any]) -> dict[str, Any]:
             raise OptionError(f"A server takes no option {name!r}. It takes {', '.join(_REMOTE_OPTIONS)}.", name)
     checked = TranscriptionOptions(**given)
     sent = {name: getattr(checked, name) for name in given}
+    if checked.hotwords and not isinstance(checked.hotwords, str):
+        if any(term.boost != 1 for term in checked.terms):
+            raise OptionError("The client cannot send a term's boost.", "hotwords")
+        sent["hotwords"] = [term.text for term in checked.terms]
+    if checked.replace:
+        sent["replace"] = dict(checked.replacements)
     # A server's own language applies only if none is named, and auto names them all.
     return sent | {"language": "auto"} if given.get("language") and not checked.language else sent
+
+
+def remote_changes(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of a `configure` frame."""
+    for name in given:
+        if name not in _CHANGEABLE:
+            raise OptionError(f"A stream cannot change {name!r}. It can change {', '.join(_CHANGEABLE)}.", name)
+    options = remote_options({name: value for name, value in given.items() if name != "pause_seconds"})
+    keys = {name: value or _NONE_ON_THE_WIRE[name] for name, value in options.items()}
+    if "pause_seconds" in given:
+        check_number("pause_seconds", given["pause_seconds"], 0, 10)
+        keys["vad_parameters"] = {"min_silence_duration_ms": round(1000 * given["pause_seconds"])}
+    return keys
 
 
 class Endpoint:

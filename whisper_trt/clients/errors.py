@@ -13,3 +13,10 @@ class UnavailableError(ServerError):
 
 class UnusableServerError(ServerError):
     """The address or the key is wrong, so no request will succeed."""
+
+
+class StreamEndedError(WhisperTRTError):
+    """A change came too late."""
+
+    def __init__(self, message: str = "The stream's audio has ended, so its options cannot be changed.") -> None:
+        super().__init__(message)

@@ -3,15 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from contextlib import aclosing
-from typing import Any
 
 import numpy as np
 
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples, to_samples
 from whisper_trt.clients.backlog import Backlog
-from whisper_trt.clients.connection import LiveConnection, LiveSegment, open_connection
+from whisper_trt.clients.connection import Change, LiveConnection, LiveSegment, open_connection
 from whisper_trt.clients.endpoint import Endpoint
 from whisper_trt.clients.errors import UnavailableError
 
@@ -25,22 +24,21 @@ _STEADY_SECONDS = 10  # A connection that lasts this long has ended the outage, 
 
 
 async def stream(
-    endpoint: Endpoint, audio: AsyncIterable[Samples], options: Mapping[str, Any], retry_seconds: float
+    endpoint: Endpoint, audio: AsyncIterable[Samples], backlog: Backlog, retry_seconds: float
 ) -> AsyncGenerator[LiveSegment, None]:
     """`audio` is first read once the server is ready, unless it is split.
 
     A first connection that fails is not tried again."""
-    if options.get("split_channels"):  # The handshake has to say how many channels there are.
+    if backlog.lacks_channel_count:  # The handshake has to say how many there are.
         audio, channels = await _count_channels(audio)
-        options = {**options, "channels": channels}
-    backlog = Backlog(options.get("channels", 1))
+        backlog.options["channels"] = channels
     outage = _Outage(retry_seconds)
     filling: asyncio.Task[None] | None = None
     try:
         while True:
             leg = _Leg(backlog)
             try:
-                async with open_connection(endpoint, options, backlog.start / SAMPLE_RATE) as connection:
+                async with open_connection(endpoint, backlog.options, backlog.start / SAMPLE_RATE) as connection:
                     if outage.began:
                         logger.warning("Reconnected. Resending the audio from %.1f s.", backlog.start / SAMPLE_RATE)
                     filling = filling or asyncio.create_task(backlog.fill(audio))
@@ -118,7 +116,7 @@ class _Leg:
         backlog = self._backlog
         backlog.rewind()
         while self.cut is None and (frame := await backlog.next_frame()):
-            await connection.send(frame)
+            await (connection.configure(frame) if isinstance(frame, Change) else connection.send(frame))
             if backlog.sent - backlog.start >= _LONGEST_BACKLOG:
                 self.cut = backlog.sent
             await asyncio.sleep(0)  # Sending yields only when the socket is full, and the reader must run.

@@ -120,6 +120,12 @@ def _form(options: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in options.items():
         if name == "word_timestamps":
             form["timestamp_granularities[]"] = ["segment", "word"] if value else ["segment"]
+        elif name == "hotwords" and isinstance(value, list):
+            form["hotwords[]"] = value
+        elif name == "replace" and value:
+            if any("=" in old for old in value):
+                raise OptionError("An upload cannot replace a word that has = in it.", name)
+            form["replace[]"] = [f"{old}={new}" for old, new in value.items()]
         elif name != "task" and value is not None:
             form[_FIELD_NAMES.get(name, name)] = value
     return form

@@ -1,13 +1,13 @@
 // What the page's address asks for. It is after the #, so that a key is never sent in a request.
 import { Problem } from "./problem.js";
 
-const DEFAULTS = { language: "", task: "transcribe" };
+const DEFAULTS = { language: "", task: "transcribe", terms: "" };
 
 /** An option that only the `previous` address had goes back to its default. One that neither has is undefined. */
 export function readAddress(current, previous = current) {
   const [asked, before] = [current, previous].map(fieldsOf);
   const option = (name) => (asked.has(name) || before.has(name) ? asked.get(name) || DEFAULTS[name] : undefined);
-  const options = { language: option("language"), task: option("task") };
+  const options = { language: option("language"), task: option("task"), terms: option("terms") };
   if (![undefined, "transcribe", "translate"].includes(options.task)) {
     throw new Problem("The address cannot be used", `Its task must be transcribe or translate, not “${options.task}”.`);
   }

@@ -16,6 +16,7 @@ export class Connection {
   #sentSamples = 0;
   #serverProgress = 0;
   #completedUntil = 0;
+  #unansweredTerms = [];
   #isReady = false;
   #hasEnded = false;
   lastHeard = new Date();
@@ -52,6 +53,11 @@ export class Connection {
     this.#transmit(samples);
   }
 
+  configure(terms) {
+    this.#unansweredTerms.push(terms);
+    this.#transmit(JSON.stringify({ type: "configure", hotwords: terms }));
+  }
+
   end() {
     this.#hasEnded = true;
     this.#transmit("END_OF_AUDIO");
@@ -63,16 +69,20 @@ export class Connection {
 
   #shakeHands() {
     this.wasOpened = true;
-    const { language, task, sampleRate } = this.#settings;
+    const { language, task, terms, sampleRate } = this.#settings;
     const audio = { sample_rate: sampleRate, audio_format: "int16" };
     const timing = { heartbeat_seconds: HEARTBEAT_SECONDS, flush_after_seconds: FLUSH_SECONDS };
-    this.#transmit(JSON.stringify({ uid: "page", language, task, ...audio, ...timing }));
+    this.#transmit(JSON.stringify({ uid: "page", language, task, hotwords: terms || null, ...audio, ...timing }));
   }
 
-  #receive({ status, message, code, reason, segments, received, done_until: doneUntil }) {
+  #receive({ status, message, code, reason, segments, start, received, done_until: doneUntil }) {
     if (message === "HEARTBEAT") return this.#heartbeat(received, doneUntil);
     this.#noteLife();
-    if (status === "WARNING") this.#warn(message);
+    if (message === "CONFIGURED") this.#listener.onTermsAgreed(this.#unansweredTerms.shift());
+    else if (status === "WARNING" && code && !start && this.#unansweredTerms.length) {
+      this.#unansweredTerms.shift();
+      this.#listener.onTermsRefused(message);
+    } else if (status === "WARNING") this.#warn(message);
     else if (code) this.#outcome.reject(problemFor(code, reason ?? message, "The server stopped the stream"));
     else if (segments) this.#update(segments);
     else if (message === "SERVER_READY") {

@@ -31,7 +31,7 @@ export function keepListening(isOn) {
   takeNext();
 }
 
-/** A talk cannot change its options, so it makes way for the next. */
+/** A talk cannot change its language or task, so it makes way for the next. */
 export function stopOutdatedTalk() {
   const { language, task } = chosenOptions();
   if (current?.options && (current.options.language !== language || current.options.task !== task)) stop();

@@ -9,6 +9,8 @@ import { fitNewest } from "./scrolling.js";
 import { useKey } from "./server.js";
 import { showStoredTranscripts } from "./shelf.js";
 import { saveNow } from "./storage.js";
+import { followTerms } from "./talk.js";
+import { watchTerms } from "./terms.js";
 import { Transcript } from "./transcript.js";
 
 async function tryKey(key) {
@@ -41,6 +43,7 @@ function followAddress(previous) {
     const { wantsCaptions, key, options } = readAddress(location.href, previous);
     if (key !== null) useKey(key);
     choose(options);
+    followTerms();
     showOnlyCaptions(wantsCaptions);
     if (wantsCaptions) jobs.stopOutdatedTalk();
     if (previous && key !== null) tryKey(key);
@@ -102,6 +105,7 @@ addEventListener("beforeunload", (event) => {
 
 addEventListener("hashchange", ({ oldURL }) => followAddress(oldURL));
 
+watchTerms(followTerms);
 showStoredTranscripts();
 fitNewest(find("transcripts"));
 keepFocusClearOf(document.querySelector(".problems"));

@@ -2,6 +2,7 @@
 import { stopAskingForKey } from "./alerts.js";
 import { find } from "./panel.js";
 import { describeModel } from "./server.js";
+import { chosenTerms } from "./terms.js";
 
 let shownModel;
 
@@ -17,16 +18,18 @@ export function chosenOptions() {
     language: find("language").value || null,
     task: find("translate").checked ? "translate" : "transcribe",
     splitChannels: find("split").checked,
+    terms: chosenTerms(),
   };
 }
 
 /** What the model does not offer is shown and sent all the same, so that the server takes it or says why not. */
-export function choose({ language, task }) {
+export function choose({ language, task, terms }) {
   const list = find("language");
   if (language !== undefined) {
     if (![...list.options].some(({ value }) => value === language)) list.add(new Option(language, language));
     list.value = language;
   }
+  if (terms !== undefined) find("terms").value = terms;
   if (task !== undefined) find("translate").checked = task === "translate";
   find("translation").hidden = !shownModel?.translates && !find("translate").checked;
 }

@@ -21,8 +21,9 @@ export function writeSubtitles(format, { segments, duration }) {
 }
 
 /** Calls `onSent(share)` during the upload, and then `onEvent` with each of the server's events. */
-export function transcribeFile(file, { language, task, splitChannels }, { signal, onSent, onEvent }) {
+export function transcribeFile(file, { language, task, splitChannels, terms }, { signal, onSent, onEvent }) {
   const body = new FormData();
+  if (terms) body.set("hotwords", terms);
   const fields = { stream: true, include: "progress", language: language ?? "", split_channels: splitChannels, file };
   for (const [name, value] of Object.entries(fields)) body.set(name, value);
   let read = 0;

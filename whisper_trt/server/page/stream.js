@@ -15,10 +15,13 @@ export class Stream {
   #sampleRate = Infinity;
   #connection = null; // While one is ready.
   #hasEnded = false;
+  #wantedTerms;
+  #agreedTerms; // A handshake has these, since one with terms that are refused would lose the talk.
 
-  /** `listener` has `onReady`, `onLost`, `onCompleted`, `onPartial` and `onWarning`. */
-  constructor(listener) {
+  /** `listener` has `onReady`, `onLost`, `onCompleted`, `onPartial`, `onWarning` and `onTermsRefused`. */
+  constructor(listener, terms) {
     this.#listener = listener;
+    this.#wantedTerms = this.#agreedTerms = terms;
   }
 
   get backlogSeconds() {
@@ -32,7 +35,8 @@ export class Stream {
   async run({ language, task }, sampleRate, signal) {
     this.#sampleRate = sampleRate;
     for (let wasEverReady = false; ; await pause(RETRY_MS)) {
-      const connection = new Connection({ language, task, sampleRate, offset: this.#start / sampleRate });
+      const [terms, offset] = [this.#agreedTerms, this.#start / sampleRate];
+      const connection = new Connection({ language, task, terms, sampleRate, offset });
       try {
         return await connection.run(this.#listenerFor(connection), signal);
       } catch (problem) {
@@ -54,6 +58,12 @@ export class Stream {
     this.#connection?.send(samples);
   }
 
+  useTerms(terms) {
+    if (this.#hasEnded) return;
+    this.#wantedTerms = terms;
+    this.#connection?.configure(terms);
+  }
+
   end() {
     this.#hasEnded = true;
     this.#connection?.end();
@@ -64,10 +74,12 @@ export class Stream {
       ...this.#listener,
       onReady: () => {
         this.#connection = connection;
+        if (this.#wantedTerms !== this.#agreedTerms) connection.configure(this.#wantedTerms);
         for (const samples of this.#backlog) connection.send(samples);
         if (this.#hasEnded) connection.end();
         this.#listener.onReady();
       },
+      onTermsAgreed: (terms) => (this.#agreedTerms = terms),
       onDone: (seconds) => this.#forgetBefore(Math.round(seconds * this.#sampleRate)),
     };
   }

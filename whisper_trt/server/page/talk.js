@@ -6,10 +6,19 @@ import { greetServer } from "./options.js";
 import { showLevel, showState } from "./panel.js";
 import { KeyNeeded, Problem } from "./problem.js";
 import { Stream, pause } from "./stream.js";
+import { chosenTerms } from "./terms.js";
 import { Transcript } from "./transcript.js";
 
 const LONGEST_BACKLOG_MINUTES = 20;
 const SHORTEST_FINISH_MS = 1200; // Or a second press of Stop would find the button to be Start.
+
+let stream = null; // Of the latest talk.
+
+/** A running talk takes the terms that are now in the box, from its next utterance. */
+export function followTerms() {
+  withdrawProblem(followTerms);
+  stream?.useTerms(chosenTerms());
+}
 
 /** `stopped` resolves when the user has finished speaking, and `signal` gives up at once. Gives a closing status. */
 export async function captionMicrophone(options, stopped, signal) {
@@ -17,7 +26,7 @@ export async function captionMicrophone(options, stopped, signal) {
   await greetServer(signal); // A WebSocket's refusal would not say why.
   const transcript = Transcript.begin(...names(new Date()), options.task);
   const talk = { isStopping: false };
-  const stream = new Stream(listenerFor(transcript, talk));
+  stream = new Stream(listenerFor(transcript, talk), chosenTerms());
 
   showState("waiting", "Waiting for the microphone…");
   const forced = Promise.withResolvers();
@@ -88,6 +97,7 @@ function listenerFor(transcript, talk) {
     onCompleted: (segment) => transcript.add(segment),
     onPartial: (segment, steadyText) => transcript.setPartial(segment, steadyText),
     onWarning: (warning) => transcript.warn(warning),
+    onTermsRefused: (reason) => showProblem(new Problem("The talk goes on with its earlier terms", reason), followTerms),
   };
 }
 
