@@ -58,10 +58,12 @@ export class Stream {
     this.#connection?.send(samples);
   }
 
+  /** Whether that is a change. */
   useTerms(terms) {
-    if (this.#hasEnded) return;
+    if (this.#hasEnded || terms === this.#wantedTerms) return false;
     this.#wantedTerms = terms;
     this.#connection?.configure(terms);
+    return true;
   }
 
   end() {

@@ -12,12 +12,11 @@ import { Transcript } from "./transcript.js";
 const LONGEST_BACKLOG_MINUTES = 20;
 const SHORTEST_FINISH_MS = 1200; // Or a second press of Stop would find the button to be Start.
 
-let stream = null; // Of the latest talk.
+let runningStream = null;
 
 /** A running talk takes the terms that are now in the box, from its next utterance. */
 export function followTerms() {
-  withdrawProblem(followTerms);
-  stream?.useTerms(chosenTerms());
+  if (runningStream?.useTerms(chosenTerms())) withdrawProblem(followTerms);
 }
 
 /** `stopped` resolves when the user has finished speaking, and `signal` gives up at once. Gives a closing status. */
@@ -26,7 +25,7 @@ export async function captionMicrophone(options, stopped, signal) {
   await greetServer(signal); // A WebSocket's refusal would not say why.
   const transcript = Transcript.begin(...names(new Date()), options.task);
   const talk = { isStopping: false };
-  stream = new Stream(listenerFor(transcript, talk), chosenTerms());
+  const stream = new Stream(listenerFor(transcript, talk), chosenTerms());
 
   showState("waiting", "Waiting for the microphone…");
   const forced = Promise.withResolvers();
@@ -47,6 +46,8 @@ export async function captionMicrophone(options, stopped, signal) {
   });
   let isWhole = false;
   try {
+    runningStream = stream;
+    followTerms(); // They may have changed while the browser asked for the microphone.
     showState("waiting", "Connecting…");
     const running = stream.run(options, microphone.sampleRate, signal);
     await Promise.race([running, stopped, forced.promise]);
@@ -58,6 +59,7 @@ export async function captionMicrophone(options, stopped, signal) {
     isWhole = true;
   } finally {
     microphone.close();
+    runningStream = null;
     withdrawProblem(talk);
     transcript.end({ isWhole });
   }
