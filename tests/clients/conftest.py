@@ -1,6 +1,7 @@
 import pytest
 
 from tests.scripted import scripted_model
+from tests.server.conftest import accepted as accepted
 from tests.server.running import running
 
 

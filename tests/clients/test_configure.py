@@ -40,7 +40,7 @@ def fed(*first):
     return chunks, audio()
 
 
-def test_each_change_applies_from_the_next_utterance(server, model):
+def test_each_change_applies_from_the_next_utterance(server, accepted):
     changes = [{"replace": {"apple": "Apfel"}, "language": "de", "hotwords": ["New York"]}, {"replace": None}]
     chunks, audio = fed(SENTENCE)
     stream, heard = Client(server.url).stream(audio, language="en"), []
@@ -50,7 +50,7 @@ def test_each_change_applies_from_the_next_utterance(server, model):
             stream.configure(**changes.pop(0))
         chunks.put(SENTENCE if len(heard) < 3 else None)
     assert heard == [(" apple bread", "en"), (" Apfel bread", "de"), (" apple bread", "de")]
-    assert [term.text for term in model.engine.requests[-1].options.terms] == ["New York"]
+    assert [term.text for term in accepted[-1].terms] == ["New York"]
     with pytest.raises(WhisperTRTError, match="has ended"):
         stream.configure(language="fr")
 

@@ -20,12 +20,12 @@ def recording(tmp_path, model, monkeypatch):
     return tmp_path / "a.wav"
 
 
-def terms_of(model):
-    return [term.text for term in model.engine.requests[-1].options.terms]
+def terms_of(options):
+    return [term.text for term in options.terms]
 
 
 @pytest.mark.parametrize(("command", "remote"), [("transcribe", False), ("transcribe", True), ("stream", True)])
-def test_flags_add_to_files(server, model, recording, tmp_path, capsys, command, remote):
+def test_flags_add_to_files(server, accepted, recording, tmp_path, capsys, command, remote):
     (tmp_path / "fixes.txt").write_text("apple=wrong\r\nbread = Brötchen\r\n", encoding="utf-16")
     reader, writer = os.pipe()  # It can be read only once.
     os.write(writer, b"Smith, John\n\nNew York\n")
@@ -35,7 +35,7 @@ def test_flags_add_to_files(server, model, recording, tmp_path, capsys, command,
     assert main([command, *map(str, [recording, *flags])]) == 0
     os.close(reader)
     assert capsys.readouterr().out == "Apfel Brötchen chair a=b\n"
-    assert terms_of(model) == ["Smith, John", "New York", "Zoë", "Kai"]
+    assert terms_of(accepted[-1]) == ["Smith, John", "New York", "Zoë", "Kai"]
 
 
 @pytest.mark.parametrize("command", [["transcribe", "a.wav"], ["stream", "a.wav"], ["mic"]])
@@ -47,7 +47,7 @@ def test_an_absent_file_is_named_before_anything_starts(command, flag, tmp_path,
 
 @pytest.mark.parametrize("way", ["local", "upload", "stream"])
 @pytest.mark.parametrize("terms", [["New York"], [f"term {number}" for number in range(5000)]], ids=["one", "many"])
-def test_lists_in_python(server, model, recording, way, terms):
+def test_lists_in_python(server, accepted, recording, way, terms):
     options = {"hotwords": terms, "replace": {"bread chair": "Stühle", "dance": ""}}
     if way == "local":
         with Transcriber() as transcriber:
@@ -56,7 +56,7 @@ def test_lists_in_python(server, model, recording, way, terms):
         text = Client(server.url).transcribe(recording, **options).text
     else:
         text = completed_text(Client(server.url).stream(recording, **options))
-    assert (text, terms_of(model)) == ("apple Stühle", terms)
+    assert (text, terms_of(accepted[-1])) == ("apple Stühle", terms)
 
 
 def test_a_replacement_that_a_form_would_misread_is_refused(server, recording):

@@ -8,9 +8,9 @@ from tests.server.page.steps import press, tones, visit
 from tests.server.running import running, wait_until
 
 
-def test_terms_are_remembered_and_reach_files_and_a_running_talk(browser, model, tmp_path):
+def test_terms_are_remembered_and_reach_files_and_a_running_talk(browser, model, accepted, tmp_path):
     def terms():
-        return [term.text for term in model.engine.requests[-1].options.terms]
+        return [term.text for term in accepted[-1].terms]
 
     with running(model) as server, visit(browser, server.url) as page:
         page.get_by_label("Terms").fill("New York\nZoë")
@@ -22,6 +22,8 @@ def test_terms_are_remembered_and_reach_files_and_a_running_talk(browser, model,
         press(page, "Start listening")
         expect(page.locator(".open .lines")).to_contain_text("apple")
         assert terms() == ["New York", "Zoë"]
+        page.get_by_label("Terms").fill("Kai")
+        wait_until(lambda: terms() == ["Kai"])
         page.get_by_label("Terms").fill("x" * 101)
         expect(page.get_by_role("alert")).to_contain_text("goes on with its earlier terms")
         expect(page.get_by_role("status")).to_have_text("Listening")
