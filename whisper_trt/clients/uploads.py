@@ -16,6 +16,7 @@ from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableSe
 from whisper_trt.errors import AudioError, OptionError, WhisperTRTError
 from whisper_trt.formats.subtitles import one_line
 from whisper_trt.results import Segment, Transcript, Word
+from whisper_trt.vocabulary import checked_terms
 
 logger = logging.getLogger(__name__)
 
@@ -121,7 +122,9 @@ def _form(options: Mapping[str, Any]) -> dict[str, Any]:
         if name == "word_timestamps":
             form["timestamp_granularities[]"] = ["segment", "word"] if value else ["segment"]
         elif name == "hotwords" and isinstance(value, list):
-            form["hotwords[]"] = value
+            joined = ",".join([*value, ""])  # Thousands of fields take seconds, but a term may have a comma in it.
+            is_unambiguous = [term.text for term in checked_terms(joined)] == value
+            form |= {"hotwords": joined} if is_unambiguous else {"hotwords[]": value}
         elif name == "replace" and value:
             if any("=" in old for old in value):
                 raise OptionError("An upload cannot replace a word that has = in it.", name)
