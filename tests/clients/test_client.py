@@ -35,12 +35,12 @@ def test_real_speech_as_a_file_and_as_a_stream(tiny_model):
         assert wer(text, completed_text(client.stream(sample_path("garden"), language="English", beam_size=1))) == 0
 
 
-def test_an_upload_carries_every_option_and_returns_words(server, model, recording):
+def test_an_upload_carries_every_option_and_returns_words(server, accepted, recording):
     options = {"beam_size": 2, "initial_prompt": "Fruit.", "hotwords": "apple", "task": "translate"}
     transcript = Client(server.url).transcribe(recording[0], language="de-AT", word_timestamps=True, **options)
     assert (transcript.text, transcript.language, transcript.duration) == (recording[1], "de", 5.6)
     assert all("".join(word.word for word in segment.words) == segment.text for segment in transcript.segments)
-    assert {name: getattr(model.engine.requests[-1].options, name) for name in options} == options
+    assert {name: getattr(accepted[-1], name) for name in options} == options
 
 
 def test_the_async_client_runs_calls_at_once_and_the_sync_one_works_inside_a_loop(server, recording):
@@ -202,9 +202,9 @@ def test_refusals_name_their_cause(model, recording, tmp_path):
         with pytest.raises(AudioError, match="No such file"):
             client.transcribe(tmp_path / "absent.wav")
         with pytest.raises(OptionError, match="the limit is 3"):
-            client.transcribe(recording[0], hotwords="apple")
+            client.transcribe(recording[0], initial_prompt="apple")
         with pytest.raises(WhisperTRTError, match="the limit is 3"):
-            list(client.stream(recording[0], hotwords="apple"))
+            list(client.stream(recording[0], initial_prompt="apple"))
         with pytest.raises(OptionError, match="no option 'patience'"):
             client.transcribe(recording[0], patience=2)
 
