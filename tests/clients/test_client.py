@@ -36,11 +36,14 @@ def test_real_speech_as_a_file_and_as_a_stream(tiny_model):
 
 
 def test_an_upload_carries_every_option_and_returns_words(server, accepted, recording):
-    options = {"beam_size": 2, "initial_prompt": "Fruit.", "hotwords": "apple", "task": "translate"}
-    transcript = Client(server.url).transcribe(recording[0], language="de-AT", word_timestamps=True, **options)
+    options = {"beam_size": 2, "initial_prompt": "Fruit.", "task": "translate"}
+    transcript = Client(server.url).transcribe(
+        recording[0], language="de-AT", word_timestamps=True, hotwords="apple", **options
+    )
     assert (transcript.text, transcript.language, transcript.duration) == (recording[1], "de", 5.6)
     assert all("".join(word.word for word in segment.words) == segment.text for segment in transcript.segments)
     assert {name: getattr(accepted[-1], name) for name in options} == options
+    assert [term.text for term in accepted[-1].terms] == ["apple"]
 
 
 def test_the_async_client_runs_calls_at_once_and_the_sync_one_works_inside_a_loop(server, recording):
