@@ -16,9 +16,11 @@ from benchmarks import (
     files,
     finalize,
     long,
+    partials,
     report,
     startup,
     streams,
+    terms,
     utterances,
     windows,
 )
@@ -34,6 +36,9 @@ _SECTIONS = {
     "folding": utterances.measure_folding,
     "accuracy": accuracy.measure,
     "conversation": conversation.measure,
+    "partials": partials.measure,
+    "terms": terms.measure,
+    "terms-streams": streams.measure_with_terms,
     "channels": channels.measure,
     "scaling": windows.measure_scaling,
     "overload": streams.measure_overload,
@@ -42,7 +47,7 @@ _SECTIONS = {
     "long": long.measure,
 }
 _HEADLINE = ["windows", "files", "streams"]
-_STREAM_COUNTS = {"auto": (400, 500, 600), "tensorrt": (200, 250, 300), streams.PEER: (1, 5, 10, 20, 40)}
+_STREAM_COUNTS = {"auto": (800, 1000, 1200), "tensorrt": (400, 500, 600), streams.PEER: (1, 5, 10, 20, 40)}
 _PACKAGES = {"torch", "triton", "tensorrt", "tensorrt-rtx-cu13", "ctranslate2", "faster-whisper", "whisper-live"}
 
 

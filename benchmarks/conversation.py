@@ -25,6 +25,7 @@ from whisper_trt.transcription.runtime import Runtime
 SPOKEN = ("digits", "calls", "words", "meetings", "accented")
 SILENT = ("sounds", "nonspeech")
 _CHUNK = SAMPLE_RATE // 4
+_STREAMS = 200
 _RESAMPLINGS = 2000
 _DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 
@@ -83,7 +84,7 @@ def text_of(segments: Sequence[Segment]) -> str:
 
 
 def _ours(options: EngineOptions, sets: Sets) -> Figures:
-    with closing(load_model(options)) as model:
+    with closing(load_model(options, streams=_STREAMS)) as model:
         return asyncio.run(measure_ours(model, sets))
 
 

@@ -33,6 +33,7 @@ class Server:
     port: int
     pid: int
     start_seconds: float  # From launching the process until it accepts connections.
+    is_ours: bool
 
     @property
     def url(self) -> str:
@@ -94,7 +95,7 @@ def _running(command: Sequence[str], port: int, environment: Mapping[str, str] |
                 if process.poll() is not None or time.monotonic() - began > _LONGEST_START_SECONDS:
                     raise RuntimeError("The server did not start. Its own messages are above.")
                 time.sleep(0.05)
-            yield Server(port, process.pid, time.monotonic() - began)
+            yield Server(port, process.pid, time.monotonic() - began, is_ours="whisper_trt" in command)
         finally:
             process.kill()
 

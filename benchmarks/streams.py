@@ -1,7 +1,7 @@
 """Live WebSocket clients speaking at real time: how many a server holds, and what it does at twice its capacity."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from typing import Any
 
@@ -28,6 +28,14 @@ def measure_calls(setting: Setting) -> Figures:
     return _measure(setting, as_clips(call_sides(setting.speech)))
 
 
+def measure_with_terms(setting: Setting) -> Figures:
+    """Each stream has 100 terms that nobody says."""
+    terms = (setting.speech / "terms/distractors.txt").read_text().split()[:100]
+    return _measure(
+        replace(setting, peers=False), as_clips(readings(setting.speech, setting.seconds)), {"hotwords": terms}
+    )
+
+
 def measure_overload(setting: Setting) -> Figures:
     """The server sets its own limit, and twice that many clients arrive."""
     with our_server(setting.options(setting.variants[0])) as server:
@@ -35,12 +43,12 @@ def measure_overload(setting: Setting) -> Figures:
         return {"capacity": capacity} | load(server, as_clips(readings(setting.speech, setting.seconds)), 2 * capacity)
 
 
-def _measure(setting: Setting, clips: Sequence[Clip]) -> Figures:
+def _measure(setting: Setting, clips: Sequence[Clip], handshake: dict[str, Any] | None = None) -> Figures:
     figures = {}
     for name in (name for name in setting.variants if name in setting.streams):
         with peak_gpu_memory(setting) as peak, our_server(setting.options(name), "--max-clients=2000") as server:
             figures[name] = (
-                climb(server, clips, setting.streams[name]) | server.get("/health").json()["backends"] | peak
+                climb(server, clips, setting.streams[name], handshake) | server.get("/health").json()["backends"] | peak
             )
     if setting.peers:
         converted = in_own_process(setting, _convert, setting)["folder"]
@@ -73,8 +81,11 @@ def load(
     usual_wer: float | None = None,
     handshake: dict[str, Any] | None = None,
 ) -> Figures:
+    rows_before = _encoded_rows(server)
     with resident_memory(server) as memory:
         records = run_load(server.url, clips, count, 0, handshake=handshake)
+    spoken = sum(record.speech[-1][1] for record in records if record.admitted and record.speech)
+    memory["encoder_rows_a_second_of_audio"] = (_encoded_rows(server) - rows_before) / max(spoken, 1)
     report = score(records, cache(normalizer()))
     most_wer = ((report.wer or 0.0) if usual_wer is None else usual_wer) + MOST_EXTRA_WER
     return asdict(report) | memory | {"failures": report.failures(most_wer)}
@@ -89,6 +100,11 @@ def as_clips(recordings: Sequence[Recording]) -> list[Clip]:
         spans = [(span.start / SAMPLE_RATE, span.end / SAMPLE_RATE) for span in tracker.spans if not span.doubt]
         clips.append(Clip(recording.audio, spans, recording.text))
     return clips
+
+
+def _encoded_rows(server: Server) -> float:
+    """0 for the peer, which has no metrics."""
+    return server.metrics()["whisper_trt_encoded_frames_total"] if server.is_ours else 0
 
 
 def _keeps_up(run: Figures) -> bool:

@@ -85,7 +85,7 @@ class ScriptedEngine:
         self.limits = Limits(Capacity(slots=8, rows=512, cells=8192), 448, encoder_batch=4, live_encoder_batch=4)
         self.backends = {"encoder": "scripted", "decoder": "scripted"}
         self._threads = ThreadPoolExecutor(8)
-        self._sequences = set()
+        self._sequences, self.open_utterances = set(), set()
         self.statistics, self.busy_seconds, self.failure = Statistics(), 0.0, None
         self.delay, self.refuse, self.language = 0.0, lambda request: None, "en"
         self.requests, self.cancelled = deque(maxlen=8), 0
@@ -101,12 +101,16 @@ class ScriptedEngine:
             raise EngineError(str(self.failure))
         sequence = Sequence(request, self.checkpoint, follow_up)
         self.requests.append(request)
+        self.open_utterances.update([request.utterance.key] if request.utterance else [])
         self._sequences.add(sequence)
         sequence.future.add_done_callback(lambda future: self._forget(sequence))
         self._threads.submit(self._run, sequence)
         return sequence.future
 
     run = EngineCore.run
+
+    def forget(self, key):
+        self.open_utterances.discard(key)
 
     def die(self, message="The engine has stopped: scripted failure."):
         self.failure = EngineError(message)
@@ -142,8 +146,9 @@ def answer(tokenizer, request, language="en"):
             Hypothesis((), (), 0.0, fields.ENDED, 0.0),
             languages=({spoken: 0.99} if isinstance(spoken, str) else spoken) | {"cy": 0.0001},
         )
-    tokens, times = [], []
-    for word, start, end in (words := hear(request.audio[request.prefix_samples :])):
+    steady = 0 if request.prefix_samples else len(tokenizer.decode(request.prefix).split())
+    words, tokens, times = hear(request.audio[request.prefix_samples :])[steady:], [], []
+    for word, start, end in words:
         tokens += (spelled := tokenizer.encode(" " + word))
         times = times or [start / 50]  # As in a real alignment, any later word starts where the one before ended.
         times += np.linspace(start / 50, end / 50, len(spelled) + 1)[1:].tolist()

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from whisper_trt.transcription.runtime import Runtime
 
 
-def load_model(options: EngineOptions) -> "Runtime":
+def load_model(options: EngineOptions, streams: int = 0) -> "Runtime":
     """Checks the machine, then loads and warms up the model. The checks come before torch is imported."""
     from whisper_trt.startup import prepare
 
@@ -25,7 +25,7 @@ def load_model(options: EngineOptions) -> "Runtime":
         from whisper_trt.transcription.runtime import Runtime
     except (ImportError, OSError) as error:
         raise StartupError(f"A library cannot be loaded ({error}). Run `whisper-trt doctor`.") from error
-    return Runtime.load(options)
+    return Runtime.load(options, streams)
 
 
 class Transcriber:

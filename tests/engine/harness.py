@@ -11,11 +11,12 @@ import torch
 from tests.model.oracle import tiny_folder
 from whisper_trt.audio.mel import FRAME_REACH
 from whisper_trt.engine.core import EngineCore
+from whisper_trt.engine.folding import Folds
 from whisper_trt.engine.loading import load_runner
 from whisper_trt.engine.packing import Packer, Placed, sample_count, write_samples
 from whisper_trt.engine.requests import Request
 from whisper_trt.engine.speed import Speed
-from whisper_trt.kernels.fields import FRAME_FIRST, FRAME_SAMPLE
+from whisper_trt.kernels.fields import FRAME_FIRST, FRAME_FIRST_PAGE, FRAME_SAMPLE
 from whisper_trt.kernels.state import Search
 from whisper_trt.model.checkpoint import load_checkpoint
 from whisper_trt.options import EngineOptions, TranscriptionOptions
@@ -39,8 +40,10 @@ def tiny_engine(max_batch_size=8, full_windows=True):
     engine = Engine(checkpoint, max_batch_size, full_windows)
     run = engine.runner._encoder_pass.run
 
-    def encode_once(encoder, samples, frames, attend):
+    def encode_once(encoder, samples, frames, attend, kept=None):
         """The tests decode the same few clips many times, and the encoder would take most of their time."""
+        if frames[:, FRAME_FIRST_PAGE].max() >= 0:  # A partial's pass also keeps its frames.
+            return run(encoder, samples, frames, attend, kept)
         heard = samples[: frames[:, FRAME_SAMPLE].max() + FRAME_REACH]
         key = hashlib.sha256(heard.numpy().tobytes() + frames[:, FRAME_FIRST:].numpy().tobytes()).digest()
         if key not in encoded:
@@ -53,9 +56,12 @@ def tiny_engine(max_batch_size=8, full_windows=True):
 
 def packed(clips, groups=None):
     """The samples and the frames of one encoder pass, which is folded if there are groups."""
-    windows, packer = [Placed(slot, clip, bool(groups)) for slot, clip in enumerate(clips)], Packer(groups)
+    windows, packer = (
+        [Placed(slot, clip, bool(groups)) for slot, clip in enumerate(clips)],
+        Packer(groups and Folds(groups, groups), len(clips)),
+    )
     write_samples(windows, (samples := torch.full((sample_count(windows),), torch.nan)).numpy())
-    return samples, torch.from_numpy(packer.table(windows, sum(map(packer.rows, windows))))
+    return samples, torch.from_numpy(packer.tables(windows, sum(map(packer.rows, windows)))[0])
 
 
 @cache

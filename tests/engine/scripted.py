@@ -45,7 +45,7 @@ class ScriptedDevice:
         self.encoded = []
 
     def encode(self, placed):
-        slots, windows, folded = zip(*placed, strict=True)
+        slots, windows, folded, _ = zip(*placed, strict=True)
         assert 0 < len(set(slots)) == len(windows)
         assert sum(folded_rows(1) if each else 1500 for each in folded) <= 1500 * self.limits.encoder_batch
         assert set(slots) <= set(range(self.limits.capacity.slots))
@@ -54,7 +54,7 @@ class ScriptedDevice:
         for slot in slots:
             self._searches.pop(slot, None)
 
-    def begin(self, slot, search, first_cell):
+    def begin(self, slot, search, first_cell, first_node):
         assert first_cell >= 0 and first_cell + search.cells <= self.limits.capacity.cells
         steps = 1 if search.rules == fields.LANGUAGE else self._scripts[self._windows[slot]].steps
         self._searches[slot] = _Running(search, range(first_cell, first_cell + search.cells), steps, search.first_rows)

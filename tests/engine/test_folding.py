@@ -26,15 +26,15 @@ def engine():
 
 
 def groups_of(engine):
-    return grouping.load_groups(
+    return grouping.load_folds(
         engine.checkpoint, engine.runner.encoder, EncoderPass(engine.checkpoint, torch.device("cpu"))
-    )
+    ).usual
 
 
 @torch.no_grad()
 def encode(engine, clips, groups):
     samples, frames = packed(clips, groups)
-    attend = groups and (lambda projected: packed_attention(projected, frames, 6))
+    attend = groups and (lambda _, projected: packed_attention(projected, frames, 6, None, None))
     return engine.runner._encoder_pass.run(engine.runner.encoder, samples, frames, attend)
 
 

@@ -59,5 +59,6 @@ for cross_dtype in [torch.float16, FP8] if capability >= 89 else [torch.float16]
     comparison.run_norms(fp8=cross_dtype == FP8)
     comparison.run_projections()
     comparison.run_packed_attention()
+    comparison.run_kept_frames()
     comparison.run_alignment()
 print(json.dumps([shared_bytes, stack_bytes]))

@@ -14,7 +14,7 @@ from whisper_trt.kernels import fields, verification
 from whisper_trt.kernels.reference.fp8 import FP8
 from whisper_trt.kernels.reference.logit_rules import gumbel_noise
 from whisper_trt.kernels.state import Search
-from whisper_trt.kernels.verification import Comparison, verified_plugins
+from whisper_trt.kernels.verification import Comparison, search_with_terms, verified_plugins
 
 pytest.importorskip("triton", reason="Triton exists only for Linux")
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")  # The interpreter's.
@@ -76,6 +76,25 @@ def test_beams_finish_and_the_best_is_kept():
     (result,) = compare([Search(prompt=(1,), max_tokens=12, min_tokens=2, width=3)], adjust_logits=encourage_ending)
     assert result.ending == fields.ENDED
     assert 2 <= len(result.tokens) < 12
+
+
+@pytest.mark.parametrize(("width", "seed"), [(2, 0), (5, 1), (8, 2)])
+def test_key_terms_beside_a_search_that_has_none(width, seed):
+    def encourage_ending(logits):
+        logits[:, VOCABULARY.end] = 8.55
+
+    searches = [Search(prompt=(1,), max_tokens=2, width=2), search_with_terms(VOCABULARY, width, max_tokens=5)]
+    _, result = compare(searches, adjust_logits=encourage_ending, seed=seed)
+    assert result.score <= sum(result.logprobs) + 1e-3  # It is the model's own.
+
+
+@pytest.mark.parametrize("cross_dtype", [torch.float16, FP8], ids=str)
+def test_kept_frames(cross_dtype):
+    if cross_dtype == FP8 and DEVICE.type == "cuda" and torch.cuda.get_device_capability() < (8, 9):
+        pytest.skip("this GPU has no FP8")
+    comparison = Comparison(DIMENSIONS, VOCABULARY, [Search((1,), 1)] * 3, torch.float16, cross_dtype)
+    comparison.run_kept_frames()
+    assert comparison.failures == {}
 
 
 def test_a_long_prompt_spans_groups_and_blocks():
@@ -190,7 +209,7 @@ def test_every_kernel_compiles(capability):
     shared_bytes, stack_bytes = json.loads(subprocess.check_output(command, env=environment))
     assert {name: size for name, size in stack_bytes.items() if size} == {}
     expected = {"_embed", "_self_attention", "_store_cross", "_cross_attention", "_scan_chunk", "_merge_chunks"}
-    aligning = {"_sum_medians", "_warp_time"}
+    expected |= {"_sum_medians", "_warp_time", "_keep_frames", "_restore_cross", "_boost_terms"}
     newer = {name for name, oldest in [("_gelu", 89), ("_thin_product", 90)] if capability >= oldest}
-    assert set(shared_bytes) == expected | {"_update_beams", "_add_norm", "_packed_attention"} | aligning | newer
+    assert set(shared_bytes) == expected | {"_update_beams", "_add_norm", "_packed_attention"} | newer
     assert max(shared_bytes.values()) <= (64 if capability == 75 else 99) * 1024

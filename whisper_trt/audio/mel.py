@@ -1,6 +1,7 @@
 """Whisper's log-mel spectrogram, for the frames of several windows at once."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -36,10 +37,16 @@ class LogMel:
         self._fourier = (hann * torch.cat([angles.cos(), angles.sin()], dim=1)).float().to(device)  # [400, 402]
         self._filters = mel_filters(bins).repeat(2, 1).to(device)  # Twice over, which adds the two squares.
 
-    def __call__(self, samples: Tensor, starts: Tensor, windows: Tensor) -> Tensor:
-        """[frames, 2, bins]. Each frame reads `samples` from its start, and `windows` numbers its window."""
+    def __call__(
+        self, samples: Tensor, starts: Tensor, windows: Tensor, widen_peaks: Callable[[Tensor], Tensor] | None = None
+    ) -> Tensor:
+        """[frames, 2, bins]. Each frame reads `samples` from its start, and `windows` numbers its window.
+
+        The floor lies 80 dB under a window's peak. `widen_peaks` takes each frame's, and adds audio that is not here.
+        """
         pieces = samples.unfold(0, FFT_SIZE, 1)[torch.stack([starts, starts + HOP_SAMPLES], dim=1)]
         log_mel = ((pieces @ self._fourier).square_() @ self._filters).clamp_(min=1e-10).log10_()
         peaks = log_mel.amax(dim=(1, 2))
-        floors = peaks.scatter_reduce(0, windows, peaks, "amax", include_self=False)[windows] - 8
+        peaks = peaks.scatter_reduce(0, windows, peaks, "amax", include_self=False)[windows]
+        floors = (widen_peaks(peaks) if widen_peaks else peaks) - 8
         return torch.maximum(log_mel, floors[:, None, None]).add_(4).div_(4)

@@ -18,8 +18,8 @@ from whisper_trt.startup.interpreter import share_interpreter
 
 logger = logging.getLogger(__name__)
 
-_CORES_A_FRONT_END = 3
-_MOST_FRONT_ENDS = 6
+_CORES_A_FRONT_END = 2
+_MOST_FRONT_ENDS = 12
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--port", "-p", type=int, default=9090, help="0 takes a free one (default: %(default)s)")
     add("--ssl-certfile", metavar="PEM", help="serve HTTPS and WSS with this certificate chain")
     add("--ssl-keyfile", metavar="PEM", help="its private key, if that is in another file")
-    add("--front-ends", type=int, metavar="N", help="processes that take clients (default: on a GPU, 1 for 3 cores)")
+    add("--front-ends", type=int, metavar="N", help="processes that take clients (default: on a GPU, 1 for 2 cores)")
     add = parser.add_argument_group("log").add_argument
     add("--log-level", type=str.lower, choices=LEVELS, default="info", help="info has each request (default: info)")
     add("--log-format", choices=FORMATS, default="text", help="json is an object on each line (default: text)")
@@ -66,7 +66,7 @@ def _serve(
 ) -> int:
     from whisper_trt.transcriber import load_model
 
-    model = load_model(options)
+    model = load_model(options, settings.expected_streams)
 
     from whisper_trt.engine.requests import check_options
     from whisper_trt.server.app import create_app

@@ -25,6 +25,8 @@ from whisper_trt.cluster.placement import place
 
 logger = logging.getLogger(__name__)
 
+_USUAL_STREAMS = 200  # A replica is one process, which serves no more.
+
 # Past its limit, 5 by default, Ray queues a request without a word. The app refuses at once and says why,
 # so this is above any limit that the app can be given.
 _MOST_OPEN_REQUESTS = 250_000
@@ -61,7 +63,7 @@ class _Replica:
         LogSettings().apply()
         if not settings.api_key:
             logger.warning("Warning: anyone who can reach Ray's proxy can use this server. Set WHISPER_TRT_API_KEY.")
-        model = load_model(engine)
+        model = load_model(engine, settings.max_clients or _USUAL_STREAMS)
 
         from whisper_trt.server.app import create_app  # It imports torch, which must come after the start-up checks.
 

@@ -41,6 +41,7 @@ class Engine(Protocol):
     @property
     def gpu_memory_bytes(self) -> int: ...
     def run(self, plan: Plan[Outcome]) -> Future[Outcome]: ...
+    def forget(self, utterance_key: int) -> None: ...
     def close(self) -> None: ...
 
 
@@ -50,7 +51,7 @@ class EngineCore:
         self.device = device  # cpu or cuda:N
         self.backends = {"encoder": runner.encoder.name, "decoder": runner.decoder.name}
         self._scheduler = Scheduler(runner)
-        self._inbox: SimpleQueue[Sequence | None] = SimpleQueue()
+        self._inbox: SimpleQueue[Sequence | int | None] = SimpleQueue()  # A number is an utterance to forget.
         self._failing = threading.Lock()  # No sequence may enter the inbox after it has been emptied for the last time.
         self._turn_began: float | None = None
         self.failure: EngineError | None = None  # Set once the thread has ended, for any reason.
@@ -93,6 +94,10 @@ class EngineCore:
         searches = plan()
         return self.submit(next(searches), searches.send)
 
+    def forget(self, utterance_key: int) -> None:
+        """Frees the frames that were kept for an `OpenUtterance`."""
+        self._inbox.put(utterance_key)
+
     def close(self, timeout: float = 30.0) -> None:
         self._inbox.put(None)
         self._thread.join(timeout)
@@ -119,14 +124,18 @@ class EngineCore:
             with self._failing:
                 self.failure, self._turn_began = failure, None
             while not self._inbox.empty():
-                if sequence := self._inbox.get():
+                if isinstance(sequence := self._inbox.get(), Sequence):
                     self._scheduler.add(sequence)
             self._scheduler.fail_all(failure)
 
     def _take_inbox(self) -> bool:
         """Waits only when there is nothing else to do. False once the engine is closed."""
         while not self._inbox.empty() or not self._scheduler.windows:
-            if (sequence := self._inbox.get()) is None:
-                return False
-            self._scheduler.add(sequence)
+            match self._inbox.get():
+                case None:
+                    return False
+                case int(key):
+                    self._scheduler.forget(key)
+                case sequence:
+                    self._scheduler.add(sequence)
         return True

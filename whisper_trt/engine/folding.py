@@ -6,6 +6,7 @@ and a window has one *stand-in* for each group. As a key, a stand-in counts for 
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,20 +18,21 @@ from whisper_trt.audio.samples import WINDOW_SAMPLES
 
 FULL_FRAMES = WINDOW_SAMPLES // FRAME_SAMPLES
 FIRST_GROUPED = 50
-GROUPS = 64
-_KEPT_PADDING = 25  # The frames just after the audio are unlike the rest.
+GROUPS, PARTIAL_GROUPS = 64, 32
+_PADDING, _PARTIAL_PADDING = 25, 10  # The frames just after the audio are unlike the rest, so they are not folded.
 # Beyond this, torch's attention for full windows makes up for their extra rows.
 _MOST_FOLDED_ROWS = 1250
 _MOST_ROUNDS = 30
 
 
-def kept_frames(samples: int) -> int:
-    return max(math.ceil(samples / FRAME_SAMPLES) + _KEPT_PADDING, FIRST_GROUPED)
+def own_frames(samples: int, *, partial: bool = False) -> int:
+    """Those of a folded window that stand for themselves."""
+    return max(math.ceil(samples / FRAME_SAMPLES) + (_PARTIAL_PADDING if partial else _PADDING), FIRST_GROUPED)
 
 
-def folded_rows(samples: int) -> int:
+def folded_rows(samples: int, *, partial: bool = False) -> int:
     """At most. A window that is not worth folding has all its frames."""
-    rows = kept_frames(samples) + GROUPS
+    rows = own_frames(samples, partial=partial) + (PARTIAL_GROUPS if partial else GROUPS)
     return rows if rows <= _MOST_FOLDED_ROWS else FULL_FRAMES
 
 
@@ -39,12 +41,17 @@ class Groups:
     medoids: tuple[int, ...]  # The frame that is most typical of each group, in order. The last is the window's last.
     labels: tuple[int, ...]  # The group of each frame from FIRST_GROUPED on.
 
-    def rows(self, kept: int) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-        """Each row's position, and its bias as a key, in a window that keeps its first frames."""
-        members = np.bincount(self.labels[kept - FIRST_GROUPED :], minlength=len(self.medoids))
-        positions = np.concatenate([np.arange(kept), np.array(self.medoids)[members > 0]])
-        biases = np.concatenate([np.zeros(kept), np.log(members[members > 0])])
+    def rows(self, own: int) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+        """Each row's position, and its bias as a key, in a window with this many frames of its own."""
+        members = np.bincount(self.labels[own - FIRST_GROUPED :], minlength=len(self.medoids))
+        positions = np.concatenate([np.arange(own), np.array(self.medoids)[members > 0]])
+        biases = np.concatenate([np.zeros(own), np.log(members[members > 0])])
         return positions.astype(np.int32), biases.astype(np.float32)
+
+
+class Folds(NamedTuple):
+    usual: Groups
+    partial: Groups  # Fewer, since a partial is soon replaced.
 
 
 def squared_distances(features: Tensor) -> Tensor:
@@ -54,18 +61,18 @@ def squared_distances(features: Tensor) -> Tensor:
     return torch.cdist(standard, standard).square_()
 
 
-def find_groups(squared: Tensor) -> Groups:
+def find_groups(squared: Tensor, count: int = GROUPS) -> Groups:
     """By k-medoids, from the frames' `squared_distances`."""
     distances = squared.nan_to_num().sqrt().cpu().numpy()
     np.fill_diagonal(distances, -1e-6)  # A medoid is in its own group, even among frames that are all the same.
     last = len(distances) - 1
     # Some frames are unlike any other and must stand alone. Taking the farthest each time finds them.
     medoids = [last]
-    while len(medoids) < GROUPS:
+    while len(medoids) < count:
         medoids.append(int(distances[medoids].min(axis=0).argmax()))
     for _ in range(_MOST_ROUNDS):
         labels = distances[medoids].argmin(axis=0)
-        members = [np.flatnonzero(labels == group) for group in range(1, GROUPS)]
+        members = [np.flatnonzero(labels == group) for group in range(1, count)]
         better = [last, *(int(each[distances[np.ix_(each, each)].sum(axis=1).argmin()]) for each in members)]
         if better == medoids:
             break

@@ -26,8 +26,8 @@ _LAYERS_AHEAD = 32
 
 
 class GraphRunner(ModelRunner):
-    def __init__(self, model: Model, state: DecoderState, encoder_batch: int) -> None:
-        super().__init__(model, state, encoder_batch)
+    def __init__(self, model: Model, state: DecoderState, encoder_batch: int, pages: int) -> None:
+        super().__init__(model, state, encoder_batch, pages)
         # TensorRT cannot be captured on the default stream.
         self._stream = torch.cuda.Stream(state.device)
         # A stopped search no longer changes, so it is read here, past whatever is queued on the main stream.
@@ -35,7 +35,7 @@ class GraphRunner(ModelRunner):
         self._launched: deque[torch.cuda.Event] = deque()
         self._most_launched = max(_LAYERS_AHEAD // state.dimensions.decoder_layers, 2)
         self._row_buckets = [rows for rows in _ROW_BUCKETS if rows < state.capacity.rows] + [state.capacity.rows]
-        self._packed_buckets = [rows for rows in _PACKED_BUCKETS if rows <= self._most_packed_rows and model.groups]
+        self._packed_buckets = [rows for rows in _PACKED_BUCKETS if rows <= self._most_packed_rows and model.folds]
         self._encoder_runs: dict[tuple[int, bool], Callable[[], None]] = {}
         self._step_runs: dict[int, Callable[[], None]] = {}
         self.wait()

@@ -14,7 +14,7 @@ from whisper_trt.engine.core import EngineCore
 from whisper_trt.engine.encoding import EncoderPass
 from whisper_trt.engine.fp8_encoder import Fp8Encoder
 from whisper_trt.engine.graphs import GraphRunner
-from whisper_trt.engine.grouping import load_groups
+from whisper_trt.engine.grouping import load_folds
 from whisper_trt.engine.runner import Model, ModelRunner
 from whisper_trt.engine.selection import Choice, choose_backends, load_with_fallback, only
 from whisper_trt.engine.speed import measure_speed
@@ -25,6 +25,7 @@ from whisper_trt.engine.threads import in_passing_thread
 from whisper_trt.engine.torch_backend import TorchDecoder, TorchEncoder, placed
 from whisper_trt.engine.warm_up import warm_up
 from whisper_trt.errors import StartupError, WhisperTRTError
+from whisper_trt.kernels.kept import page_bytes
 from whisper_trt.kernels.plugins import Plugins, reference_plugins
 from whisper_trt.kernels.reference.fp8 import FP8
 from whisper_trt.kernels.state import DecoderState, Vocabulary
@@ -36,18 +37,20 @@ from whisper_trt.options import EngineOptions
 
 logger = logging.getLogger(__name__)
 
+_CPU_SPARE_BYTES = 2 * memory.GIB
 
-def load_engine(options: EngineOptions) -> EngineCore:
-    """`options` have been through `startup.prepare`."""
+
+def load_engine(options: EngineOptions, streams: int = 0) -> EngineCore:
+    """`options` have been through `startup.prepare`. A GPU sets memory aside for up to this many live `streams`."""
     if options.device != "cpu":
-        return _start(load_checkpoint(options.model or "turbo", options.lora), options)
+        return _start(load_checkpoint(options.model or "turbo", options.lora), options, streams)
     name = options.model or "base"
     path = find_checkpoint(name)  # In this thread, where Ctrl-C can stop a download.
-    return in_passing_thread(lambda: _start(read_checkpoint(path, str(name), options.lora), options))
+    return in_passing_thread(lambda: _start(read_checkpoint(path, str(name), options.lora), options, streams))
 
 
-def _start(checkpoint: Checkpoint, options: EngineOptions) -> EngineCore:
-    runner = load_runner(checkpoint, options, torch.device(options.device))
+def _start(checkpoint: Checkpoint, options: EngineOptions, streams: int) -> EngineCore:
+    runner = load_runner(checkpoint, options, torch.device(options.device), streams)
     with torch.cuda.device(-1 if options.device == "cpu" else options.device):
         engine = EngineCore(runner, checkpoint, measure_speed(runner), options.device)
     try:
@@ -58,13 +61,13 @@ def _start(checkpoint: Checkpoint, options: EngineOptions) -> EngineCore:
     return engine
 
 
-def load_runner(checkpoint: Checkpoint, options: EngineOptions, device: torch.device) -> ModelRunner:
+def load_runner(checkpoint: Checkpoint, options: EngineOptions, device: torch.device, streams: int = 0) -> ModelRunner:
     """`options.backend` is auto only if both back ends are usable."""
     if device.type == "cpu":
         return _load_on_cpu(checkpoint, options, device)
     try:
         with torch.cuda.device(device):
-            return _load_on_gpu(checkpoint, options, device)
+            return _load_on_gpu(checkpoint, options, device, streams)
     except torch.OutOfMemoryError as error:
         raise StartupError(
             f"The GPU ran out of memory while loading {checkpoint.name}. Stop other programs that use this GPU, "
@@ -85,12 +88,13 @@ def _load_on_cpu(checkpoint: Checkpoint, options: EngineOptions, device: torch.d
     state = DecoderState(dimensions, vocabulary, checkpoint.alignment_heads, capacity, torch.float32, torch.float32)
     logger.info("Plan: %s on the CPU in float32, up to %d windows at once.", checkpoint.name, capacity.slots)
     encoder_pass = EncoderPass(checkpoint, device)
-    groups = None if options.full_windows else load_groups(checkpoint, encoder, encoder_pass)
-    model = Model(encoder_pass, encoder, decoder, plugins, groups)
-    return ModelRunner(model, state, encoder_batch=1)  # One window already fills a CPU.
+    folds = None if options.full_windows else load_folds(checkpoint, encoder, encoder_pass)
+    model = Model(encoder_pass, encoder, decoder, plugins, folds)
+    pages = memory.pages_for(memory.CPU_STREAMS, _CPU_SPARE_BYTES, dimensions, torch.float32) if folds else 0
+    return ModelRunner(model, state, encoder_batch=1, pages=pages)  # One window already fills a CPU.
 
 
-def _load_on_gpu(checkpoint: Checkpoint, options: EngineOptions, device: torch.device) -> ModelRunner:
+def _load_on_gpu(checkpoint: Checkpoint, options: EngineOptions, device: torch.device, streams: int) -> ModelRunner:
     budget = memory.MemoryBudget(device, options.gpu_memory_gb)
     vocabulary = Vocabulary.of(checkpoint.tokenizer, checkpoint.dimensions.vocabulary, device)
     plugins = verified_plugins(checkpoint.dimensions, vocabulary, _cross_dtype(options))
@@ -102,7 +106,7 @@ def _load_on_gpu(checkpoint: Checkpoint, options: EngineOptions, device: torch.d
             chosen["encoder"] = "torch"
         return chosen
 
-    assemble = partial(_assemble, checkpoint, options, budget, vocabulary, plugins)
+    assemble = partial(_assemble, checkpoint, options, streams, budget, vocabulary, plugins)
     return load_with_fallback(choose, assemble) if options.backend == "auto" else assemble(only(options.backend))
 
 
@@ -113,6 +117,7 @@ def _cross_dtype(options: EngineOptions) -> torch.dtype:
 def _assemble(
     checkpoint: Checkpoint,
     options: EngineOptions,
+    streams: int,
     budget: memory.MemoryBudget,
     vocabulary: Vocabulary,
     plugins: Plugins,
@@ -126,9 +131,13 @@ def _assemble(
         check_encoder(encoder, checkpoint, encoder_pass)
     if chosen["decoder"] == "tensorrt":
         check_decoder(decoder, checkpoint)
-    groups = None if options.full_windows else load_groups(checkpoint, encoder, encoder_pass)
+    folds = None if options.full_windows else load_folds(checkpoint, encoder, encoder_pass)
 
-    wanted = options.max_batch_size or memory.default_gpu_slots(dimensions)
+    streams = streams if folds else 0
+    usual = (
+        memory.live_gpu_slots(available, checkpoint, cross_dtype) if streams else memory.default_gpu_slots(dimensions)
+    )
+    wanted = options.max_batch_size or usual
     if store and wanted > (built_for := store.max_batch_size):
         logger.info("The engines were built for %d windows at once. More will queue.", built_for)
         wanted = built_for
@@ -138,15 +147,18 @@ def _assemble(
     capacity = memory.capacity_for(slots, dimensions)
     capacity = replace(capacity, rows=min(capacity.rows, decoder.max_rows))
     encoder_batch = memory.encoder_batch_for(min(slots, encoder.max_rows // dimensions.audio_positions))
+    needed = memory.bytes_needed(slots, checkpoint, cross_dtype)
+    pages = memory.pages_for(streams, available - needed, dimensions, torch.float16)
     logger.info(
         "Plan: %s on %s, encoder on %s, decoder on %s, cross-attention cache in %s. Up to %d windows at once, "
-        "%d rows in a step and %d cached tokens take %.1f GB of the %.1f GB left after the weights.",
+        "%d rows in a step and %d cached tokens take %.1f GB of the %.1f GB left after the weights. "
+        "Kept frames take %.1f GB.",
         *(checkpoint.name, torch.cuda.get_device_name(device), encoder.name, decoder.name, options.precision),
         *(slots, capacity.rows, capacity.cells),
-        *(memory.bytes_needed(slots, checkpoint, cross_dtype) / memory.GIB, available / memory.GIB),
+        *(each / memory.GIB for each in (needed, available, pages * page_bytes(dimensions, torch.float16))),
     )
     state = DecoderState(dimensions, vocabulary, checkpoint.alignment_heads, capacity, torch.float16, cross_dtype)
-    runner = GraphRunner(Model(encoder_pass, encoder, decoder, plugins, groups), state, encoder_batch)
+    runner = GraphRunner(Model(encoder_pass, encoder, decoder, plugins, folds), state, encoder_batch, pages)
     if store:
         store.flavour.save_compiled_kernels()
     return runner

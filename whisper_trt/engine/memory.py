@@ -4,15 +4,19 @@ import torch
 
 from whisper_trt.engine.requests import USUAL_MAX_TOKENS
 from whisper_trt.errors import StartupError
+from whisper_trt.kernels import fields
+from whisper_trt.kernels.kept import page_bytes
 from whisper_trt.kernels.state import Capacity
 from whisper_trt.model.checkpoint import Checkpoint, Dimensions
 from whisper_trt.options import MAX_BEAM_SIZE
 
 GIB = 2**30
 DEFAULT_CPU_SLOTS = 8
+CPU_STREAMS = 64  # That kept frames have room for. Only what is used takes memory.
 MAX_ENCODER_BATCH = 8
 _USUAL_BEAM_SIZE = 5
 _USUAL_CELLS = _USUAL_BEAM_SIZE * USUAL_MAX_TOKENS + 64  # A search and a short prompt.
+_USUAL_PAGES, _LONGEST_PAGES = 4, 20  # Of an open utterance.
 # The CUDA context, which exists before anything can be measured.
 _CONTEXT_BYTES = int(0.6 * GIB)
 # Kernels that load later, cuBLAS workspaces, TensorRT contexts, CUDA graphs and word alignment.
@@ -22,6 +26,19 @@ _LIBRARY_BYTES = int(0.9 * GIB)
 def default_gpu_slots(dimensions: Dimensions) -> int:
     """A batch of folded windows is many windows. With few decoder layers, their slots cost little."""
     return 128 if dimensions.decoder_layers <= 8 else 64
+
+
+def live_gpu_slots(available: int, checkpoint: Checkpoint, cross_dtype: torch.dtype) -> int:
+    """A batch of partials is over a hundred windows, and the next is encoded while its results are read."""
+    usual = default_gpu_slots(checkpoint.dimensions)
+    return 2 * usual if 4 * bytes_needed(2 * usual, checkpoint, cross_dtype) <= available else usual
+
+
+def pages_for(streams: int, spare: float, dimensions: Dimensions, dtype: torch.dtype) -> int:
+    """For kept frames. They are only a saving, so they leave half of the `spare` bytes to other programs."""
+    return int(
+        min(max(streams * _USUAL_PAGES, _LONGEST_PAGES) * bool(streams), spare / 2 / page_bytes(dimensions, dtype))
+    )
 
 
 def rows_for(slots: int, dimensions: Dimensions) -> int:
@@ -50,7 +67,8 @@ def bytes_needed(slots: int, checkpoint: Checkpoint, cross_dtype: torch.dtype) -
     # The encoder's live activations come to about 20 widths for each position, and the spectrogram to 16 MB.
     activations = encoder_batch_for(slots) * (dimensions.audio_positions * 20 * dimensions.width * 2 + 16 * 2**20)
     logits = capacity.rows * dimensions.vocabulary * 2
-    return cross_cache + self_cache + activations + logits + _LIBRARY_BYTES
+    terms = capacity.term_nodes * fields.NODE_SIZE * 4
+    return cross_cache + self_cache + terms + activations + logits + _LIBRARY_BYTES
 
 
 def fit_slots(wanted: int, available: int, checkpoint: Checkpoint, cross_dtype: torch.dtype) -> int:

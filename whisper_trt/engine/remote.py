@@ -11,14 +11,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from whisper_trt.audio.samples import Samples
-from whisper_trt.engine.channel import Channel, Pickler, Unpickler
+from whisper_trt.engine.channel import Channel
 from whisper_trt.engine.core import Engine
 from whisper_trt.engine.requests import Outcome, Plan
 from whisper_trt.engine.scheduler import Statistics
 from whisper_trt.errors import DecodingError, EngineError
 
-_STATUS = 0  # In place of a call's number.
+_STATUS, _FORGET = 0, -1  # In place of a call's number.
 
 
 @dataclass(frozen=True)
@@ -47,34 +46,37 @@ def serve_plans(engine: Engine, channel: Channel) -> None:
     """Returns when the caller's process has gone, and cancels its work. An empty message cancels one call."""
     running: dict[int, Future[Any]] = {}
 
-    def reply(call: int, audio: Samples, future: Future[Any]) -> None:
+    def reply(call: int, future: Future[Any]) -> None:
         running.pop(call, None)
         if not future.cancelled():
-            channel.send(call, _dump_reply(future.exception() or future.result(), audio))
+            channel.send(call, _dump_reply(future.exception() or future.result()))
 
     with suppress(EOFError):
         while True:
-            call, data, audio = channel.receive()
+            call, data = channel.receive()
+            if call == _FORGET:
+                engine.forget(pickle.loads(data))
+                continue
             if not data:
                 running.get(call, Future()).cancel()
                 continue
             try:
-                running[call] = engine.run(Unpickler(data, engine.checkpoint.tokenizer, audio).load())
+                running[call] = engine.run(pickle.loads(data))
             except Exception as error:  # It is raised in the caller, as it would be in one process.
-                channel.send(call, _dump_reply(error, audio))
+                channel.send(call, _dump_reply(error))
             else:
-                running[call].add_done_callback(partial(reply, call, audio))
+                running[call].add_done_callback(partial(reply, call))
     for future in list(running.values()):
         future.cancel()
 
 
-def _dump_reply(outcome: object, audio: Samples) -> bytes:
+def _dump_reply(outcome: object) -> bytes:
     """A pickle drops an error's traceback, so that goes as a note. What cannot be pickled becomes an error."""
     try:
         if isinstance(outcome, Exception):
             outcome.add_note("In the engine's process:\n" + "".join(traceback.format_exception(outcome)))
             pickle.loads(pickle.dumps(outcome))  # Many exceptions cannot be made again from their arguments.
-        return Pickler(audio).dumps(outcome)
+        return pickle.dumps(outcome)
     except Exception as error:
         cause = outcome if isinstance(outcome, Exception) else error
         substitute = DecodingError(f"The engine's reply could not be sent. {type(cause).__name__}: {cause}")
@@ -90,7 +92,7 @@ class RemoteEngine:
         self.failure: EngineError | None = None
         self._status, self._status_time = _Status(Statistics(), 0, 0.0, 0, None), time.monotonic()
         self._numbers = itertools.count(_STATUS + 1)
-        self._calls: dict[int, tuple[Future[Any], Samples | None]] = {}
+        self._calls: dict[int, Future[Any]] = {}
         self._failing = threading.Lock()  # No call may be added after the last have been failed.
         threading.Thread(target=self._receive, name="whisper-trt-remote", daemon=True).start()
 
@@ -112,44 +114,48 @@ class RemoteEngine:
 
     def run(self, plan: Plan[Outcome]) -> Future[Outcome]:
         future: Future[Outcome] = Future()
-        call, data = next(self._numbers), (pickler := Pickler()).dumps(plan)
+        call, data = next(self._numbers), pickle.dumps(plan, pickle.HIGHEST_PROTOCOL)
         with self._failing:
             if self.failure:
                 raise EngineError(str(self.failure))
-            self._calls[call] = future, pickler.audio
-        self._channel.send(call, data, pickler.audio)
-        future.add_done_callback(partial(self._forget, call))
+            self._calls[call] = future
+        self._channel.send(call, data)
+        future.add_done_callback(partial(self._end_call, call))
         return future
+
+    def forget(self, utterance_key: int) -> None:
+        self._channel.send(_FORGET, pickle.dumps(utterance_key))
 
     def close(self) -> None:
         self._channel.close()
 
-    def _forget(self, call: int, future: Future[Any]) -> None:
+    def _end_call(self, call: int, future: Future[Any]) -> None:
         del self._calls[call]
         if future.cancelled():
             self._channel.send(call, b"")
 
-    def _load_reply(self, data: bytes, audio: Samples | None) -> object:
-        try:
-            return Unpickler(data, self.checkpoint.tokenizer, audio).load()
-        except Exception as error:  # It fails that call, and not this thread.
-            return error
-
     def _receive(self) -> None:
         try:
             while not self._status.failure:
-                call, data, _ = self._channel.receive()
+                call, data = self._channel.receive()
                 if call == _STATUS:
                     self._status, self._status_time = pickle.loads(data), time.monotonic()
                 elif waiting := self._calls.get(call):
-                    _settle(waiting[0], self._load_reply(data, waiting[1]))
+                    _settle(waiting, _load_reply(data))
         except EOFError:
             pass
         finally:
             with self._failing:
                 self.failure = self._status.failure or EngineError("The engine has stopped: its process has ended.")
-            for future, _ in list(self._calls.values()):
+            for future in list(self._calls.values()):
                 _settle(future, self.failure)
+
+
+def _load_reply(data: bytes) -> object:
+    try:
+        return pickle.loads(data)
+    except Exception as error:  # It fails that call, and not the thread that reads them all.
+        return error
 
 
 def _settle(future: Future[Any], outcome: object) -> None:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from whisper_trt.audio.samples import Samples
-from whisper_trt.errors import OptionError
+from whisper_trt.errors import DecodingError, OptionError
 from whisper_trt.kernels.state import Hypothesis
 from whisper_trt.model.checkpoint import Checkpoint
 from whisper_trt.options import TranscriptionOptions
@@ -22,9 +22,29 @@ class Priority(IntEnum):
     FILE = 2
 
 
+def skipped_frames(kept_frames: int) -> int:
+    """Of a partial's audio. The spectrogram and the convolutions reach back into the last two that are kept."""
+    return max(kept_frames - 2, 0)
+
+
+class OpenUtterance(NamedTuple):
+    """Makes a request a partial, whose frames the engine keeps for the next, until it is told to `forget` them."""
+
+    key: int  # No other utterance may have it, in any process.
+    kept_frames: int = 0  # As the last partial's result gave them.
+
+    @property
+    def skipped_frames(self) -> int:
+        return skipped_frames(self.kept_frames)
+
+
+class FramesLostError(DecodingError):
+    """The engine no longer has the frames that a partial counts on. It can be sent again whole."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    audio: Samples  # At most 30 s.
+    audio: Samples  # At most 30 s. That of an open utterance starts after its `skipped_frames`.
     options: TranscriptionOptions  # The engine reads its task, beam settings and temperature.
     language: str | None  # None asks which language is spoken, and for no text.
     focus: tuple[int, int] | None = None  # The samples whose language is asked for, if not all.
@@ -40,6 +60,8 @@ class Request:
     max_tokens: int = USUAL_MAX_TOKENS
     cut_loops: bool = True
     full_window: bool = False  # Otherwise the engine folds it, if that saves work.
+    utterance: OpenUtterance | None = None
+    terms: bytes = b""  # A `term_tree`, for a beam search without timestamps.
 
 
 @dataclass(frozen=True)
@@ -48,6 +70,7 @@ class Result:
     token_times: tuple[float, ...] = ()  # If it was aligned: when each token starts, and when the last one ends.
     languages: dict[str, float] = field(default_factory=dict)  # If they were asked for: the likeliest few, in order.
     folded: bool = False
+    kept_frames: int = 0
 
 
 # Takes a result, and may give another request for the same audio, which is encoded again only to unfold it. It runs

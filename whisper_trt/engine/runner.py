@@ -13,11 +13,12 @@ from torch import Tensor
 from whisper_trt.audio.samples import WINDOW_SAMPLES
 from whisper_trt.engine.backend import Decoder, Encoder
 from whisper_trt.engine.encoding import EncoderPass
-from whisper_trt.engine.folding import FULL_FRAMES, Groups
+from whisper_trt.engine.folding import FULL_FRAMES, Folds
 from whisper_trt.engine.packing import MARGINS, Packer, Placed, sample_count, write_samples
 from whisper_trt.engine.scheduler import Limits
 from whisper_trt.kernels import fields
 from whisper_trt.kernels.alignment import token_frames
+from whisper_trt.kernels.kept import KeptFrames
 from whisper_trt.kernels.plugins import Plugins
 from whisper_trt.kernels.state import Aligned, DecoderState, Hypothesis, Search, Start, upload
 
@@ -31,15 +32,16 @@ class Model:
     encoder: Encoder
     decoder: Decoder
     plugins: Plugins
-    groups: Groups | None  # None runs every window in full.
+    folds: Folds | None  # None runs every window in full.
 
 
 class ModelRunner:
-    def __init__(self, model: Model, state: DecoderState, encoder_batch: int) -> None:
+    def __init__(self, model: Model, state: DecoderState, encoder_batch: int, pages: int = 0) -> None:
         self.encoder, self.decoder, self.plugins, self.state = model.encoder, model.decoder, model.plugins, state
-        positions, folds = state.dimensions.text_positions, model.groups is not None
-        self.limits = Limits(state.capacity, positions, encoder_batch, encoder_batch, folds)
-        self._encoder_pass, self._packer = model.encoder_pass, Packer(model.groups)
+        positions, folds, slots = state.dimensions.text_positions, model.folds is not None, state.capacity.slots
+        self.limits = Limits(state.capacity, positions, encoder_batch, encoder_batch, folds, folds, pages)
+        self._encoder_pass, self._packer = model.encoder_pass, Packer(model.folds, slots)
+        self._kept = KeptFrames(state.dimensions, slots, pages, state.hidden.dtype, state.device)
         self._most_packed_rows = min(encoder_batch * FULL_FRAMES, _MOST_PACKED_ROWS)
         self._samples = torch.zeros(encoder_batch * (WINDOW_SAMPLES + MARGINS), device=state.device)
         self._frames = torch.zeros(
@@ -65,9 +67,9 @@ class ModelRunner:
             self._run_encoder(rows, packed=True)
             del folded[:count]
 
-    def begin(self, slot: int, search: Search, first_cell: int) -> None:
+    def begin(self, slot: int, search: Search, first_cell: int, first_node: int = 0) -> None:
         ticket = self._awaited_tickets[slot] = next(self._tickets) % 2**30 + 1
-        self._starts.append(Start(slot, search, first_cell, ticket))
+        self._starts.append(Start(slot, search, first_cell, ticket, first_node))
 
     def step(self, rows_by_slot: list[tuple[int, int]]) -> None:
         if self._starts:
@@ -104,17 +106,26 @@ class ModelRunner:
         staged = torch.empty(sample_count(windows), pin_memory=self._samples.is_cuda)
         write_samples(windows, staged.numpy())
         self._samples[: len(staged)].copy_(staged, non_blocking=True)
-        upload(self._frames[:rows], self._packer.table(windows, rows))
+        frames, pages = self._packer.tables(windows, rows)
+        upload(self._frames[:rows], frames)
+        upload(self._kept.table, pages)
 
     def _run_encoder(self, rows: int, *, packed: bool) -> None:
-        frames, dimensions = self._frames[:rows], self.state.dimensions
+        frames, kept = self._frames[:rows], self._kept if packed and self._kept.pages else None
         attend = partial(self._attend_packed, frames) if packed else None
-        encoded = self._encoder_pass.run(self.encoder, self._samples, frames, attend)
-        for layer in range(dimensions.decoder_layers):
-            self.plugins.store_cross(self.state, layer, frames, self.encoder.project_cross(layer, encoded))
+        encoded = self._encoder_pass.run(self.encoder, self._samples, frames, attend, kept)
+        for layer in range(self.state.dimensions.decoder_layers):
+            keys_values = self.encoder.project_cross(layer, encoded)
+            self.plugins.store_cross(self.state, layer, frames, keys_values)
+            if kept:
+                self.plugins.restore_cross(self.state, layer, kept.cross[layer], kept.table)
+                self.plugins.keep_frames(kept.cross[layer], frames, keys_values)
 
-    def _attend_packed(self, frames: Tensor, projected: Tensor) -> Tensor:
-        return self.plugins.packed_attention(projected, frames, self.state.dimensions.encoder_heads)
+    def _attend_packed(self, frames: Tensor, layer: int, projected: Tensor) -> Tensor:
+        dimensions, pool = self.state.dimensions, self._kept.encoder[layer]
+        if self._kept.pages:
+            self.plugins.keep_frames(pool, frames, projected[:, dimensions.width :])
+        return self.plugins.packed_attention(projected, frames, dimensions.encoder_heads, pool, self._kept.table)
 
     def _run_step(self, rows: int) -> None:
         state, decoder, plugins = self.state, self.decoder, self.plugins
@@ -124,5 +135,6 @@ class ModelRunner:
             hidden, queries = decoder.run_stage(2 * layer + 1, hidden, plugins.self_attention(state, layer, projected))
             hidden, projected = decoder.run_stage(2 * layer + 2, hidden, plugins.cross_attention(state, layer, queries))
         plugins.score_rows(state, projected)
+        plugins.boost_terms(state, projected)
         plugins.update_beams(state, rows)
         self._stopped_tickets.copy_(state.stopped_tickets, non_blocking=True)

@@ -6,10 +6,12 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Protocol
 
+from whisper_trt.audio.mel import FRAME_SAMPLES
 from whisper_trt.engine.cells import CellPool
 from whisper_trt.engine.folding import FULL_FRAMES, folded_rows
+from whisper_trt.engine.keeping import PagePool
 from whisper_trt.engine.packing import Placed
-from whisper_trt.engine.requests import Priority
+from whisper_trt.engine.requests import FramesLostError, OpenUtterance, Priority
 from whisper_trt.engine.sequence import Sequence
 from whisper_trt.errors import DecodingError
 from whisper_trt.kernels.state import Aligned, Capacity, Hypothesis, Search
@@ -30,6 +32,8 @@ class Limits:
     encoder_batch: int  # In full windows. A batch of folded ones has as many rows.
     live_encoder_batch: int
     folds: bool = False
+    keeps_frames: bool = False  # Partials then have less padding too, even if there are no pages.
+    pages: int = 0
 
 
 class Device(Protocol):
@@ -38,7 +42,7 @@ class Device(Protocol):
     @property
     def limits(self) -> Limits: ...
     def encode(self, windows: list[Placed]) -> None: ...
-    def begin(self, slot: int, search: Search, first_cell: int) -> None: ...
+    def begin(self, slot: int, search: Search, first_cell: int, first_node: int) -> None: ...
     def step(self, rows_by_slot: list[tuple[int, int]]) -> None: ...
     def take_stopped(self) -> list[int]: ...
     def results(self, slots: list[int]) -> list[Hypothesis]: ...
@@ -55,6 +59,8 @@ class Statistics:
     decoder_steps: int = 0
     stepped_windows: int = 0
     queue_wait_seconds: float = 0.0
+    kept_frames_read: int = 0
+    pages_in_use: int = 0  # Now, and not a total.
 
 
 class Scheduler:
@@ -65,6 +71,8 @@ class Scheduler:
         self._held: dict[int, Sequence] = {}  # By slot, oldest first.
         self._free_slots = list(range(self._capacity.slots))[::-1]
         self._cells = CellPool(self._capacity.cells)
+        self._term_nodes = CellPool(self._capacity.term_nodes)
+        self._pages = PagePool(runner.limits.pages)
         self._beam_rows = self._free_beam_rows = self._capacity.rows - runner.limits.longest_first_step
         self._steps_since_encode = 0
         self._encodes_since_file = 0
@@ -80,10 +88,17 @@ class Scheduler:
         self._waiting[sequence.priority].append(sequence)
         if sequence.priority != Priority.FILE:
             self._last_live = sequence.submitted
+        if utterance := sequence.request.utterance:
+            self._pages.open(utterance.key)
+
+    def forget(self, key: int) -> None:
+        """Frees an utterance's kept frames."""
+        self._pages.free(key)
+        self.statistics.pages_in_use = self._pages.pages_in_use
 
     def turn(self) -> None:
         """Queues one encoder batch or one decoder step, then settles the searches that have stopped."""
-        for sequence in [held for held in self._held.values() if held.future.cancelled()]:
+        for sequence in [held for held in self._held.values() if held.cancelled]:
             self._release(sequence)
         if admitted := self._admit():
             self._encode(admitted)
@@ -128,7 +143,9 @@ class Scheduler:
             queue = self._waiting[priority]
             most = len(admitted) + file_room if priority == Priority.FILE else slots
             while queue and len(admitted) < most:
-                if not queue[0].future.cancelled():
+                if (utterance := queue[0].request.utterance) and not self._can_go_on(queue[0], utterance):
+                    queue[0].settle(FramesLostError("The engine no longer has this utterance's frames."))
+                if not queue[0].future.done():
                     if (frames := self._frames(queue[0])) > free_frames:
                         return admitted
                     if live and priority == Priority.FILE and self._would_take_reserve(queue[0]):
@@ -142,8 +159,16 @@ class Scheduler:
 
     def _frames(self, sequence: Sequence) -> int:
         """That it takes of an encoder batch."""
-        may_fold = self._runner.limits.folds and not sequence.request.full_window
-        return folded_rows(len(sequence.request.audio)) if may_fold else FULL_FRAMES
+        limits, request = self._runner.limits, sequence.request
+        if request.full_window or not limits.folds:
+            return FULL_FRAMES
+        if not (request.utterance and limits.keeps_frames):
+            return folded_rows(len(request.audio))
+        rows = folded_rows(request.utterance.skipped_frames * FRAME_SAMPLES + len(request.audio), partial=True)
+        return rows if rows == FULL_FRAMES else rows - max(request.utterance.kept_frames - 1, 0)
+
+    def _can_go_on(self, sequence: Sequence, utterance: OpenUtterance) -> bool:
+        return not utterance.kept_frames or (self._pages.holds(utterance) and self._frames(sequence) < FULL_FRAMES)
 
     def _would_take_reserve(self, sequence: Sequence) -> bool:
         """Of rows or cells, which wide beams use up before the slots. One file window may always run."""
@@ -156,7 +181,10 @@ class Scheduler:
             return False
         if (first_cell := self._cells.reserve(sequence.cells)) is None:
             return False
-        sequence.slot, sequence.first_cell = self._free_slots.pop(), first_cell
+        if (first_node := sequence.term_nodes and self._term_nodes.reserve(sequence.term_nodes)) is None:
+            self._cells.release(first_cell, sequence.cells)
+            return False
+        sequence.slot, sequence.first_cell, sequence.first_node = self._free_slots.pop(), first_cell, first_node
         self._free_beam_rows -= sequence.width
         self._held[sequence.slot] = sequence
         return True
@@ -166,6 +194,8 @@ class Scheduler:
         self._free_slots.append(sequence.slot)
         self._free_beam_rows += sequence.width
         self._cells.release(sequence.first_cell, sequence.cells)
+        if sequence.term_nodes:
+            self._term_nodes.release(sequence.first_node, sequence.term_nodes)
 
     def _encode(self, sequences: list[Sequence]) -> None:
         self.statistics.queue_wait_seconds += sum(time.monotonic() - sequence.submitted for sequence in sequences)
@@ -176,22 +206,29 @@ class Scheduler:
             sequence.priority != Priority.FILE for sequence in sequences
         )
         self._encodes_since_file = self._encodes_since_file + 1 if files_passed_over else 0
-        for sequence in sequences:
-            self.statistics.encoded_frames += (frames := self._frames(sequence))
-            sequence.folded = frames < FULL_FRAMES
-        self._runner.encode([Placed(each.slot, each.request.audio, each.folded) for each in sequences])
+        self._runner.encode(list(map(self._place, sequences)))
+        self.statistics.pages_in_use = self._pages.pages_in_use
+
+    def _place(self, sequence: Sequence) -> Placed:
+        request, keeping = sequence.request, None
+        self.statistics.encoded_frames += (frames := self._frames(sequence))
+        sequence.folded = frames < FULL_FRAMES
+        if request.utterance and sequence.folded and self._runner.limits.keeps_frames:
+            keeping = self._pages.extend(request.utterance, len(request.audio))
+            sequence.kept_frames = keeping.after
+            self.statistics.kept_frames_read += keeping.before
+        return Placed(sequence.slot, request.audio, sequence.folded, keeping)
 
     def _step(self) -> None:
-        layout = [(slot, sequence.search.later_rows) for slot, sequence in self._held.items() if sequence.started]
-        if len(layout) < len(self._held):
+        running = [held for held in self._held.values() if not held.stopped]
+        layout = [(held.slot, held.search.later_rows) for held in running if held.started]
+        if len(layout) < len(running):
             free_rows = self._capacity.rows - sum(rows for _, rows in layout)
-            for sequence in sorted(
-                (held for held in self._held.values() if not held.started), key=lambda held: held.priority
-            ):
+            for sequence in sorted((held for held in running if not held.started), key=lambda held: held.priority):
                 search = sequence.search
                 if search.first_rows > free_rows:
                     break
-                self._runner.begin(sequence.slot, search, sequence.first_cell)
+                self._runner.begin(sequence.slot, search, sequence.first_cell, sequence.first_node)
                 sequence.started = True
                 layout.append((sequence.slot, search.first_rows))
                 free_rows -= search.first_rows

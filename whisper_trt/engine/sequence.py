@@ -2,8 +2,10 @@
 
 import math
 import time
+import weakref
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from whisper_trt.audio.mel import FRAME_SAMPLES
@@ -13,6 +15,7 @@ from whisper_trt.errors import OptionError
 from whisper_trt.kernels import fields
 from whisper_trt.kernels.reference.beam_update import is_looping
 from whisper_trt.kernels.state import Aligned, Hypothesis, Search
+from whisper_trt.kernels.term_tree import NODE_BYTES
 from whisper_trt.model.checkpoint import Checkpoint
 from whisper_trt.model.tokenizer import SECONDS_PER_TIMESTAMP, Tokenizer
 
@@ -24,12 +27,18 @@ class Sequence:
         check_options(checkpoint, request.options)
         if len(request.audio) > WINDOW_SAMPLES:
             raise OptionError(f"A window holds at most 30 s, not {len(request.audio) / SAMPLE_RATE:.2f} s.", "audio")
+        if request.terms and (request.timestamps or request.options.temperature or request.options.beam_size == 1):
+            raise OptionError("Key terms need a beam search without timestamps.", "hotwords")
         self._tokenizer, self._positions = checkpoint.tokenizer, checkpoint.dimensions.text_positions
         self._follow_up = follow_up
         self._frames = max(math.ceil(len(request.audio) / FRAME_SAMPLES), 1)
         self.future: Future[Any] = Future()
+        self.cancelled = False  # Unlike the future's own, this takes no lock to read.
+        self.future.add_done_callback(partial(_note_cancellation, weakref.ref(self)))
         self.submitted = time.monotonic()
-        self.slot = self.first_cell = -1
+        self.slot = self.first_cell = self.first_node = -1
+        self.term_nodes = len(request.terms) // NODE_BYTES
+        self.kept_frames = 0
         self.folded = False  # As it was last encoded.
         self._begin(request)
         # Text usually follows a language, and its search has the same size in every one.
@@ -81,9 +90,16 @@ class Sequence:
             heard = {codes[token]: math.exp(logprob) for token, logprob in hypothesis.candidates.items()}
             return Result(hypothesis, languages=heard)
         frames = [*token_frames, *token_frames[-1:]][: len(hypothesis.tokens) + 1]
-        return Result(hypothesis, tuple(frame * SECONDS_PER_TIMESTAMP for frame in frames), folded=self.folded)
+        return Result(
+            hypothesis,
+            tuple(frame * SECONDS_PER_TIMESTAMP for frame in frames),
+            folded=self.folded,
+            kept_frames=self.kept_frames,
+        )
 
     def _begin(self, request: Request) -> None:
+        if len(request.terms) > self.term_nodes * NODE_BYTES:
+            raise OptionError("A further search cannot have more key terms than the first.", "hotwords")
         self.request = request
         self.search = self._text_search(request.language) if request.language else self._language_search()
         self.started = False
@@ -120,7 +136,14 @@ class Sequence:
             seed=request.seed,
             min_tokens=request.min_tokens,
             cut_loops=request.cut_loops,
+            terms=request.terms,
         )
+
+
+def _note_cancellation(reference: "weakref.ref[Sequence]", future: Future[Any]) -> None:
+    """The reference is weak, or each window's audio would wait for the garbage collector."""
+    if sequence := reference():
+        sequence.cancelled = future.cancelled()
 
 
 def _before_loop(draft: tuple[int, ...], prompt_length: int, tokenizer: Tokenizer) -> tuple[int, ...]:

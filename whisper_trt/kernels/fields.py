@@ -26,14 +26,18 @@ RESULT_ENDING = 16  # Zero until there is a result.
 HEARD_FROM = 17
 HEARD_UNTIL = 18
 PADDING_FROM = 19
+TERMS = 20  # Where its tree of key terms starts among the nodes, or 0 if it has none.
+NODES = 24  # One for each beam: its node in that tree.
 # The same record, as floats.
-TEMPERATURE = 20
-LENGTH_PENALTY = 21
-NO_SPEECH = 22
-RESULT_SCORE = 23
-RESULT_RANK = 24
-SCORES = 28  # One for each beam: the sum of its log-probabilities.
-RECORD_SIZE = SCORES + BEAMS
+TEMPERATURE = NODES + BEAMS
+LENGTH_PENALTY = TEMPERATURE + 1
+NO_SPEECH = TEMPERATURE + 2
+RESULT_SCORE = TEMPERATURE + 3  # The model's own, without any bonus.
+RESULT_RANK = TEMPERATURE + 4
+SCORES = TEMPERATURE + 8  # One for each beam: the sum of its log-probabilities and bonuses,
+BONUSES = SCORES + BEAMS  # the sum of its bonuses,
+AT_RISK = BONUSES + BEAMS  # and what it would lose of them by leaving its term unfinished.
+RECORD_SIZE = AT_RISK + BEAMS
 
 # RULES
 TEXT = 0
@@ -70,7 +74,31 @@ FRAME_SAMPLE = 4  # Where its audio starts among the pass's samples.
 FRAME_AUDIO_LENGTH = 5  # The window's samples,
 FRAME_AUDIO_LEFT = 6  # and those from this frame on.
 FRAME_BIAS = 7  # A float that is added to its score as a key: the logarithm of the number of frames it stands for.
-FRAME_SIZE = 8
+FRAME_KEPT = 8  # How many kept frames come before the window's rows.
+FRAME_KEEP_AT = 9  # Its own place in the pool of kept frames, or -1.
+FRAME_FIRST_PAGE = 10  # Of its utterance, or -1.
+FRAME_SIZE = 12
+
+# A slot's entry in the table of pages: how many kept frames it has in this pass, and then their pages.
+PAGE_FRAMES = 64
+PAGE_TABLE_KEPT = 0
+PAGE_TABLE_PAGES = 1
+PAGE_TABLE_SIZE = 28
+
+# A node in a tree of key terms. Children are counted from the root.
+NODE_TOKEN = 0
+NODE_FIRST_CHILD = 1
+NODE_CHILDREN = 2
+NODE_ENDING = 3  # Zero unless a term ends here.
+NODE_BONUS = 4  # A float.
+NODE_SIZE = 5
+
+# NODE_ENDING
+ENDS_WITH_WORD = 1
+ENDS_ANYWHERE = 2  # In a script that does not mark the ends of words.
+
+# A bonus gives back at most this much of what its token cost, or a term would be repeated for its bonus.
+REFUNDED = 0.99
 
 # Rows that read a window's keys and values together. A matrix unit takes no fewer.
 GROUP_ROWS = 16
@@ -80,6 +108,7 @@ MAX_KEY_SPLITS = 6
 SUPPRESSED = 1
 SUPPRESSED_AT_FIRST = 2
 NAMES_LANGUAGE = 4
+CONTINUES_WORD = 8
 
 # A beam is looping when its last max(LOOP_MIN_TOKENS, LOOP_REPEATS * period) tokens repeat with that period.
 LOOP_MAX_PERIOD = 32

@@ -14,12 +14,15 @@ from whisper_trt.model.layers import Linear, Norm
 
 @dataclass(frozen=True)
 class Plugins:
-    packed_attention: Callable[[Tensor, Tensor, int], Tensor]
+    packed_attention: Callable[[Tensor, Tensor, int, Tensor, Tensor], Tensor]
+    keep_frames: Callable[[Tensor, Tensor, Tensor], None]
+    restore_cross: Callable[[DecoderState, int, Tensor, Tensor], None]
     embed: Callable[[DecoderState, Tensor, Tensor, int], Tensor]
     self_attention: Callable[[DecoderState, int, Tensor], Tensor]
     store_cross: Callable[[DecoderState, int, Tensor, Tensor], None]
     cross_attention: Callable[[DecoderState, int, Tensor], Tensor]
     score_rows: Callable[[DecoderState, Tensor], None]
+    boost_terms: Callable[[DecoderState, Tensor], None]
     update_beams: Callable[[DecoderState, int], None]
     sum_medians: Callable[[Tensor], Tensor]
     warp_time: Callable[[Tensor, int], Tensor]
@@ -46,11 +49,14 @@ def _load(package: str) -> Plugins:
 
     return Plugins(
         packed_attention=find("packed_attention", "packed_attention"),
+        keep_frames=find("kept_frames", "keep_frames"),
+        restore_cross=find("kept_frames", "restore_cross"),
         embed=find("embedding", "embed"),
         self_attention=find("self_attention", "self_attention"),
         store_cross=find("cross_attention", "store_cross"),
         cross_attention=find("cross_attention", "cross_attention"),
         score_rows=find("logit_rules", "score_rows"),
+        boost_terms=find("term_bonus", "boost_terms"),
         update_beams=find("beam_update", "update_beams"),
         sum_medians=find("alignment", "sum_medians"),
         warp_time=find("alignment", "warp_time"),

@@ -25,6 +25,7 @@ class Capacity:
     slots: int
     rows: int
     cells: int
+    term_nodes: int = 2**22
 
     def groups(self, rows: int) -> int:
         """The most row groups that a step of this many rows can have."""
@@ -49,6 +50,7 @@ class Search:
     cut_loops: bool = True
     # To hear one part of the audio: the frames where that part starts, where it ends, and where the padding starts.
     focus: tuple[int, int, int] = (0, 0, 0)
+    terms: bytes = b""  # A `term_tree`. Only for a beam search of plain text.
 
     @property
     def first_rows(self) -> int:
@@ -70,6 +72,7 @@ class Start(NamedTuple):
     search: Search
     first_cell: int
     ticket: int
+    first_node: int = 0  # For its terms.
 
 
 class Aligned(NamedTuple):
@@ -108,6 +111,7 @@ class Vocabulary:
         flags[list(tokenizer.suppressed)] |= fields.SUPPRESSED
         flags[list(tokenizer.suppressed_at_first)] |= fields.SUPPRESSED_AT_FIRST
         flags[list(tokenizer.languages.values())] |= fields.NAMES_LANGUAGE
+        flags[list(tokenizer.continuing_words)] |= fields.CONTINUES_WORD
         timestamps = tokenizer.first_timestamp, tokenizer.latest_first_timestamp
         return cls(flags.to(device), tokenizer.end, tokenizer.no_speech, *timestamps)
 
@@ -183,14 +187,25 @@ class DecoderState:
         self.top_tokens = zeros(rows, fields.BEAMS)
         self.top_logprobs = zeros(rows, fields.BEAMS, dtype=torch.float32)
         self.end_logprobs = zeros(rows, dtype=torch.float32)
+        # For searches with key terms: each continuation's bonus, its node, and what is then at risk.
+        self.top_bonuses = zeros(rows, fields.BEAMS, dtype=torch.float32)
+        self.top_nodes = zeros(rows, fields.BEAMS)
+        self.top_at_risk = zeros(rows, fields.BEAMS, dtype=torch.float32)
+        self.end_bonuses = zeros(rows, dtype=torch.float32)
+        self.term_nodes = unwritten(
+            1 + capacity.term_nodes, fields.NODE_SIZE, dtype=torch.int32
+        )  # The first is unused.
 
     def begin(self, starts: Sequence[Start]) -> None:
         """In one copy, whatever their number: each call into torch can lose the interpreter's lock."""
         longest = max(start.search.first_rows for start in starts)
         described = array("i")
-        for slot, search, first_cell, ticket in starts:
+        for slot, search, first_cell, ticket, first_node in starts:
+            if search.terms:
+                nodes = np.frombuffer(search.terms, np.int32).reshape(-1, fields.NODE_SIZE)
+                upload(self.term_nodes[1 + first_node :][: len(nodes)], nodes)
             described.append(slot)
-            described.frombytes(_record(search, first_cell, ticket))
+            described.frombytes(_record(search, first_cell, ticket, 1 + first_node if search.terms else 0))
             described.extend((*search.prompt, *search.draft, *[0] * (longest - search.first_rows)))
         table = torch.empty(len(starts), 1 + fields.RECORD_SIZE + longest, dtype=torch.int32, device=self.device)
         upload(table, np.frombuffer(described, np.int32).reshape(table.shape))
@@ -199,22 +214,20 @@ class DecoderState:
 
     def lay_out(self, rows_by_slot: Sequence[tuple[int, int]]) -> None:
         """Gives each (slot, number of rows) its rows, in order."""
-        layout = np.zeros(len(self._layout), np.int32)
-        row_slots, first_rows, group_first_rows, group_sizes, key_splits = np.split(
-            layout, np.cumsum(self._layout_sizes[:-1])
-        )
-        row_slots[:] = first_rows[:] = -1
-        row = groups = 0
+        row_slots: list[int] = []
+        first_rows, group_first_rows, group_sizes = [-1] * self._layout_sizes[1], [], []
         for slot, count in rows_by_slot:
-            first_rows[slot] = row
-            row_slots[row : row + count] = slot
+            first_rows[slot] = row = len(row_slots)
+            row_slots += [slot] * count
             for offset in range(0, count, fields.GROUP_ROWS):
-                group_first_rows[groups], group_sizes[groups] = row + offset, min(count - offset, fields.GROUP_ROWS)
-                groups += 1
-            row += count
-        most_splits = self.split_programs // max(groups * self.dimensions.decoder_heads, 1)
-        key_splits[0] = max(min(most_splits, self.dimensions.audio_positions // _FEWEST_KEYS_IN_SPLIT), 1)
-        upload(self._layout, layout)
+                group_first_rows.append(row + offset)
+                group_sizes.append(min(count - offset, fields.GROUP_ROWS))
+        most_splits = self.split_programs // max(len(group_sizes) * self.dimensions.decoder_heads, 1)
+        key_splits = [max(min(most_splits, self.dimensions.audio_positions // _FEWEST_KEYS_IN_SPLIT), 1)]
+        layout, parts = array("i"), (row_slots, first_rows, group_first_rows, group_sizes, key_splits)
+        for part, size, filler in zip(parts, self._layout_sizes, (-1, -1, 0, 0, 0), strict=True):
+            layout.extend(part + [filler] * (size - len(part)))
+        upload(self._layout, np.frombuffer(layout, np.int32))
 
     def results(self, slots: Sequence[int]) -> list[Hypothesis]:
         """In one copy."""
@@ -230,7 +243,7 @@ class DecoderState:
         return [(slot, slice(end - count, end)) for slot, count, end in spans if slot >= 0]
 
 
-def _record(search: Search, first_cell: int, ticket: int) -> bytes:
+def _record(search: Search, first_cell: int, ticket: int, root: int) -> bytes:
     record, prompt_length = bytearray(4 * fields.RECORD_SIZE), len(search.prompt)
     integers, floats = memoryview(record).cast("i"), memoryview(record).cast("f")
     for column, value in {
@@ -246,6 +259,7 @@ def _record(search: Search, first_cell: int, ticket: int) -> bytes:
         fields.SEED: search.seed,
         fields.CUT_LOOPS: search.cut_loops,
         fields.LENGTH: search.first_rows,
+        fields.TERMS: root,
     }.items():
         integers[column] = value
     integers[fields.HEARD_FROM], integers[fields.HEARD_UNTIL], integers[fields.PADDING_FROM] = search.focus

@@ -12,6 +12,7 @@ from whisper_trt.kernels import fields
 from whisper_trt.kernels.plugins import Plugins, gpu_plugins, reference_plugins
 from whisper_trt.kernels.reference.fp8 import FP8, RowScaled
 from whisper_trt.kernels.state import Capacity, DecoderState, Search, Start, Vocabulary
+from whisper_trt.kernels.term_tree import NODE_BYTES, term_tree
 from whisper_trt.model.checkpoint import Dimensions
 from whisper_trt.model.layers import Linear, Norm, padded_vocabulary
 
@@ -24,6 +25,8 @@ _WRITTEN = {
     "store_cross": ("cross_cache", "cross_lengths", "cross_biases"),
     "cross_attention": ("attended", "alignment_queries"),
     "score_rows": ("top_tokens", "top_logprobs", "end_logprobs", "records"),
+    "boost_terms": ("top_tokens", "top_logprobs", "top_bonuses", "top_nodes", "top_at_risk", "end_bonuses"),
+    "restore_cross": ("cross_cache", "cross_biases"),
     "update_beams": ("records", "history", "stopped_tickets"),
 }
 _STARTUP_SEARCHES = (
@@ -37,7 +40,8 @@ _LONE_SEARCH = Search(prompt=tuple(range(17)), max_tokens=2, min_tokens=2)
 
 def verified_plugins(dimensions: Dimensions, vocabulary: Vocabulary, cross_dtype: torch.dtype) -> Plugins:
     """The Triton kernels, except that any which fails on this GPU gives way to its reference, with a warning."""
-    comparison = Comparison(dimensions, vocabulary, _STARTUP_SEARCHES, torch.float16, cross_dtype)
+    searches = (*_STARTUP_SEARCHES, search_with_terms(vocabulary))
+    comparison = Comparison(dimensions, vocabulary, searches, torch.float16, cross_dtype)
     comparison.state.split_programs = 0  # Whatever the GPU's size, these searches take their keys whole.
     comparison.run_searches()
     alone = Comparison(dimensions, vocabulary, [_LONE_SEARCH], torch.float16, cross_dtype)
@@ -46,6 +50,7 @@ def verified_plugins(dimensions: Dimensions, vocabulary: Vocabulary, cross_dtype
     comparison.run_norms(fp8=cross_dtype == FP8)
     comparison.run_projections()
     comparison.run_packed_attention()
+    comparison.run_kept_frames()
     comparison.run_alignment()
     for name, reason in comparison.failures.items():
         logger.warning(
@@ -56,6 +61,21 @@ def verified_plugins(dimensions: Dimensions, vocabulary: Vocabulary, cross_dtype
         )
     replacements = {name: getattr(comparison.references, name) for name in comparison.failures}
     return replace(comparison.kernels, **replacements, capturable=not replacements)
+
+
+def search_with_terms(vocabulary: Vocabulary, width: int = 3, max_tokens: int = 4) -> Search:
+    """Its terms are made of the tokens that a comparison finds likely, and of so many others as fill several blocks."""
+    likely, endings = _likely_text(vocabulary).tolist()[1:-1], (fields.ENDS_WITH_WORD, fields.ENDS_ANYWHERE)
+    terms = [
+        ((first, *likely[index % 5 :: 5][: index % 3]), 1.0 + index / 8, endings[index % 2])
+        for index, first in enumerate(likely)
+    ]
+    terms += [((token, 9), 0.5, fields.ENDS_WITH_WORD) for token in range(1000, 1300) if token not in likely]
+    return Search(prompt=(1, 2), max_tokens=max_tokens, width=width, terms=term_tree(terms))
+
+
+def _likely_text(vocabulary: Vocabulary) -> Tensor:
+    return torch.linspace(7, vocabulary.end, 16).long()
 
 
 class Comparison:
@@ -75,12 +95,17 @@ class Comparison:
         self._searches, self._dtype = searches, dtype
         self._generator = torch.Generator(vocabulary.flags.device).manual_seed(seed)
         rows = sum(max(search.first_rows, search.width) for search in searches) + 1
-        capacity = Capacity(len(searches), rows, sum(search.cells for search in searches))
+        capacity = Capacity(len(searches), rows, sum(search.cells for search in searches), sum(map(_nodes, searches)))
         self.state, self._twin = (
             DecoderState(replace(dimensions, decoder_layers=1), vocabulary, [(0, 1)], capacity, dtype, cross_dtype)
             for _ in range(2)
         )
-        for unwritten in (self.state.cross_cache, self.state.self_cache, self.state.alignment_queries):
+        for unwritten in (
+            self.state.cross_cache,
+            self.state.self_cache,
+            self.state.alignment_queries,
+            self.state.term_nodes,
+        ):
             unwritten.zero_()
 
     def run_searches(self, adjust_logits: Callable[[Tensor], None] | None = None) -> None:
@@ -90,7 +115,8 @@ class Comparison:
         frames = self._frames([*((slot, dimensions.audio_positions // (1 + slot**3)) for slot, _ in slots), (-1, 3)])
         self._compare("store_cross", 0, frames, self._random(len(frames), 2 * dimensions.width))
         for slot, search in slots:
-            state.begin([Start(slot, search, sum(earlier.cells for earlier in self._searches[:slot]), slot + 1)])
+            earlier = self._searches[:slot]
+            state.begin([Start(slot, search, sum(each.cells for each in earlier), slot + 1, sum(map(_nodes, earlier)))])
         embeddings = self._random(dimensions.vocabulary, dimensions.width)
         positions = self._random(dimensions.text_positions, dimensions.width)
         layout = [(slot, search.first_rows) for slot, search in slots]
@@ -104,13 +130,26 @@ class Comparison:
             if adjust_logits:
                 adjust_logits(logits)
             self._compare("score_rows", logits)
+            self._compare("boost_terms", logits)
             self._compare("update_beams", rows)
             layout = [(slot, search.later_rows) for slot, search in slots]
 
     def run_packed_attention(self, lengths: Sequence[int] = (150, 7, 1, 70, 90)) -> None:
+        """Every other window has kept frames."""
         dimensions, frames = self.state.dimensions, self._frames(list(enumerate(lengths)))
+        pool, table = self._kept(frames, [(70, 0, 64, 0, 1)[slot % 5] for slot in range(len(lengths))])
         projected = self._random(len(frames), 3 * dimensions.width)
-        self._compare_plain("packed_attention", projected, frames, dimensions.encoder_heads)
+        self._compare_plain("packed_attention", projected, frames, dimensions.encoder_heads, pool, table)
+
+    def run_kept_frames(self) -> None:
+        width, slots = self.state.dimensions.width, self.state.capacity.slots
+        frames = self._frames([(slot, 9) for slot in range(slots)])
+        pool, table = self._kept(frames, [(70, 0, 3)[slot % 3] for slot in range(slots)])
+        self._compare("store_cross", 0, frames, self._random(len(frames), 2 * width))
+        self._compare("restore_cross", 0, pool, table)
+        frames[2:7, fields.FRAME_KEEP_AT] = torch.arange(62, 67)
+        for keys_values in (self._random(len(frames), 3 * width)[:, width:], self._random(len(frames), 2 * width)):
+            self._compare_plain("keep_frames", pool, frames, keys_values)
 
     def run_alignment(self, rows: int = 6) -> None:
         most = self.state.dimensions.audio_positions
@@ -150,14 +189,23 @@ class Comparison:
             fields.FRAME_END: ends,
         }.items():
             frames[:, column] = values.repeat_interleave(lengths)
+        frames[:, fields.FRAME_KEEP_AT] = -1
         frames.view(torch.float32)[:, fields.FRAME_BIAS] = self._random(len(frames)).abs()
         return frames
+
+    def _kept(self, frames: Tensor, counts: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """A pool and a table that give each slot this many kept frames, in two pages that are out of order."""
+        table = torch.zeros(len(counts), fields.PAGE_TABLE_SIZE, dtype=torch.int32)
+        table[:, :3] = torch.tensor([(count, len(counts) + slot, slot) for slot, count in enumerate(counts)])
+        table = table.to(self.state.device)
+        frames[:, fields.FRAME_KEPT] = table[frames[:, fields.FRAME_SLOT], fields.PAGE_TABLE_KEPT]
+        return self._random(2 * len(counts) * fields.PAGE_FRAMES, 2 * self.state.dimensions.width), table
 
     def _logits(self, rows: int) -> Tensor:
         """The likely tokens have distinct logits, because the order of equals is not defined."""
         vocabulary, device = self.state.vocabulary, self.state.device
         logits = self._random(rows, padded_vocabulary(len(vocabulary.flags))) - 8
-        text = torch.linspace(7, vocabulary.end, 16).long()
+        text = _likely_text(vocabulary)
         timestamps = torch.cat([torch.arange(8) * 5, torch.linspace(60, 1500, 8).long()]) + vocabulary.first_timestamp
         likely = torch.cat([text, timestamps, torch.tensor([vocabulary.no_speech])]).to(device)
         order = torch.rand(rows, len(likely), generator=self._generator, device=device).argsort(dim=1)
@@ -180,7 +228,7 @@ class Comparison:
         def run(plugins: Plugins) -> list[Tensor]:
             own_copy = changed_in_place.clone()
             result = getattr(plugins, name)(own_copy, *arguments)
-            return [own_copy, *(result if isinstance(result, tuple) else [result])]
+            return [own_copy, *(result if isinstance(result, tuple) else [] if result is None else [result])]
 
         self._expect(name, lambda: run(self.kernels), run(self.references))
 
@@ -196,6 +244,10 @@ class Comparison:
                     torch.testing.assert_close(found, wanted)
         except Exception as error:  # Triton's compiler and its launcher raise many unrelated types.
             self.failures[name] = f"{type(error).__name__}: {' '.join(str(error).split())[-300:]}"
+
+
+def _nodes(search: Search) -> int:
+    return len(search.terms) // NODE_BYTES
 
 
 def _written(state: DecoderState, name: str) -> list[Tensor]:

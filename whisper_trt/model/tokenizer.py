@@ -48,6 +48,14 @@ class Tokenizer:
         }
         self._encoding = tiktoken.Encoding("whisper", pat_str=_GPT2_PIECES, mergeable_ranks=ranks, special_tokens={})
 
+    @property
+    def continuing_words(self) -> list[int]:
+        """The tokens that start with a letter or a digit, or with a part of a character."""
+        starts = (
+            self._encoding.decode_single_token_bytes(token).decode(errors="replace")[:1] for token in range(self.end)
+        )
+        return [token for token, start in enumerate(starts) if start.isalnum() or start == "\ufffd"]
+
     def encode(self, text: str) -> list[int]:
         """Text that spells a special token stays text."""
         return [token for stretch in _STRETCH.findall(text) for token in self._encoding.encode_ordinary(stretch)]

@@ -22,6 +22,7 @@ _ENGINE_TOTALS = {
     "encoder_batches": "Passes through the encoder.",
     "encoded_windows": "Windows in those passes.",
     "encoded_frames": "Their 20 ms frames: 1500 for a full window, and fewer for a folded one.",
+    "kept_frames_read": "Frames that partials did not have to encode again.",
     "decoder_steps": "Steps of the decoder.",
     "stepped_windows": "Windows in those steps.",
     "queue_wait_seconds": "Time that windows waited for the encoder.",
@@ -96,6 +97,8 @@ class _Readings(Collector):
             ("max_streams", "The limit on streams.", self.streams.limit),
             ("files", "Files arriving, waiting or being transcribed.", self.files.in_use),
             ("max_files", "The limit on files.", self.files.limit),
+            ("pages", "Pages of kept frames in use.", self.engine.statistics.pages_in_use),
+            ("max_pages", "Pages of kept frames in all.", self.engine.limits.pages),
             ("windows", "Windows waiting or in the decoder.", self.engine.windows),
         ):
             yield GaugeMetricFamily(_PREFIX + name, description, value)

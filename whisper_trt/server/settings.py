@@ -17,6 +17,7 @@ from whisper_trt.vocabulary import (
 
 MEGABYTE = 2**20
 _USUAL_UPLOAD_DISK_MB = 16_384
+_MOST_USUAL_STREAMS = 1200
 _YEAR_SECONDS = 365 * 24 * 3600
 _RANGES = {
     "beam_size": (1, MAX_BEAM_SIZE),
@@ -74,6 +75,11 @@ class ServerSettings:
         if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):
             raise OptionError("The API key must be printable ASCII, with no spaces, and not empty.", "api_key")
         object.__setattr__(self, "allowed_origins", tuple(map(_as_browsers_send_it, self.allowed_origins)))
+
+    @property
+    def expected_streams(self) -> int:
+        """For the memory plan, which comes before the capacity can be measured."""
+        return self.max_clients or _MOST_USUAL_STREAMS
 
     @property
     def upload_disk_mb(self) -> float:

@@ -23,7 +23,7 @@ from whisper_trt.transcription.speech.batched_vad import BatchedVad
 from whisper_trt.transcription.window.transcriber import OnFinal, WindowTranscriber
 
 # In the engine at once, for each full window of a live batch. More would only grow stale in its queue.
-_FULL_PARTIALS, _FOLDED_PARTIALS = 4, 15
+_FULL_PARTIALS, _FOLDED_PARTIALS, _KEPT_PARTIALS = 4, 15, 40
 
 
 class Recognizer:
@@ -33,7 +33,8 @@ class Recognizer:
         limits, on_cpu = runtime.engine.limits, runtime.engine.device == "cpu"
         # Enough of each to have the next batch waiting, even while some windows wait for an earlier one's language.
         windows = asyncio.Semaphore(2 * limits.capacity.slots + 2 * limits.encoder_batch)
-        partials = limits.live_encoder_batch * (_FOLDED_PARTIALS if limits.folds else _FULL_PARTIALS)
+        partials = _KEPT_PARTIALS if limits.keeps_frames else _FOLDED_PARTIALS if limits.folds else _FULL_PARTIALS
+        partials *= limits.live_encoder_batch
         self._partial_semaphore = asyncio.Semaphore(1 if on_cpu else math.ceil(partials / runtime.front_ends))
         self._files = SharedByFiles(runtime.vad, runtime.file_threads, asyncio.Semaphore(MOST_READERS), windows)
 
@@ -43,7 +44,7 @@ class Recognizer:
 
     def open_stream(self, options: TranscriptionOptions, settings: LiveSettings | None = None) -> LiveStream:
         policy = LivePolicy(options, settings or LiveSettings())
-        return LiveStream(policy, self._transcriber(options), self._vad.detect, self._partial_semaphore)
+        return LiveStream(policy, self._transcriber(options), self._vad.detect, self._partial_semaphore, self.check)
 
     def open_file(
         self,
@@ -69,7 +70,8 @@ class Recognizer:
 
     def _transcriber(self, options: TranscriptionOptions) -> WindowTranscriber:
         self.check(options)
-        return WindowTranscriber(self._run, self.runtime.engine.checkpoint, options, self._on_final)
+        engine = self.runtime.engine
+        return WindowTranscriber(self._run, engine.checkpoint, options, self._on_final, engine.forget)
 
     async def _run(self, plan: Plan[Outcome]) -> Outcome:
         return await asyncio.wrap_future(self.runtime.engine.run(plan))

@@ -38,10 +38,10 @@ class Runtime:
         self.live_thread.submit(vad.detect, [(VadState(), np.zeros(SAMPLE_RATE, np.float32))]).result()
 
     @classmethod
-    def load(cls, options: EngineOptions) -> "Runtime":
+    def load(cls, options: EngineOptions, streams: int = 0) -> "Runtime":
         """`options` have been through `startup.prepare`."""
         vad = in_passing_thread(SileroVad)
-        return cls(load_engine(options), vad)
+        return cls(load_engine(options, streams), vad)
 
     @property
     def stream_capacity(self) -> int:

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -50,6 +51,7 @@ class Driver:
             self._final = None
         elif work := self.policy.next_final():
             audio = work.window.read(self.buffer)
+            self._transcriber.configure(work.options)
             self._final = work, await self._transcriber.live_final(work.window, audio, Priority.FINAL)
         elif self.policy.partial_due and (work := self.policy.next_partial()):
             text = await self._transcriber.partial(work.window, work.window.read(self.buffer), work.draft)
@@ -118,8 +120,42 @@ def test_partials_come_twice_a_second_each_with_the_last_as_its_draft():
     driver = Driver(language="en").play(speech(30)[0])
     partials = [event.segment for event in driver.of(Partial)]
     np.testing.assert_allclose(np.diff([partial.end for partial in partials]), 0.5, atol=0.01)
-    assert [request.draft for request in driver.requests[1:-1]] == [partial.tokens for partial in partials[:-1]]
+    assert [request.prefix + request.draft for request in driver.requests[1:-1]] == [
+        partial.tokens for partial in partials[:-1]
+    ]
     assert [request.options.beam_size for request in driver.requests] == [1] * len(partials) + [5]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_steady_words_never_change_whatever_the_model_writes(seed):
+    generator, driver = random.Random(seed), Driver(language="en", replace={"apple bread": "toast", "chair": ""})
+
+    def waver(request):
+        result = answer(tiny_checkpoint().tokenizer, request)
+        tokens = tuple(1000 if generator.random() < 0.1 else token for token in result.hypothesis.tokens)
+        return replace(result, hypothesis=replace(result.hypothesis, tokens=tokens[: generator.choice([1, *[99] * 9])]))
+
+    driver._transcriber._partials._run = decoding_with(waver, [])
+    text = " ".join(generator.choice(["apple bread", "chair dance", "apple earth", "field glass"]) for _ in range(30))
+    partials = driver.play(say(text)).of(Partial)
+    for earlier, later in itertools.pairwise(partials):
+        assert later.segment.text.startswith(earlier.segment.text[: earlier.steady]) and later.steady >= earlier.steady
+    assert len(partials[-1].segment.text) > partials[-1].steady > 0
+
+
+@pytest.mark.parametrize("keeps_up", [True, False])
+def test_a_change_applies_from_the_next_utterance(keeps_up):
+    driver, words = Driver(language="en"), say("apple bread")
+    for part in (words, silence(1), words[:4800]):
+        driver.hear(part)
+    options = TranscriptionOptions(language="de", replace={"apple": "pear"})
+    driver.events += driver.policy.configure(options, LiveSettings(pause_seconds=2))
+    driver.play(np.concatenate([words[4800:], *[silence(1), words] * 2]), keeps_up=lambda: keeps_up)
+    by_language = itertools.groupby(completed(driver.events), lambda segment: segment.language)
+    assert [(language, text_of(group)) for language, group in by_language] == [
+        ("en", "apple bread apple bread"),
+        ("de", "pear bread pear bread"),
+    ]
 
 
 def test_a_pause_completes_the_utterance_before_the_next_one_is_shown():

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.scripted import scripted_model, speech
+from tests.scripted import say, scripted_model, speech
+from tests.support import silence
 from tests.transcription.streaming import chunked, completed, stream_events, text_of
 from whisper_trt.engine.requests import Priority
 from whisper_trt.options import TranscriptionOptions
@@ -44,3 +45,16 @@ def test_a_frozen_server_does_not_take_a_sender_for_idle():
 
     with scripted_model() as model:
         assert text_of(completed(asyncio.run(run()))) == text
+
+
+def test_kept_frames_are_freed_at_each_final_and_when_the_client_leaves():
+    async def run(model):
+        async with Recognizer(model).open_stream(TranscriptionOptions(language="en")) as stream:
+            for audio, open_after in ((say("apple bread chair"), 1), (silence(1), 0), (say("dance earth"), 1)):
+                await stream.feed(audio)
+                await stream.catch_up()
+                assert len(model.engine.open_utterances) == open_after
+        assert not model.engine.open_utterances
+
+    with scripted_model() as model:
+        asyncio.run(run(model))

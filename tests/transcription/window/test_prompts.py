@@ -14,22 +14,14 @@ def prompt_text(**options):
     return tokenizer.decode(tokens)
 
 
-def test_short_texts_are_kept_whole():
-    assert prompt_text(hotwords="Kubernetes", initial_prompt="Hello there. ") == " Kubernetes Hello there."
-    assert prompt_text(hotwords=" ", initial_prompt="") == ""
+def test_a_short_prompt_is_kept_whole_and_terms_are_no_part_of_it():
+    assert prompt_text(hotwords="Kubernetes", initial_prompt="Hello there. ") == " Hello there."
+    assert prompt_text(initial_prompt=" ") == ""
 
 
-def test_a_long_prompt_keeps_its_end_beside_the_hotwords():
-    text = prompt_text(hotwords="量子计算", initial_prompt=LONG_CHINESE)
-    assert text.startswith(" 量子计算") and text.endswith("结尾") and "开头" not in text
-
-
-def test_long_hotwords_keep_their_start_and_leave_the_prompt_half():
-    text = prompt_text(
-        hotwords="first " + " ".join(f"term{n}" for n in range(500)), initial_prompt="word " * 500 + "last"
-    )
-    assert text.startswith(" first term") and text.endswith("word last")
-    assert abs(text.count("word") - MAX_CONTEXT_TOKENS / 2) <= 2
+def test_a_long_prompt_keeps_its_end():
+    text = prompt_text(initial_prompt=LONG_CHINESE)
+    assert text.endswith("结尾") and "开头" not in text
 
 
 def test_the_longest_prompt_leaves_room_for_the_text(tiny):
@@ -38,7 +30,8 @@ def test_the_longest_prompt_leaves_room_for_the_text(tiny):
     assert len(LONG_CHINESE) > 600 and 8 <= len(transcript.text) <= 40
 
 
-def test_hotwords_reach_the_model(tiny):
+def test_the_prompt_reaches_the_model(tiny):
     audio, text = sample("weather")
-    shouted = tiny.transcribe(audio, language="en", hotwords=text.upper()[:-1].replace("WEEK", "YEAR") + " AND SO ON")
+    prompt = text.upper()[:-1].replace("WEEK", "YEAR") + " AND SO ON"
+    shouted = tiny.transcribe(audio, language="en", initial_prompt=prompt)
     assert shouted.text.isupper() and wer(text, shouted.text) < 20

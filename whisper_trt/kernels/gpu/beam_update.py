@@ -16,6 +16,7 @@ def _offer_result(
     beam: tl.tensor,
     length: tl.tensor,
     score: tl.tensor,
+    bonus: tl.tensor,
     scored_tokens: tl.tensor,
     ending: tl.tensor,
     POSITIONS: tl.constexpr,
@@ -32,7 +33,7 @@ def _offer_result(
             tl.store(result + positions, kept, positions < length)
         tl.store(record + fields.RESULT_LENGTH, length)
         tl.store(record + fields.RESULT_ENDING, ending)
-        tl.store(floats + fields.RESULT_SCORE, score)
+        tl.store(floats + fields.RESULT_SCORE, score - bonus)
         tl.store(floats + fields.RESULT_RANK, rank)
 
 
@@ -58,6 +59,10 @@ def _update_beams(
     top_tokens: tl.tensor,
     top_logprobs: tl.tensor,
     end_logprobs: tl.tensor,
+    top_bonuses: tl.tensor,
+    top_nodes: tl.tensor,
+    top_at_risk: tl.tensor,
+    end_bonuses: tl.tensor,
     FIRST_TIMESTAMP: tl.constexpr,
     POSITIONS: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -70,6 +75,7 @@ def _update_beams(
     steps, finished = tl.load(record + fields.STEPS), tl.load(record + fields.FINISHED)
     first_cell, max_length = tl.load(record + fields.FIRST_CELL), tl.load(record + fields.MAX_LENGTH)
     finish_after, cut_loops = tl.load(record + fields.FINISH_AFTER), tl.load(record + fields.CUT_LOOPS)
+    has_terms = tl.load(record + fields.TERMS) != 0
     if (first_row < 0) | (tl.load(record + fields.STOPPED) != 0):
         return
     lanes = history + slot * fields.LANES * fields.PLANES * POSITIONS
@@ -96,6 +102,7 @@ def _update_beams(
     real = (candidates // fields.BEAMS < parents_available) & (candidates % fields.BEAMS < width)
     totals = tl.load(floats + fields.SCORES + candidates // fields.BEAMS) + draft_score
     totals += tl.load(top_logprobs + parent_row * fields.BEAMS + candidates, real, float("-inf"))
+    totals += tl.load(top_bonuses + parent_row * fields.BEAMS + candidates, real & has_terms, 0.0)
     totals = tl.where(totals == totals, totals, float("-inf"))
     ahead = (totals[None, :] > totals[:, None]) | (
         (totals[None, :] == totals[:, None]) & (candidates[None, :] < candidates[:, None])
@@ -107,14 +114,21 @@ def _update_beams(
     kept = beams < width
     tokens = tl.load(top_tokens + parent_row * fields.BEAMS + chosen, kept, 0)
     token_logprobs = tl.load(top_logprobs + parent_row * fields.BEAMS + chosen, kept, 0.0)
+    nodes = tl.load(top_nodes + parent_row * fields.BEAMS + chosen, kept & has_terms, 0)
+    at_risk = tl.load(top_at_risk + parent_row * fields.BEAMS + chosen, kept & has_terms, 0.0)
+    earned = tl.load(floats + fields.BONUSES + chosen // fields.BEAMS)
+    earned += tl.load(top_bonuses + parent_row * fields.BEAMS + chosen, kept & has_terms, 0.0)
 
+    end_bonus = tl.load(end_bonuses + parent_row + beams, (beams < parents_available) & has_terms, 0.0)
+    earned_at_end = tl.load(floats + fields.BONUSES + beams) + end_bonus
     end_scores = tl.load(floats + fields.SCORES + beams) + draft_score
-    end_scores += tl.load(end_logprobs + parent_row + beams, beams < parents_available, float("-inf"))
+    end_scores += tl.load(end_logprobs + parent_row + beams, beams < parents_available, float("-inf")) + end_bonus
     finishing = tl.sum((end_scores > tl.min(tl.where(kept, scores, float("inf")), 0)).to(tl.int32), 0)
     scored_tokens = length + 1 - prompt_length
     if finishing > 0:
         score, beam = tl.max(end_scores, 0, return_indices=True)
-        _offer_result(record, floats, lanes, beam, length, score, scored_tokens, fields.ENDED, POSITIONS, BLOCK)
+        bonus = tl.sum(tl.where(beams == beam, earned_at_end, 0.0), 0)
+        _offer_result(record, floats, lanes, beam, length, score, bonus, scored_tokens, fields.ENDED, POSITIONS, BLOCK)
 
     parents = chosen // fields.BEAMS
     moved = (kept & (parents != beams))[:, None] & (positions < length)[None, :]
@@ -133,6 +147,9 @@ def _update_beams(
     tl.store(own_lanes + fields.CELLS * POSITIONS + length, new_cells, kept)
     tl.store(own_lanes + fields.LOGPROBS * POSITIONS + length, token_logprobs.to(tl.int32, bitcast=True), kept)
     tl.store(floats + fields.SCORES + beams, scores, kept)
+    tl.store(floats + fields.BONUSES + beams, earned, kept)
+    tl.store(floats + fields.AT_RISK + beams, at_risk, kept)
+    tl.store(record + fields.NODES + beams, nodes, kept)
     length += 1
     tl.debug_barrier()
 
@@ -144,7 +161,8 @@ def _update_beams(
     cut = ~stopped & (looping | (length >= max_length))
     if cut:
         ending = tl.where(looping, fields.LOOPING, fields.OUT_OF_ROOM)
-        _offer_result(record, floats, lanes, 0, length, tl.max(scores, 0), scored_tokens, ending, POSITIONS, BLOCK)
+        top_score, its_bonus = tl.max(scores, 0), tl.sum(tl.where(beams == 0, earned, 0.0), 0)
+        _offer_result(record, floats, lanes, 0, length, top_score, its_bonus, scored_tokens, ending, POSITIONS, BLOCK)
     tl.store(record + fields.LENGTH, length)
     tl.store(record + fields.STEPS, steps + 1)
     tl.store(record + fields.FINISHED, finished + finishing)
@@ -164,6 +182,10 @@ def update_beams(state: DecoderState, rows: int) -> None:
         state.top_tokens,
         state.top_logprobs,
         state.end_logprobs,
+        state.top_bonuses,
+        state.top_nodes,
+        state.top_at_risk,
+        state.end_bonuses,
         FIRST_TIMESTAMP=state.vocabulary.first_timestamp,
         POSITIONS=positions,
         BLOCK=triton.next_power_of_2(positions),

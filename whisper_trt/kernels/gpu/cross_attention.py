@@ -42,16 +42,19 @@ def _store_cross(
     plane, own = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)  # One head's keys, or its values.
     described, columns = frames + own * fields.FRAME_SIZE, tl.arange(0, HEAD_SIZE)[None, :]
     slots = tl.load(described + fields.FRAME_SLOT, own < rows, -1).to(tl.int64)
-    kept = slots >= 0
-    within = own - tl.load(described + fields.FRAME_FIRST, kept, 0)
-    tile = tl.load(keys_values + (own[:, None] * 2 * HEADS + plane) * HEAD_SIZE + columns, kept[:, None])
+    stored = slots >= 0
+    first = tl.load(described + fields.FRAME_FIRST, stored, 0)
+    within = own - first + tl.load(described + fields.FRAME_KEPT, stored, 0)
+    tile = tl.load(keys_values + (own[:, None] * 2 * HEADS + plane) * HEAD_SIZE + columns, stored[:, None])
     tile = tl.minimum(tl.maximum(tile.to(tl.float32), -LIMIT), LIMIT)
     destination = cache + ((slots * 2 * HEADS + plane) * FRAMES + within)[:, None] * HEAD_SIZE + columns
-    tl.store(destination, tile.to(cache.dtype.element_ty), kept[:, None])
+    tl.store(destination, tile.to(cache.dtype.element_ty), stored[:, None])
     if plane == 0:
-        bias = tl.load(described + fields.FRAME_BIAS, kept, 0).to(tl.float32, bitcast=True)
-        tl.store(biases + slots * FRAMES + within, bias, kept)
-        tl.store(lengths + slots, tl.load(described + fields.FRAME_END, kept, 0) - own, kept & (within == 0))
+        bias = tl.load(described + fields.FRAME_BIAS, stored, 0).to(tl.float32, bitcast=True)
+        tl.store(biases + slots * FRAMES + within, bias, stored)
+        tl.store(
+            lengths + slots, tl.load(described + fields.FRAME_END, stored, 0) - own + within, stored & (own == first)
+        )
 
 
 @triton.jit(do_not_specialize=["groups", "alignment_heads"], do_not_specialize_on_alignment=["alignment_index"])

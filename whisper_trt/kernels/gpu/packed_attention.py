@@ -12,11 +12,36 @@ _TURING_LAUNCH = {"QUERIES": 16, "KEYS": 32, "num_warps": 4, "num_stages": 2}
 _LOG2_E = tl.constexpr(1.4426950408889634)
 
 
+@triton.jit
+def _attend(
+    query: tl.tensor,
+    tile: tl.tensor,
+    inside: tl.tensor,
+    visible: tl.tensor,
+    bias: tl.tensor,
+    peak: tl.tensor,
+    total: tl.tensor,
+    mixed: tl.tensor,
+    WIDTH: tl.constexpr,
+    HEAD_SIZE: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """Adds one block of keys to a running softmax. `tile` points at the keys, and their values lie a width further."""
+    keys, values = tl.load(tile, inside[:, None], 0.0), tl.load(tile + WIDTH, inside[:, None], 0.0)
+    scores = tl.dot(query, tl.trans(keys), input_precision="ieee") * (HEAD_SIZE**-0.5 * _LOG2_E) + bias[None, :]
+    scores = tl.where(visible, scores, -1e30)  # In base 2. Finite, since a whole block may be another window's.
+    new_peak = tl.maximum(peak, tl.max(scores, 1))
+    weights, fade = tl.exp2(scores - new_peak[:, None]), tl.exp2(peak - new_peak)
+    mixed = tl.dot(weights.to(query.dtype), values, mixed * fade[:, None], input_precision="ieee")
+    return new_peak, total * fade + tl.sum(weights, 1), mixed
+
+
 @triton.jit(do_not_specialize=["rows"])
 def _packed_attention(
     projected: tl.tensor,
     frames: tl.tensor,
     biases: tl.tensor,
+    pool: tl.tensor,
+    table: tl.tensor,
     attended: tl.tensor,
     rows: int,
     HEADS: tl.constexpr,
@@ -25,12 +50,13 @@ def _packed_attention(
     KEYS: tl.constexpr,
 ) -> None:
     # A block of queries may lie across several windows. It reads the keys of them all, and each row masks the others'.
+    WIDTH: tl.constexpr = HEADS * HEAD_SIZE
     head, columns = tl.program_id(1), tl.arange(0, HEAD_SIZE)[None, :]
     own = tl.program_id(0) * QUERIES + tl.arange(0, QUERIES)
     described = frames + tl.minimum(own, rows - 1) * fields.FRAME_SIZE
     first, end = tl.load(described + fields.FRAME_FIRST), tl.load(described + fields.FRAME_END)
     of_head = projected + head * HEAD_SIZE + columns
-    query = tl.load(of_head + own[:, None] * 3 * HEADS * HEAD_SIZE, (own < rows)[:, None], 0.0)
+    query = tl.load(of_head + own[:, None] * 3 * WIDTH, (own < rows)[:, None], 0.0)
 
     peak = tl.full([QUERIES], float("-inf"), tl.float32)
     total = tl.zeros([QUERIES], tl.float32)
@@ -38,27 +64,44 @@ def _packed_attention(
     last_end = tl.max(end)
     for start in range(tl.min(first), last_end, KEYS):
         others = start + tl.arange(0, KEYS)
-        tile, inside = of_head + others[:, None] * 3 * HEADS * HEAD_SIZE, others < last_end
-        keys = tl.load(tile + HEADS * HEAD_SIZE, inside[:, None], 0.0)
-        values = tl.load(tile + 2 * HEADS * HEAD_SIZE, inside[:, None], 0.0)
+        tile, inside = of_head + (others[:, None] * 3 + 1) * WIDTH, others < last_end
         bias = tl.load(biases + others * fields.FRAME_SIZE + fields.FRAME_BIAS, inside, 0.0) * _LOG2_E
-        scores = tl.dot(query, tl.trans(keys), input_precision="ieee") * (HEAD_SIZE**-0.5 * _LOG2_E) + bias[None, :]
-        # In base 2. Finite, since a whole block may be another window's.
-        scores = tl.where((others[None, :] >= first[:, None]) & (others[None, :] < end[:, None]), scores, -1e30)
-        new_peak = tl.maximum(peak, tl.max(scores, 1))
-        weights, fade = tl.exp2(scores - new_peak[:, None]), tl.exp2(peak - new_peak)
-        total = total * fade + tl.sum(weights, 1)
-        mixed = tl.dot(weights.to(query.dtype), values, mixed * fade[:, None], input_precision="ieee")
-        peak = new_peak
+        visible = (others[None, :] >= first[:, None]) & (others[None, :] < end[:, None])
+        peak, total, mixed = _attend(query, tile, inside, visible, bias, peak, total, mixed, WIDTH, HEAD_SIZE)
+
+    window = tl.min(first)  # Then the kept frames of each of the block's windows in turn.
+    while window < last_end:
+        its_first_row = frames + window * fields.FRAME_SIZE
+        kept = tl.load(its_first_row + fields.FRAME_KEPT)
+        pages = table + tl.load(its_first_row + fields.FRAME_SLOT) * fields.PAGE_TABLE_SIZE + fields.PAGE_TABLE_PAGES
+        for start in range(0, kept, KEYS):
+            page = tl.load(pages + start // fields.PAGE_FRAMES).to(tl.int64)
+            places = start % fields.PAGE_FRAMES + tl.arange(0, KEYS)
+            in_page = (
+                pool + page * fields.PAGE_FRAMES * 2 * WIDTH + head * HEAD_SIZE + places[:, None] * 2 * WIDTH + columns
+            )
+            inside = start + tl.arange(0, KEYS) < kept
+            visible, bias = (first == window)[:, None] & inside[None, :], tl.zeros([KEYS], tl.float32)
+            peak, total, mixed = _attend(query, in_page, inside, visible, bias, peak, total, mixed, WIDTH, HEAD_SIZE)
+        window = tl.load(its_first_row + fields.FRAME_END)
     in_rows = (own[:, None] * HEADS + head) * HEAD_SIZE + columns
     tl.store(attended + in_rows, mixed / total[:, None], (own < rows)[:, None])
 
 
-def packed_attention(projected: Tensor, frames: Tensor, heads: int) -> Tensor:
+def packed_attention(projected: Tensor, frames: Tensor, heads: int, pool: Tensor, table: Tensor) -> Tensor:
     rows, width = len(projected), projected.shape[1] // 3
     launch = _TURING_LAUNCH if cuda_capability_geq(7) and not cuda_capability_geq(8) else _LAUNCH
     attended = projected.new_empty(rows, width)
     _packed_attention[(triton.cdiv(rows, launch["QUERIES"]), heads)](
-        projected, frames, frames.view(torch.float32), attended, rows, HEADS=heads, HEAD_SIZE=width // heads, **launch
+        projected,
+        frames,
+        frames.view(torch.float32),
+        pool,
+        table,
+        attended,
+        rows,
+        HEADS=heads,
+        HEAD_SIZE=width // heads,
+        **launch,
     )
     return attended

@@ -25,16 +25,24 @@ def _update(state: DecoderState, slot: int, rows: slice) -> None:
     else:
         before = scores.clone()
 
-    ranked = (before[:, None] + state.top_logprobs[rows, :width]).flatten().sort(descending=True, stable=True)
+    earned = state.float_records[slot, fields.BONUSES : fields.BONUSES + width]
+    bonuses, end_bonuses = (each[rows] * bool(record[fields.TERMS]) for each in (state.top_bonuses, state.end_bonuses))
+    totals = before[:, None] + state.top_logprobs[rows, :width] + bonuses[:, :width]
+    ranked = totals.flatten().sort(descending=True, stable=True)
     scores[:], chosen = ranked.values[:width], ranked.indices[:width]
     # A hypothesis finishes only if it would have been among the next beams.
-    end_scores = before + state.end_logprobs[rows]
+    end_scores = before + state.end_logprobs[rows] + end_bonuses
     finishing = int((end_scores > scores[-1]).sum())
     scored_tokens = length + 1 - prompt_length
     if finishing:
         best = int(end_scores.argmax())
-        _offer_result(state, slot, history[best, :, :length], float(end_scores[best]), scored_tokens, fields.ENDED)
+        score, bonus = float(end_scores[best]), float(earned[best] + end_bonuses[best])
+        _offer_result(state, slot, history[best, :, :length], score, bonus, scored_tokens, fields.ENDED)
 
+    if record[fields.TERMS]:
+        earned[:] = earned[chosen // width] + bonuses[:, :width].flatten()[chosen]
+        state.records[slot, fields.NODES :][:width] = state.top_nodes[rows, :width].flatten()[chosen]
+        state.float_records[slot, fields.AT_RISK :][:width] = state.top_at_risk[rows, :width].flatten()[chosen]
     history[:width, :, :length] = history[chosen // width, :, :length]
     first_new_cell = record[fields.FIRST_CELL] + prompt_length + (length - prompt_length) * width
     history[:width, fields.TOKENS, length] = state.top_tokens[rows, :width].flatten()[chosen]
@@ -48,7 +56,7 @@ def _update(state: DecoderState, slot: int, rows: slice) -> None:
     looping = record[fields.CUT_LOOPS] and length % fields.LOOP_CHECK_EVERY == 0 and is_looping(generated)
     if not stopped and (looping or length >= record[fields.MAX_LENGTH]):
         ending = fields.LOOPING if looping else fields.OUT_OF_ROOM
-        _offer_result(state, slot, history[0, :, :length], float(scores[0]), scored_tokens, ending)
+        _offer_result(state, slot, history[0, :, :length], float(scores[0]), float(earned[0]), scored_tokens, ending)
         stopped = True
     state.records[slot, fields.LENGTH] = length
     state.records[slot, fields.STEPS] += 1
@@ -69,13 +77,15 @@ def _verify_draft(state: DecoderState, lane: Tensor, first_row: int, prompt_leng
     return length
 
 
-def _offer_result(state: DecoderState, slot: int, lane: Tensor, score: float, scored_tokens: int, ending: int) -> None:
+def _offer_result(
+    state: DecoderState, slot: int, lane: Tensor, score: float, bonus: float, scored_tokens: int, ending: int
+) -> None:
     integers, floats = state.records[slot], state.float_records[slot]
     rank = score / math.pow(scored_tokens, floats[fields.LENGTH_PENALTY])
     if not integers[fields.RESULT_ENDING] or rank > floats[fields.RESULT_RANK]:
         state.history[slot, fields.RESULT_LANE, :, : lane.shape[1]] = lane
         integers[fields.RESULT_LENGTH], integers[fields.RESULT_ENDING] = lane.shape[1], ending
-        floats[fields.RESULT_SCORE], floats[fields.RESULT_RANK] = score, rank
+        floats[fields.RESULT_SCORE], floats[fields.RESULT_RANK] = score - bonus, rank
 
 
 def is_looping(tokens: list[int]) -> bool:

@@ -16,9 +16,10 @@ def store_cross(state: DecoderState, layer: int, frames: Tensor, keys_values: Te
     by_head = keys_values.view(len(frames), 2, cache.shape[2], state.head_size).permute(1, 2, 0, 3)
     for rows in window_rows(frames):
         if (slot := int(frames[rows.start, fields.FRAME_SLOT])) >= 0:
-            state.cross_lengths[slot] = length = rows.stop - rows.start
-            state.cross_biases[slot, :length] = frames.view(torch.float32)[rows, fields.FRAME_BIAS]
-            cache[slot, :, :, :length] = by_head[:, :, rows].clamp(-limit, limit).to(cache.dtype)
+            kept = int(frames[rows.start, fields.FRAME_KEPT])
+            state.cross_lengths[slot] = length = kept + rows.stop - rows.start
+            state.cross_biases[slot, kept:length] = frames.view(torch.float32)[rows, fields.FRAME_BIAS]
+            cache[slot, :, :, kept:length] = by_head[:, :, rows].clamp(-limit, limit).to(cache.dtype)
 
 
 def cross_attention(state: DecoderState, layer: int, queries: Tensor) -> Tensor:

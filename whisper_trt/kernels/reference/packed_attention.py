@@ -5,17 +5,24 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from whisper_trt.kernels import fields
+from whisper_trt.kernels.reference.kept_frames import kept_rows
 
 
-def packed_attention(projected: Tensor, frames: Tensor, heads: int) -> Tensor:
-    """[rows, 3 * width] to [rows, width]. Each row attends to its own window, as the table of `frames` describes it."""
-    queries, keys, values = projected.view(1, len(projected), 3, heads, -1).permute(2, 0, 3, 1, 4)
-    biases = frames.view(torch.float32)[:, fields.FRAME_BIAS].to(projected.dtype).contiguous()
-    attended = []
-    for rows in window_rows(frames):  # [1, heads, its rows, head size]
-        own_biases = biases[None, rows].clone()  # On a GPU, torch's attention needs them aligned.
-        mixed = scaled_dot_product_attention(queries[:, :, rows], keys[:, :, rows], values[:, :, rows], own_biases)
-        attended.append(mixed[0].transpose(0, 1))
+def packed_attention(projected: Tensor, frames: Tensor, heads: int, pool: Tensor, table: Tensor) -> Tensor:
+    """[rows, 3 * width] to [rows, width]. Each row attends to its own window, as the table of `frames` describes it.
+
+    That includes the window's kept frames, which the `table` of pages finds in this layer's `pool`.
+    """
+    width, attended = projected.shape[1] // 3, []
+    for rows in window_rows(frames):
+        keys_values = projected[rows, width:]
+        biases = frames.view(torch.float32)[rows, fields.FRAME_BIAS].to(projected.dtype, copy=True).contiguous()
+        if kept := int(frames[rows.start, fields.FRAME_KEPT]):
+            keys_values = torch.cat([kept_rows(pool, table[frames[rows.start, fields.FRAME_SLOT]]), keys_values])
+            biases = torch.cat([biases.new_zeros(kept), biases])
+        queries = projected[None, rows, :width].unflatten(2, (heads, -1)).transpose(1, 2)  # [1, heads, rows, head size]
+        keys, values = keys_values[None].unflatten(2, (2, heads, -1)).permute(2, 0, 3, 1, 4)
+        attended.append(scaled_dot_product_attention(queries, keys, values, biases[None])[0].transpose(0, 1))
     return torch.cat(attended).flatten(1)
 
 

@@ -204,7 +204,7 @@ class FileTranscription:
 
     def _open_channel(self, number: int) -> _Channel:
         options = self._options
-        cutter, stitcher = WindowCutter(options.vad_threshold), Stitcher(options.word_timestamps)
+        cutter, stitcher = WindowCutter(options.vad_threshold), Stitcher(options)
         return _Channel(
             number if options.split_channels else None, VadState(), cutter, self._new_transcriber(), stitcher
         )

@@ -21,13 +21,16 @@ from whisper_trt.transcription.live.events import (
     SpeechStopped,
     TurnEvent,
 )
+from whisper_trt.transcription.live.steady import OpenText
 from whisper_trt.transcription.speech.spans import Span, SpeechTracker
 from whisper_trt.transcription.speech.windows import PADDING, PADDING_BEFORE, PAUSE, SEAM, Window, plan_window
+from whisper_trt.transcription.text.draft import Draft
 from whisper_trt.transcription.text.seams import Stitcher
 from whisper_trt.transcription.text.segments import joined
 from whisper_trt.transcription.text.timing import follow
 
 if TYPE_CHECKING:
+    from whisper_trt.transcription.window.partials import PartialText
     from whisper_trt.transcription.window.transcriber import WindowText
 
 _PARTIAL_INTERVAL = to_samples(0.48)
@@ -61,7 +64,8 @@ class LiveSettings:
 @dataclass(frozen=True)
 class Work:
     window: Window
-    draft: tuple[int, ...] = ()
+    options: TranscriptionOptions
+    draft: Draft = field(default_factory=Draft)
     backlogged: bool = False  # More than a window of audio is waiting.
     closes_at: int = -1  # If it is all that is left before a closing.
 
@@ -72,6 +76,7 @@ class _Closing:
 
     position: int
     held_until: int = 0  # If its text is held, speech that starts before this continues it. 0 if it cannot be held.
+    options: TranscriptionOptions | None = None  # New ones, for what follows it.
     withheld: list[TurnEvent] = field(default_factory=list)  # Its own and the next start, while a hold could undo them.
 
 
@@ -79,23 +84,22 @@ class LivePolicy:
     """A final must come back through `complete` or `fail` before more work is asked for. Partials may be dropped."""
 
     def __init__(self, options: TranscriptionOptions, settings: LiveSettings) -> None:
-        self.settings = settings
+        self.settings, self._options = settings, options
+        self._next_change: tuple[TranscriptionOptions, LiveSettings] | None = None  # Until the open utterance closes.
         self._tracker = SpeechTracker(options.vad_threshold)
-        self._stitcher = Stitcher(options.word_timestamps)
+        self._stitcher = Stitcher(options)
         self._announced = options.forced_language
         self._heard = 0
         self._floor = 0  # The audio before this is done with.
         self._floor_in_speech = False
-        self._pause = to_samples(settings.pause_seconds)
         self._closings: deque[_Closing] = deque()
         self._unsure_of_language = not options.forced_language
         self._held: tuple[Work, WindowText] | None = None  # The text before the first closing, until it is decided.
-        self._opening: Segment | None = None  # Such text once the speech has resumed. Partials go on from it,
-        self._resumed_at = 0  # with the audio after this.
+        self._resumed_at = 0  # Where that closing was, once the speech has resumed. Partials go on from there.
         self._closed_until = 0
         self._utterance_open = False
         self._long_pause_at = math.inf
-        self._partial: Segment | None = None
+        self._open_text = OpenText()
         self._partial_asked_at = 0
         self._turn_start = 0  # The latest commit.
         self._turn_peak = 0.0  # The highest probability of speech since then.
@@ -128,7 +132,7 @@ class LivePolicy:
                     self._long_pause_at = math.inf
             elif not self._tracker.speaking:
                 quiet = self._tracker.position - self._tracker.speech_end
-                if quiet >= self._pause:
+                if quiet >= to_samples(self.settings.pause_seconds):
                     # The rest of the pause goes to the next utterance.
                     events += self._close(self._tracker.speech_end + min(PADDING, quiet // 2), by_pause=True)
         return events + self._settle()
@@ -146,6 +150,13 @@ class LivePolicy:
             self._tracker.insist(Span(start, self._heard, doubt=1 - self._turn_peak))
         self._turn_start, self._turn_peak = self._heard, 0.0
         return self.flush()
+
+    def configure(self, options: TranscriptionOptions, settings: LiveSettings) -> list[Event]:
+        """They apply from the next utterance on."""
+        self._next_change = options, settings
+        if not self._utterance_open:
+            self._change()
+        return self._settle()
 
     def interrupt(self) -> list[Event]:
         """Ends the stream while the client is still sending, and so perhaps in mid-word.
@@ -166,7 +177,10 @@ class LivePolicy:
         if self._held:
             return None
         if self._closings:
-            until = self._closings[0 if self.settings.separate_turns else -1].position
+            shares_window = not self.settings.separate_turns
+            until = next(
+                (each for each in self._closings if each.options or not shares_window), self._closings[-1]
+            ).position
             speech = [span for span in speech if span.start < until]
         elif self.interrupted or not speech or speech[-1].end - speech[0].start < _LONGEST_OPEN_UTTERANCE:
             return None
@@ -174,7 +188,12 @@ class LivePolicy:
         if not self._closings and not full and self._tracker.speaking:
             window = window.cut_in_speech()
         closes_at = until if self._closings and not full else -1
-        return Work(replace(window, pause=self._pause), backlogged=full, closes_at=closes_at)
+        return Work(
+            replace(window, pause=to_samples(self.settings.pause_seconds)),
+            self._options,
+            backlogged=full,
+            closes_at=closes_at,
+        )
 
     @property
     def partial_due(self) -> bool:
@@ -197,14 +216,13 @@ class LivePolicy:
             return None
         start = max(start, speech[0].start - PADDING)  # Less than a final has: partials are most of the work.
         window, _ = plan_window(speech, Span(start, self._heard))
-        return Work(window, self._partial.tokens if self._partial else ())
+        return Work(window, self._options, self._open_text.draft)
 
-    def revise(self, work: Work, text: "WindowText") -> list[Event]:
+    def revise(self, work: Work, text: "PartialText") -> list[Event]:
         """Takes the result of a partial."""
-        if not text.segments or (self._announced is None and work.window.speech_seconds < _SECONDS_TO_GUESS_LANGUAGE):
+        if not text.words or (self._announced is None and work.window.speech_seconds < _SECONDS_TO_GUESS_LANGUAGE):
             return []
-        self._partial = text.segments[0]
-        return self._show(joined([*filter(None, [self._opening]), self._partial]), text)
+        return self._show(self._open_text.revise(text), self._open_text.steady_characters, text.belief.probability)
 
     def complete(self, work: Work, text: "WindowText") -> list[Event]:
         """Takes the result of a final. If that needs the speech that follows, it is only shown, as a partial."""
@@ -215,7 +233,8 @@ class LivePolicy:
         for _ in closings[1:]:  # They shared a window, and are one utterance from here on.
             self._closings.popleft()
         self._held = work, text
-        return self._show(joined(text.segments), text) + self._settle()
+        shown = joined(text.segments)
+        return self._show(shown, len(shown.text), text.language_probabilities[shown.language]) + self._settle()
 
     def fail(self, work: Work, reason: str) -> list[Event]:
         failure = Failed(work.window.start / SAMPLE_RATE, work.window.end / SAMPLE_RATE, reason)
@@ -224,16 +243,23 @@ class LivePolicy:
     def _wants_more(self, text: "WindowText") -> bool:
         return bool(text.segments) and self._unsure_of_language
 
-    def _show(self, segment: Segment, text: "WindowText") -> list[Event]:
+    def _show(self, segment: Segment, steady: int, language_probability: float) -> list[Event]:
         if not self.settings.partials:
             return []
-        return [*self._note_language(segment, text), Partial(follow(segment, self._stitcher.end))]
+        replacer = self._stitcher.replacer
+        partial = Partial(
+            replacer.apply(follow(segment, self._stitcher.end)), replacer.steady_length(segment.text, steady)
+        )
+        return [*self._note_language(segment, language_probability), partial]
 
     def _complete(self, work: Work, text: "WindowText") -> list[Event]:
-        window, earlier_pass = work.window, "".join(each.text for each in (self._opening, self._partial) if each)
-        segments, unheard = self._stitcher.add(window, text.segments, text.unheard, earlier_pass)
+        window, earlier_pass = work.window, self._open_text.segment
+        segments, unheard = self._stitcher.add(
+            window, text.segments, text.unheard, earlier_pass.text if earlier_pass else None
+        )
         events = [*self._release(work.closes_at), *unheard]
-        events += [event for each in segments for event in (*self._note_language(each, text), Completed(each))]
+        for segment in segments:
+            events += [*self._note_language(segment, text.language_probabilities[segment.language]), Completed(segment)]
         if window.ends_in_speech:
             return events + self._advance(to_samples(self._stitcher.seam) - SEAM, in_speech=True)
         return events + self._advance(window.end, in_speech=False)
@@ -244,12 +270,28 @@ class LivePolicy:
         until = min([closing.held_until, *(each.position for each in later)])
         if any(span.start < until for span in self._open_speech(closing.position)):
             self._closings.popleft()
-            self._opening, self._resumed_at = joined(text.segments), closing.position
-            self._held, self._partial, self._partial_asked_at = None, None, 0
+            self._open_text, self._resumed_at = OpenText(joined(text.segments)), closing.position
+            self._held, self._partial_asked_at = None, 0
         elif later or self._tracker.position >= until:
             self._held = None
             return self._complete(work, text)
         return []
+
+    def _change(self) -> None:
+        """The settings change at once, and the options when the text before the last closing is done with."""
+        assert self._next_change
+        (options, settings), self._next_change = self._next_change, None
+        self.settings = replace(settings, buffer_seconds=self.settings.buffer_seconds)
+        if self._closings:
+            self._closings[-1].options, self._closings[-1].held_until = options, 0
+        else:
+            self._adopt(options)
+
+    def _adopt(self, options: TranscriptionOptions) -> None:
+        if options.languages != self._options.languages:
+            self._unsure_of_language = not options.forced_language
+        self._options = options
+        self._stitcher.configure(options)
 
     def _open_speech(self, start: int) -> list[Span]:
         return [span.after(start) for span in self._tracker.spans if span.end > start]
@@ -270,6 +312,8 @@ class LivePolicy:
             self._long_pause_at = speech_end + self.settings.long_pause_seconds * SAMPLE_RATE
         self._tracker.exclude_before(position)
         self._closed_until, self._utterance_open = position, False
+        if self._next_change:
+            self._change()
         return events
 
     def _tell(self, event: TurnEvent) -> list[Event]:
@@ -289,7 +333,7 @@ class LivePolicy:
     def _advance(self, floor: int, *, in_speech: bool) -> list[Event]:
         self._floor, self._floor_in_speech = floor, in_speech
         self._tracker.forget_before(floor)
-        self._opening, self._resumed_at, self._partial, self._partial_asked_at = None, 0, None, 0
+        self._open_text, self._resumed_at, self._partial_asked_at = OpenText(), 0, 0
         return self._settle()
 
     def _settle(self) -> list[Event]:
@@ -302,13 +346,15 @@ class LivePolicy:
             closing = self._closings.popleft()
             self._floor, self._floor_in_speech = max(self._floor, closing.position), False
             events += [*closing.withheld, Settled(closing.position / SAMPLE_RATE)]
+            if closing.options:
+                self._adopt(closing.options)
         if not speech:
             kept = _LONGEST_UNHEARD_TURN if self.settings.takes_commits else PADDING_BEFORE
             self._floor = max(self._floor, self._tracker.next_start - kept)
         return events
 
-    def _note_language(self, segment: Segment, text: "WindowText") -> list[Event]:
+    def _note_language(self, segment: Segment, probability: float) -> list[Event]:
         if segment.language is None or segment.language == self._announced:
             return []
         self._announced = segment.language
-        return [LanguageDetected(segment.language, text.language_probabilities[segment.language])]
+        return [LanguageDetected(segment.language, probability)]

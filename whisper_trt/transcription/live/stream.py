@@ -10,8 +10,9 @@ from whisper_trt.audio.samples import SAMPLE_RATE, SampleBuffer, Samples, saniti
 from whisper_trt.audio.vad import Probabilities, VadState
 from whisper_trt.engine.requests import Priority
 from whisper_trt.errors import DecodingError
+from whisper_trt.options import TranscriptionOptions
 from whisper_trt.transcription.live.events import Event, Progress
-from whisper_trt.transcription.live.policy import LivePolicy, Work
+from whisper_trt.transcription.live.policy import LivePolicy, LiveSettings, Work
 from whisper_trt.transcription.window.transcriber import WindowTranscriber
 
 Detect = Callable[[VadState, Samples], Awaitable[Probabilities]]
@@ -26,14 +27,15 @@ class LiveStream:
     """Use it with `async with`, which cancels its work on the way out. One task feeds it and one reads `events`."""
 
     def __init__(
-        self, policy: LivePolicy, transcriber: WindowTranscriber, detect: Detect, partial_semaphore: asyncio.Semaphore
+        self,
+        policy: LivePolicy,
+        transcriber: WindowTranscriber,
+        detect: Detect,
+        partial_semaphore: asyncio.Semaphore,
+        check: Callable[[TranscriptionOptions], None],
     ) -> None:
-        self._policy, self._transcriber, self._detect, self._partial_semaphore = (
-            policy,
-            transcriber,
-            detect,
-            partial_semaphore,
-        )
+        self._policy, self._transcriber, self._detect, self._check = policy, transcriber, detect, check
+        self._partial_semaphore = partial_semaphore
         self._buffer = SampleBuffer()
         self._detected = self._reported = 0
         self._began = time.monotonic()  # When the first sample would have been spoken, had the audio come in real time.
@@ -55,6 +57,7 @@ class LiveStream:
         for pending in (*self._tasks, self._partial, self._idle_timer):
             if pending:
                 pending.cancel()
+        self._transcriber.end_utterance()
         # Each refers back to this stream, whose audio would then wait for a full garbage collection.
         self._tasks, self._partial, self._idle_timer = [], None, None
 
@@ -87,6 +90,11 @@ class LiveStream:
     def commit(self, *, discards: bool) -> None:
         """A flush that ends the client's turn. See `LivePolicy.commit`."""
         self._cut(partial(self._policy.commit, discards=discards))
+
+    def configure(self, options: TranscriptionOptions, settings: LiveSettings) -> None:
+        """From the first utterance that begins after the audio fed so far. Raises OptionError and changes nothing."""
+        self._check(options)
+        self._cut(partial(self._policy.configure, options, settings))
 
     def finish(self, *, interrupted: bool = False) -> None:
         """Ends `events` after the last words. It is `interrupted` if the sender had more to send."""
@@ -149,7 +157,7 @@ class LiveStream:
         early = work.window.end / SAMPLE_RATE > time.monotonic() - self._began
         audio, priority = work.window.read(self._buffer), Priority.FILE if work.backlogged and early else Priority.FINAL
         try:
-            text = await self._transcriber.live_final(work.window, audio, priority)
+            text = await self._transcriber_for(work).live_final(work.window, audio, priority)
         except DecodingError as error:
             return self._policy.fail(work, str(error))
         return self._policy.complete(work, text)
@@ -161,12 +169,17 @@ class LiveStream:
             if work := self._policy.next_partial():
                 audio = work.window.read(self._buffer)
                 try:
-                    text = await self._transcriber.partial(work.window, audio, work.draft)
+                    text = await self._transcriber_for(work).partial(work.window, audio, work.draft)
                     events = self._policy.revise(work, text)
                 except DecodingError:
                     pass  # The final decodes the same audio, and reports the failure if it happens again.
         self._partial = None
         self._emit(events)
+
+    def _transcriber_for(self, work: Work) -> WindowTranscriber:
+        if work.options is not self._transcriber.options:
+            self._transcriber.configure(work.options)
+        return self._transcriber
 
     def _is_being_read(self) -> bool:
         return len(self._events) < _MOST_UNREAD_EVENTS

@@ -73,6 +73,10 @@ class Window:
         speech = tuple(span for span in self.speech if span.end <= self.pieces[-2].end)
         return replace(self, pieces=self.pieces[:-1], speech=speech)
 
+    def extends(self, earlier: "Window") -> bool:
+        """Its audio begins with all of that window's."""
+        return _within(self.pieces, Span(0, earlier.end)) == earlier.pieces
+
     def offset(self, position: int) -> int:
         """The samples of the window's audio that come before a position."""
         return sum(piece.overlap(Span(0, position)) for piece in self.pieces)

@@ -6,8 +6,10 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 
 from whisper_trt.audio.samples import SAMPLE_RATE
+from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment, Word
 from whisper_trt.transcription.speech.windows import SEAM, Window
+from whisper_trt.transcription.text.replacements import Replacer
 from whisper_trt.transcription.text.segments import slice_words, words_of
 from whisper_trt.transcription.text.timing import follow
 from whisper_trt.transcription.text.unheard import Unheard
@@ -22,11 +24,15 @@ _AGREEING_CHARACTERS = 8  # Shorter matches between two passes happen by chance.
 class Stitcher:
     """Takes each window's segments in order, and gives those that are final."""
 
-    def __init__(self, keep_words: bool) -> None:
-        self._keep_words = keep_words
+    def __init__(self, options: TranscriptionOptions) -> None:
+        self.configure(options)
         self._tail: list[Word] = []
         self.end = 0.0  # Of the last segment given out.
         self.seam = 0.0  # After a window that ends in speech: where its text stops.
+
+    def configure(self, options: TranscriptionOptions) -> None:
+        self._keep_words = options.word_timestamps
+        self.replacer = Replacer(options.replacements, (term.text for term in options.terms))
 
     def add(
         self, window: Window, segments: Sequence[Segment], unheard: Sequence[Unheard], earlier_pass: str | None = None
@@ -47,8 +53,10 @@ class Stitcher:
 
         final = []
         for segment in segments:
-            final.append(follow(segment, max(self.end, window.start / SAMPLE_RATE), self._keep_words))
-            self.end = final[-1].end
+            segment = self.replacer.apply(follow(segment, max(self.end, window.start / SAMPLE_RATE), self._keep_words))
+            if segment.text.strip():
+                final.append(segment)
+                self.end = segment.end
         own = (replace(each, start=max(each.start, own_from), end=min(each.end, own_until)) for each in unheard)
         return final, [each for each in own if each.start < each.end]
 

@@ -42,6 +42,11 @@ def comparable(text: str) -> str:
     return "".join(filter(str.isalnum, text.casefold()))
 
 
+def is_unspaced(character: str) -> bool:
+    """Its script puts no spaces between words."""
+    return unicodedata.name(character, "").startswith(_SCRIPTS_WITHOUT_SPACES)
+
+
 def ends_sentence(text: str) -> bool:
     return text.rstrip().rstrip(_CLOSING_MARKS).endswith(_SENTENCE_ENDS)
 
@@ -65,6 +70,4 @@ def _begins_word(text: str, before: str) -> bool:
         return True
     kind = unicodedata.category(text[0])
     stands_alone = kind in _OPENING_MARKS or (text[0].isalnum() and kind != "Lm")
-    return stands_alone and any(
-        unicodedata.name(character, "").startswith(_SCRIPTS_WITHOUT_SPACES) for character in before + text[0]
-    )
+    return stands_alone and any(map(is_unspaced, before + text[0]))

@@ -3,8 +3,8 @@
 | Rung | The search | It is tried |
 |---|---|---|
 | lead_in | After the utterances before it | Live, if there is a lead-in |
-| alone | The window by itself, with the user's prompt | |
-| plain | A full window, no prompt, a wide beam, no loop cut short, and timestamps if text is missing | |
+| alone | The window by itself, with the user's prompt and terms | |
+| plain | A full window, no prompt or terms, a wide beam, no loop cut short, and timestamps if text is missing | |
 | halves | Each half climbs the ladder | If the text is useless or repetitive, and the window can be halved |
 
 The first text that the guards accept ends the climb, and otherwise the least bad is taken. Each stretch of speech that
@@ -30,13 +30,12 @@ from whisper_trt.transcription.window.language import Belief, Hearing
 from whisper_trt.transcription.window.lead_in import LeadIn
 from whisper_trt.transcription.window.omissions import omissions, without_echoes
 from whisper_trt.transcription.window.reading import read_words
-from whisper_trt.transcription.window.searches import Listening, Searcher, describe, is_one_phrase, search
+from whisper_trt.transcription.window.searches import WIDE_BEAM, Listening, Searcher, describe, is_one_phrase, search
 
 Run = Callable[[Plan[Any]], Awaitable[Any]]  # Gives the plan's outcome.
 
 RETRIES = ("alone", "plain", "halves", "omission", "language")  # The last is for a change of language in a window.
 _BUDGET = 12  # Searches beyond the window's first.
-_WIDE_BEAM = 5
 _SHORTEST_HALF_SECONDS = 2.0
 
 
@@ -45,8 +44,8 @@ class Ladder:
 
     def __init__(self, run: Run, tokenizer: Tokenizer, searcher: Searcher) -> None:
         self._run, self._tokenizer, self._searcher = run, tokenizer, searcher
-        wide = replace(searcher.options, beam_size=_WIDE_BEAM) if searcher.options.beam_size < _WIDE_BEAM else None
-        self._plain = replace(searcher, options=wide or searcher.options, prompt=(), folds=False)
+        wide = replace(searcher.options, beam_size=WIDE_BEAM) if searcher.options.beam_size < WIDE_BEAM else None
+        self._plain = replace(searcher, options=wide or searcher.options, prompt=(), folds=False, terms=b"")
         self.retries: list[str] = []
         self.unheard: list[Unheard] = []
         self.probabilities: dict[str | None, float] = {}  # Of each language that was written.
@@ -56,7 +55,7 @@ class Ladder:
     ) -> tuple[list[Hearing], Attempt | None]:
         """Hears the language of each stretch. Given a belief, it also makes the search of the rung `alone`."""
         request = self._searcher.request(window, audio, None)
-        request = request if belief else replace(request, full_window=False)
+        request = request if belief else replace(request, full_window=False, terms=b"")
         plan = Listening(request, describe(window, stretches), belief, self._searcher.script)
         hearings, result = await self._run(plan)
         return hearings, result and self._attempt(window, plan.text_request(hearings), result)

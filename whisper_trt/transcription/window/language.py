@@ -35,6 +35,11 @@ class Belief:
     rival: str | None = None
     evidence: float = 0.0
 
+    @classmethod
+    def of(cls, language: str) -> "Belief":
+        """One that nothing can change."""
+        return cls((language,), language, 1.0, math.inf)
+
     @property
     def forced(self) -> bool:
         return len(self.allowed) == 1
@@ -73,7 +78,7 @@ class LanguageTracker:
     """Owns the belief of one recording or stream."""
 
     def __init__(self, allowed: Sequence[str]) -> None:
-        self.belief = Belief(tuple(allowed), allowed[0], 1.0, math.inf) if len(allowed) == 1 else Belief(tuple(allowed))
+        self.belief = Belief.of(allowed[0]) if len(allowed) == 1 else Belief(tuple(allowed))
         self._is_current = asyncio.Event()  # Once the belief has taken in every window that has begun.
         self._is_current.set()
         self._latest: tuple[int, Belief] = -1, self.belief  # A window's start, and the belief before it.

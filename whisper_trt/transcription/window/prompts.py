@@ -1,4 +1,4 @@
-"""What Whisper is told came before a window: hotwords, the user's prompt, and a sample of a Chinese script.
+"""What Whisper is told came before a window: the user's prompt, and a sample of a Chinese script.
 
 Earlier windows' text is never part of it. That makes windows depend on each other, carries loops forward, and makes
 turbo skip words.
@@ -20,12 +20,6 @@ def script_tokens(tokenizer: Tokenizer, options: TranscriptionOptions) -> tuple[
 
 
 def prompt_tokens(tokenizer: Tokenizer, options: TranscriptionOptions) -> tuple[int, ...]:
-    """Hotwords and the prompt, within the part of Whisper's context that a script's sample leaves."""
-    room = MAX_CONTEXT_TOKENS - len(script_tokens(tokenizer, options))
-    hotwords, prompt = (
-        tokenizer.encode(" " + text.strip()) if text and text.strip() else []
-        for text in (" ".join(term.text for term in options.terms), options.initial_prompt)
-    )
-    # A list matters most at its start, and prose at its end. Each gets half if both are long.
-    hotwords = hotwords[: max(room // 2, room - len(prompt))]
-    return (*hotwords, *prompt[max(len(hotwords) + len(prompt) - room, 0) :])
+    """The prompt's end, within the part of Whisper's context that a script's sample leaves."""
+    room, prompt = MAX_CONTEXT_TOKENS - len(script_tokens(tokenizer, options)), (options.initial_prompt or "").strip()
+    return tuple(tokenizer.encode(" " + prompt)[-room:]) if prompt else ()

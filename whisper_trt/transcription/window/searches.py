@@ -13,6 +13,7 @@ from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.segments import LONGEST_SEGMENT_SECONDS
 from whisper_trt.transcription.window.language import Belief, Hearing, joined, weight
 
+WIDE_BEAM = 5
 _USUAL_TOKENS_A_SECOND = 4
 _SPARE_SECONDS = 2.0
 
@@ -24,6 +25,7 @@ class Searcher:
     prompt: tuple[int, ...]
     script: tuple[int, ...]  # Follows the prompt if the language is Chinese.
     folds: bool = True
+    terms: bytes = b""
 
     def request(self, window: Window, audio: Samples, language: str | None) -> Request:
         """Whisper hears better without timestamps. Times come from the alignment, unless the VAD's will do."""
@@ -37,6 +39,7 @@ class Searcher:
             # After a prompt, folding costs words.
             full_window=not self.folds or (bool(self.prompt) and self.priority != Priority.PARTIAL),
             timestamps=False,
+            terms=self.terms,
             align=timed or partial(_is_sparse, window.speech_seconds),
             # Short windows reserve less of the cache. Scripts that take a token for each byte reach 25 a second.
             max_tokens=min(32 + 25 * len(audio) // SAMPLE_RATE, USUAL_MAX_TOKENS),

@@ -1,26 +1,26 @@
 """Turns the windows of one recording or stream into text, each in the language that is spoken in it."""
 
+import asyncio
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
-from whisper_trt.audio.samples import SAMPLE_RATE, Samples, to_samples
+from whisper_trt.audio.samples import Samples, to_samples
 from whisper_trt.engine.requests import Priority
 from whisper_trt.model.checkpoint import Checkpoint
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment
 from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import Window
-from whisper_trt.transcription.text.segments import with_words
+from whisper_trt.transcription.text.draft import Draft
 from whisper_trt.transcription.text.unheard import Unheard
-from whisper_trt.transcription.window.guards import Attempt
 from whisper_trt.transcription.window.ladder import Ladder, Run
-from whisper_trt.transcription.window.language import Belief, Hearing, LanguageTracker, language_stretches, weight
+from whisper_trt.transcription.window.language import Belief, Hearing, LanguageTracker, language_stretches
 from whisper_trt.transcription.window.lead_in import LeadIn
+from whisper_trt.transcription.window.partials import Forget, PartialText, PartialTranscriber
 from whisper_trt.transcription.window.prompts import prompt_tokens, script_tokens
-from whisper_trt.transcription.window.reading import read_words
-from whisper_trt.transcription.window.searches import Listening, Searcher, describe, in_language, search
+from whisper_trt.transcription.window.searches import WIDE_BEAM, Searcher
+from whisper_trt.transcription.window.terms import tree_of
 
 _TRACE = 0.02  # The probability that a hidden language leaves.
 _SAMPLE = to_samples(2.5)  # Enough of an utterance to tell its language.
@@ -40,18 +40,39 @@ OnFinal = Callable[[WindowText], None]
 
 class WindowTranscriber:
     def __init__(
-        self, run: Run, checkpoint: Checkpoint, options: TranscriptionOptions, on_final: OnFinal = lambda text: None
+        self,
+        run: Run,
+        checkpoint: Checkpoint,
+        options: TranscriptionOptions,
+        on_final: OnFinal = lambda text: None,
+        forget: Forget = lambda key: None,
     ) -> None:
-        self._on_final = on_final
-        self._run, self._tokenizer, self._traits = run, checkpoint.tokenizer, checkpoint.dimensions.traits
-        context = prompt_tokens(self._tokenizer, options), script_tokens(self._tokenizer, options)
-        self._searcher = Searcher(options, Priority.FINAL, *context)
-        self._greedy = Searcher(replace(options, beam_size=1, temperature=0.0), Priority.PARTIAL, *context)
-        self._languages = LanguageTracker(["en"] if checkpoint.english_only else options.languages)
+        self._run, self._checkpoint, self._on_final = run, checkpoint, on_final
+        self._tokenizer, self._traits = checkpoint.tokenizer, checkpoint.dimensions.traits
+        self._partials = PartialTranscriber(run, forget, self._tokenizer)
+        self._languages = LanguageTracker(())
         # One untranslated word in a lead-in makes the model stop translating.
         self._lead_in = LeadIn(to_samples(self._traits.lead_in_seconds) if options.task == "transcribe" else 0)
         self._last_final: tuple[Window, Samples, tuple[Segment, ...]] | None = None
-        self._last_listened: tuple[Window, Hearing] | None = None  # By a partial.
+        self.configure(options)
+
+    def configure(self, options: TranscriptionOptions) -> None:
+        """For the windows that begin from now on. The task cannot change."""
+        self.options, tokenizer = options, self._tokenizer
+        allowed = ("en",) if self._checkpoint.english_only else tuple(options.languages)
+        if allowed != self._languages.belief.allowed:
+            self._languages = LanguageTracker(allowed)
+        self._terms = tree_of(tokenizer, options.terms) if options.terms else None
+        context = prompt_tokens(tokenizer, options), script_tokens(tokenizer, options)
+        options = replace(options, hotwords=None, replace=None, initial_prompt=None)  # They go with every request.
+        self._greedy = Searcher(replace(options, beam_size=1, temperature=0.0), Priority.PARTIAL, *context)
+        if self._terms:  # Only a beam can take back a term that it has begun.
+            options = replace(options, beam_size=max(options.beam_size, WIDE_BEAM), temperature=0.0)
+        self._searcher = Searcher(options, Priority.FINAL, *context)
+
+    def end_utterance(self) -> None:
+        """Frees what the engine has kept for the partials."""
+        self._partials.end_utterance()
 
     async def final(
         self, window: Window, audio: Samples, priority: Priority, lead_in: LeadIn | None = None
@@ -60,13 +81,16 @@ class WindowTranscriber:
         # Text is joined across a seam word by word, so that of every part of such a window needs word times.
         timed = self._searcher.options.word_timestamps or window.starts_in_speech or window.ends_in_speech
         options = replace(self._searcher.options, word_timestamps=True) if timed else self._searcher.options
-        ladder = Ladder(self._run, self._tokenizer, replace(self._searcher, options=options, priority=priority))
+        # Every window waits for the tree in the same way, so they stay in order.
+        terms = await asyncio.shield(asyncio.wrap_future(self._terms)) if self._terms else b""
+        searcher = replace(self._searcher, options=options, priority=priority, terms=terms)
+        ladder = Ladder(self._run, self._tokenizer, searcher)
         stretches, alone = [Span(window.start, window.end)], None
         beliefs = [belief := self._languages.belief]
 
         async def listen() -> tuple[list[Hearing], bool]:
             nonlocal alone
-            if belief.settled and len(stretches) == 1 and (known := self._heard_in(window)):
+            if belief.settled and len(stretches) == 1 and (known := self._partials.heard_in(window)):
                 return [known], True
             # A lead-in would colour the language, so the search after it cannot share this encoding.
             searches_alone = not lead_in or window.doubtful
@@ -97,6 +121,7 @@ class WindowTranscriber:
 
     async def live_final(self, window: Window, audio: Samples, priority: Priority) -> WindowText:
         """Each call follows the one before, whose speech is its lead-in, as far as this window does not hold it."""
+        self.end_utterance()
         if self._last_final:
             earlier, its_audio, segments = self._last_final
             done = [segment for segment in segments if to_samples((segment.start + segment.end) / 2) < window.start]
@@ -106,31 +131,8 @@ class WindowTranscriber:
         self._last_final = window, audio.copy(), text.segments
         return text
 
-    async def partial(self, window: Window, audio: Samples, draft: tuple[int, ...]) -> WindowText:
-        """One greedy search and no retries: the next partial or the final will replace it."""
-        belief, known = self._languages.belief, self._heard_in(window)
-        request = replace(self._greedy.request(window, audio, None), align=False, draft=draft)
-        if known or belief.forced:
-            belief = belief.after(known) if known else belief
-            request = in_language(request, belief.language, self._greedy.script)
-            result = await self._run(partial(search, request))
-        else:
-            whole = describe(window, [Span(window.start, window.end)])
-            (heard,), result = await self._run(Listening(request, whole, belief, self._greedy.script))
-            belief, self._last_listened = belief.after(heard), (window, heard)
-        attempt = Attempt(request, result, read_words(self._tokenizer, window, result), window.speech)
-        if attempt.blank:
-            return WindowText((), {})
-        segment = with_words(Segment(0, 0, "", language=belief.language), attempt.words)
-        return WindowText((replace(segment, end=window.end / SAMPLE_RATE),), {belief.language: belief.probability})
-
-    def _heard_in(self, window: Window) -> Hearing | None:
-        """The window's language, if a partial has listened to at least half of its speech."""
-        if self._last_listened:
-            earlier, heard = self._last_listened
-            if earlier.start >= window.start and earlier.speech_seconds >= window.speech_seconds / 2:
-                return heard._replace(seconds=weight(window.speech))
-        return None
+    async def partial(self, window: Window, audio: Samples, draft: Draft) -> PartialText:
+        return await self._partials.transcribe(self._greedy, self._languages.belief, window, audio, draft)
 
 
 async def _uncover(

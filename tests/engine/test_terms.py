@@ -1,0 +1,71 @@
+"""Key terms with whisper-tiny, against a beam search over transformers' logits that knows nothing of trees."""
+
+import pytest
+import torch
+
+from tests.engine.harness import request, tiny_engine
+from tests.model.oracle import tiny_oracle
+from tests.support import sample
+from whisper_trt.kernels import fields
+from whisper_trt.kernels.term_tree import term_tree
+from whisper_trt.transcription.window.terms import tree_of
+from whisper_trt.vocabulary import Term
+
+BONUS, WIDTH, TOKENS = 9.0, 3, 7
+TERMS = (" the weather", " That whether", " They", " wheel be", " called")
+
+
+def bonus_of(tokens, logprobs, terms, tokenizer):
+    """Reads the text from left to right. A term counts once its word has ended, and so does one that is under way."""
+    total, start = 0.0, 0
+    while start < len(tokens):
+        length = max(n for term in terms for n in range(len(term) + 1) if tokens[start : start + n] == term[:n])
+        end = start + length
+        is_whole = tokens[start:end] in terms and not tokenizer.decode(tokens[end : end + 1])[:1].isalnum()
+        if end == len(tokens) or is_whole:
+            total += sum(min(BONUS, -fields.REFUNDED * logprob) for logprob in logprobs[start:end])
+        start += max(length, 1)
+    return total
+
+
+def oracle(audio, terms, tokenizer):
+    prompt = [tokenizer.start, tokenizer.languages["en"], tokenizer.tasks["transcribe"], tokenizer.no_timestamps]
+    beams = [((), ())]
+    for step in range(TOKENS):
+        options = []
+        for tokens, logprobs in beams:
+            logits = tiny_oracle().logits(audio, [*prompt, *tokens])[-1]
+            logits[[*tokenizer.suppressed, tokenizer.end, *tokenizer.suppressed_at_first * (not step)]] = -torch.inf
+            scores = logits[: tokenizer.first_timestamp].log_softmax(0)
+            for token in {*scores.topk(WIDTH).indices.tolist(), *(token for term in terms for token in term)}:
+                options.append(((*tokens, token), (*logprobs, float(scores[token]))))
+        beams = sorted(options, key=lambda beam: -sum(beam[1]) - bonus_of(*beam, terms, tokenizer))[:WIDTH]
+    return beams[0]
+
+
+def test_the_search_matches_the_oracle_and_scores_without_the_bonus_beside_other_lists():
+    engine, audio = tiny_engine(), sample("weather")[0]
+    terms = [tuple(engine.tokenizer.encode(term)) for term in TERMS]
+    trees = [term_tree((term, BONUS, fields.ENDS_WITH_WORD) for term in own) for own in (terms, [(1000, 1001)])]
+    settings = {"beam_size": WIDTH, "timestamps": False, "min_tokens": TOKENS, "max_tokens": TOKENS}
+    with engine.core() as core:
+        futures = [core.submit(request(audio, terms=tree, **settings)) for tree in (*trees, b"")]
+        steered, unrelated, plain = (future.result().hypothesis for future in futures)
+    tokens, logprobs = oracle(audio, terms, engine.tokenizer)
+    assert steered.tokens == tokens != plain.tokens == unrelated.tokens
+    assert steered.logprobs == pytest.approx(logprobs, abs=0.02) and steered.score == pytest.approx(
+        sum(logprobs), abs=0.05
+    )
+
+
+def test_a_term_after_thousands_of_others_comes_out_as_it_was_spelled(tiny):
+    audio, _ = sample("weather")
+    others = [f"zy{number:x}q" for number in range(5000)]
+    assert tiny.transcribe(audio, hotwords=others).text == tiny.transcribe(audio).text
+    text = tiny.transcribe(audio, hotwords=[*others, Term("This weather", 4), "wINDY"], beam_size=1).text
+    assert text.startswith("This weather will be cold and wINDY")
+
+
+def test_a_list_that_streams_share_is_built_once():
+    tokenizer = tiny_engine().tokenizer
+    assert tree_of(tokenizer, (Term("one"), Term("東京"))) is tree_of(tokenizer, (Term("one"), Term("東京")))

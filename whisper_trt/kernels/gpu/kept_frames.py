@@ -1,0 +1,71 @@
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from whisper_trt.kernels import fields
+from whisper_trt.kernels.state import DecoderState
+
+_PAGE_FRAMES = tl.constexpr(fields.PAGE_FRAMES)
+
+
+@triton.jit
+def _keep_frames(
+    pool: tl.tensor,
+    frames: tl.tensor,
+    keys_values: tl.tensor,
+    STRIDE: tl.constexpr,
+    SIZE: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    row = tl.program_id(0)
+    place = tl.load(frames + row * fields.FRAME_SIZE + fields.FRAME_KEEP_AT).to(tl.int64)
+    if place >= 0:
+        columns = tl.arange(0, BLOCK)
+        tl.store(
+            pool + place * SIZE + columns, tl.load(keys_values + row * STRIDE + columns, columns < SIZE), columns < SIZE
+        )
+
+
+def keep_frames(pool: Tensor, frames: Tensor, keys_values: Tensor) -> None:
+    rows, size = keys_values.shape
+    sizes = {"STRIDE": keys_values.stride(0), "SIZE": size, "BLOCK": triton.next_power_of_2(size)}
+    _keep_frames[(rows,)](pool, frames, keys_values, **sizes)
+
+
+@triton.jit
+def _restore_cross(
+    pool: tl.tensor,
+    table: tl.tensor,
+    cache: tl.tensor,
+    biases: tl.tensor,
+    LIMIT: tl.constexpr,
+    HEADS: tl.constexpr,
+    HEAD_SIZE: tl.constexpr,
+    FRAMES: tl.constexpr,
+) -> None:
+    plane, slot = tl.program_id(0), tl.program_id(1).to(tl.int64)  # One head's keys, or its values.
+    entry, columns = table + slot * fields.PAGE_TABLE_SIZE, tl.arange(0, HEAD_SIZE)[None, :]
+    kept, within = tl.load(entry + fields.PAGE_TABLE_KEPT), tl.arange(0, _PAGE_FRAMES)
+    for first in range(0, kept, _PAGE_FRAMES):
+        page = tl.load(entry + fields.PAGE_TABLE_PAGES + first // _PAGE_FRAMES).to(tl.int64)
+        inside = first + within < kept
+        source = pool + ((page * _PAGE_FRAMES + within)[:, None] * 2 * HEADS + plane) * HEAD_SIZE + columns
+        tile = tl.minimum(tl.maximum(tl.load(source, inside[:, None], 0.0).to(tl.float32), -LIMIT), LIMIT)
+        destination = cache + ((slot * 2 * HEADS + plane) * FRAMES + first + within)[:, None] * HEAD_SIZE + columns
+        tl.store(destination, tile.to(cache.dtype.element_ty), inside[:, None])
+        tl.store(biases + slot * FRAMES + first + within, 0.0, inside & (plane == 0))
+
+
+def restore_cross(state: DecoderState, layer: int, pool: Tensor, table: Tensor) -> None:
+    heads = state.dimensions.decoder_heads
+    _restore_cross[(2 * heads, len(table))](
+        pool,
+        table,
+        state.cross_cache[layer],
+        state.cross_biases,
+        LIMIT=torch.finfo(state.cross_cache.dtype).max,
+        HEADS=heads,
+        HEAD_SIZE=state.head_size,
+        FRAMES=state.dimensions.audio_positions,
+    )

@@ -1,0 +1,83 @@
+"""Transcribes the utterance that is still being spoken: one greedy search, and no retries."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from whisper_trt.audio.mel import FRAME_SAMPLES
+from whisper_trt.audio.samples import SAMPLE_RATE, Samples
+from whisper_trt.engine.requests import FramesLostError, OpenUtterance, Request, Result
+from whisper_trt.model.tokenizer import Tokenizer
+from whisper_trt.results import Word
+from whisper_trt.transcription.speech.spans import Span
+from whisper_trt.transcription.speech.windows import Window
+from whisper_trt.transcription.text.draft import Draft
+from whisper_trt.transcription.window.guards import Attempt
+from whisper_trt.transcription.window.ladder import Run
+from whisper_trt.transcription.window.language import Belief, Hearing, weight
+from whisper_trt.transcription.window.reading import read_words
+from whisper_trt.transcription.window.searches import Listening, Searcher, describe, in_language, search
+
+Forget = Callable[[int], None]  # Tells the engine that an utterance's kept frames are no longer needed.
+
+
+@dataclass(frozen=True)
+class PartialText:
+    words: list[Word]  # Those after the steady ones. Their times mean nothing.
+    belief: Belief
+    start: float
+    end: float
+
+
+class PartialTranscriber:
+    def __init__(self, run: Run, forget: Forget, tokenizer: Tokenizer) -> None:
+        self._run, self._forget, self._tokenizer = run, forget, tokenizer
+        self._kept: tuple[Window, OpenUtterance] | None = None
+        self._listened: tuple[Window, Hearing] | None = None
+
+    async def transcribe(
+        self, searcher: Searcher, belief: Belief, window: Window, audio: Samples, draft: Draft
+    ) -> PartialText:
+        request = replace(searcher.request(window, audio, None), align=False, prefix=draft.steady, draft=draft.rest)
+        try:
+            belief, result = await self._search(searcher, belief, window, request, draft.language)
+        except FramesLostError:
+            self.end_utterance()
+            belief, result = await self._search(searcher, belief, window, request, draft.language)
+        attempt = Attempt(request, result, read_words(self._tokenizer, window, result), window.speech)
+        words = [] if attempt.blank else list(attempt.words)
+        return PartialText(words, belief, window.speech[0].start / SAMPLE_RATE, window.end / SAMPLE_RATE)
+
+    def end_utterance(self) -> None:
+        if self._kept:
+            self._forget(self._kept[1].key)
+        self._kept = None
+
+    def heard_in(self, window: Window) -> Hearing | None:
+        """The window's language, if a partial has listened to at least half of its speech."""
+        if self._listened:
+            earlier, heard = self._listened
+            if earlier.start >= window.start and earlier.speech_seconds >= window.speech_seconds / 2:
+                return heard._replace(seconds=weight(window.speech))
+        return None
+
+    async def _search(
+        self, searcher: Searcher, belief: Belief, window: Window, request: Request, language: str | None
+    ) -> tuple[Belief, Result]:
+        """In the `language` of the steady words if there are any. It still listens then, for the final's sake."""
+        if self._kept and not window.extends(self._kept[0]):
+            self.end_utterance()
+        utterance = self._kept[1] if self._kept else OpenUtterance(secrets.randbits(62))
+        self._kept = window, utterance
+        request = replace(request, audio=request.audio[utterance.skipped_frames * FRAME_SAMPLES :], utterance=utterance)
+        fixed = Belief.of(language) if language else None
+        if (known := self.heard_in(window)) or belief.forced:
+            belief = belief.after(known) if known else belief
+            result = await self._run(partial(search, in_language(request, (fixed or belief).language, searcher.script)))
+        else:
+            whole = describe(window, [Span(window.start, window.end)])
+            (heard,), result = await self._run(Listening(request, whole, fixed or belief, searcher.script))
+            belief, self._listened = belief.after(heard), (window, heard)
+        self._kept = window, utterance._replace(kept_frames=result.kept_frames)
+        return fixed or belief, result
