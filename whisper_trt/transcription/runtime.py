@@ -18,6 +18,7 @@ MOST_READERS = 16
 # What a stream on a GPU takes to keep its lag within a second, counted in full windows.
 _FULL_WINDOWS_A_SECOND = 1.4
 _FOLDED_WINDOWS_A_SECOND = 0.38
+_KEPT_WINDOWS_A_SECOND = 0.19
 _STREAMS_A_FRONT_END = 130  # With more, its one core is the limit.
 # A CPU cannot give partials at that rate even to one stream. It takes as many as it can keep up with in finals.
 _CPU_WINDOWS_A_SECOND = 0.2
@@ -51,6 +52,7 @@ class Runtime:
         if self.engine.device == "cpu":
             return max(int(1 / (window_seconds * _CPU_WINDOWS_A_SECOND)), _FEWEST_CPU_STREAMS)
         rate = _FOLDED_WINDOWS_A_SECOND if self.engine.limits.folds else _FULL_WINDOWS_A_SECOND
+        rate = _KEPT_WINDOWS_A_SECOND if self.engine.limits.keeps_frames else rate
         return min(max(int(1 / (window_seconds * rate)), 1), _STREAMS_A_FRONT_END * self.front_ends)
 
     @property

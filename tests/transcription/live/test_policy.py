@@ -54,7 +54,7 @@ class Driver:
             self._transcriber.configure(work.options)
             self._final = work, await self._transcriber.live_final(work.window, audio, Priority.FINAL)
         elif self.policy.partial_due and (work := self.policy.next_partial()):
-            text = await self._transcriber.partial(work.window, work.window.read(self.buffer), work.draft)
+            text = await self._transcriber.partial(work.window, self.buffer, work.draft)
             self.events += self.policy.revise(work, text)
 
     def play(self, audio, chunk=lambda: 0.1, keeps_up=lambda: True, interrupted=False):

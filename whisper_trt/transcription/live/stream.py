@@ -167,9 +167,8 @@ class LiveStream:
         # Under load a stream waits here and not in the engine's queue, so that it decodes the newest audio.
         async with self._partial_semaphore:
             if work := self._policy.next_partial():
-                audio = work.window.read(self._buffer)
                 try:
-                    text = await self._transcriber_for(work).partial(work.window, audio, work.draft)
+                    text = await self._transcriber_for(work).partial(work.window, self._buffer, work.draft)
                     events = self._policy.revise(work, text)
                 except DecodingError:
                     pass  # The final decodes the same audio, and reports the failure if it happens again.

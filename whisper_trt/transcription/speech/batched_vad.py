@@ -8,6 +8,7 @@ from whisper_trt.audio.vad import Probabilities, SileroVad, VadState
 
 # A batch costs about the same whatever its size, and takes the interpreter from the engine's thread while it runs.
 _REST_SECONDS = 0.020
+_LARGE_BATCH = 16  # The process is busy, so time saved matters more than the wait.
 
 
 class BatchedVad:
@@ -35,5 +36,5 @@ class BatchedVad:
                     future.set_exception(error)
                 else:
                     future.set_result(detected.result()[index])
-            await asyncio.sleep(_REST_SECONDS)
+            await asyncio.sleep(_REST_SECONDS if len(batch) < _LARGE_BATCH else 2 * _REST_SECONDS)
         self._running = None

@@ -62,8 +62,10 @@ class Window:
         """The gaps that lie between utterances."""
         return [gap for gap in self.gaps if gap.length >= self.pause]
 
-    def read(self, buffer: SampleBuffer) -> Samples:
-        pieces = [buffer.read(piece.start, piece.end) for piece in self.pieces]
+    def read(self, buffer: SampleBuffer, skipped: int = 0) -> Samples:
+        """Its audio, without the first `skipped` samples."""
+        (start,) = self.positions([skipped / SAMPLE_RATE])
+        pieces = [buffer.read(max(piece.start, start), piece.end) for piece in self.pieces if piece.end >= start]
         return np.concatenate(pieces) if len(pieces) > 1 else pieces[0]
 
     def cut_in_speech(self) -> "Window":

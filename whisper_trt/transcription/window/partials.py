@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from whisper_trt.audio.mel import FRAME_SAMPLES
-from whisper_trt.audio.samples import SAMPLE_RATE, Samples
-from whisper_trt.engine.requests import FramesLostError, OpenUtterance, Request, Result
+from whisper_trt.audio.samples import SAMPLE_RATE, SampleBuffer
+from whisper_trt.engine.requests import FramesLostError, OpenUtterance
 from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.results import Word
 from whisper_trt.transcription.speech.spans import Span
@@ -37,15 +37,13 @@ class PartialTranscriber:
         self._listened: tuple[Window, Hearing] | None = None
 
     async def transcribe(
-        self, searcher: Searcher, belief: Belief, window: Window, audio: Samples, draft: Draft
+        self, searcher: Searcher, belief: Belief, window: Window, buffer: SampleBuffer, draft: Draft
     ) -> PartialText:
-        request = replace(searcher.request(window, audio, None), align=False, prefix=draft.steady, draft=draft.rest)
         try:
-            belief, result = await self._search(searcher, belief, window, request, draft.language)
+            belief, attempt = await self._search(searcher, belief, window, buffer, draft)
         except FramesLostError:
             self.end_utterance()
-            belief, result = await self._search(searcher, belief, window, request, draft.language)
-        attempt = Attempt(request, result, read_words(self._tokenizer, window, result), window.speech)
+            belief, attempt = await self._search(searcher, belief, window, buffer, draft)
         words = [] if attempt.blank else list(attempt.words)
         return PartialText(words, belief, window.speech[0].start / SAMPLE_RATE, window.end / SAMPLE_RATE)
 
@@ -63,15 +61,16 @@ class PartialTranscriber:
         return None
 
     async def _search(
-        self, searcher: Searcher, belief: Belief, window: Window, request: Request, language: str | None
-    ) -> tuple[Belief, Result]:
-        """In the `language` of the steady words if there are any. It still listens then, for the final's sake."""
+        self, searcher: Searcher, belief: Belief, window: Window, buffer: SampleBuffer, draft: Draft
+    ) -> tuple[Belief, Attempt]:
+        """In the language of the steady words if there are any. It still listens then, for the final's sake."""
         if self._kept and not window.extends(self._kept[0]):
             self.end_utterance()
         utterance = self._kept[1] if self._kept else OpenUtterance(secrets.randbits(62))
         self._kept = window, utterance
-        request = replace(request, audio=request.audio[utterance.skipped_frames * FRAME_SAMPLES :], utterance=utterance)
-        fixed = Belief.of(language) if language else None
+        request = searcher.request(window, window.read(buffer, utterance.skipped_frames * FRAME_SAMPLES), None)
+        request = replace(request, align=False, prefix=draft.steady, draft=draft.rest, utterance=utterance)
+        fixed = Belief.of(draft.language) if draft.language else None
         if (known := self.heard_in(window)) or belief.forced:
             belief = belief.after(known) if known else belief
             result = await self._run(partial(search, in_language(request, (fixed or belief).language, searcher.script)))
@@ -80,4 +79,4 @@ class PartialTranscriber:
             (heard,), result = await self._run(Listening(request, whole, fixed or belief, searcher.script))
             belief, self._listened = belief.after(heard), (window, heard)
         self._kept = window, utterance._replace(kept_frames=result.kept_frames)
-        return fixed or belief, result
+        return fixed or belief, Attempt(request, result, read_words(self._tokenizer, window, result), window.speech)

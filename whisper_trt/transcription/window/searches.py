@@ -42,7 +42,7 @@ class Searcher:
             terms=self.terms,
             align=timed or partial(_is_sparse, window.speech_seconds),
             # Short windows reserve less of the cache. Scripts that take a token for each byte reach 25 a second.
-            max_tokens=min(32 + 25 * len(audio) // SAMPLE_RATE, USUAL_MAX_TOKENS),
+            max_tokens=min(32 + 25 * window.offset(window.end) // SAMPLE_RATE, USUAL_MAX_TOKENS),
         )
         return in_language(request, language, self.script)
 

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from whisper_trt.audio.samples import Samples, to_samples
+from whisper_trt.audio.samples import SampleBuffer, Samples, to_samples
 from whisper_trt.engine.requests import Priority
 from whisper_trt.model.checkpoint import Checkpoint
 from whisper_trt.options import TranscriptionOptions
@@ -131,8 +131,8 @@ class WindowTranscriber:
         self._last_final = window, audio.copy(), text.segments
         return text
 
-    async def partial(self, window: Window, audio: Samples, draft: Draft) -> PartialText:
-        return await self._partials.transcribe(self._greedy, self._languages.belief, window, audio, draft)
+    async def partial(self, window: Window, buffer: SampleBuffer, draft: Draft) -> PartialText:
+        return await self._partials.transcribe(self._greedy, self._languages.belief, window, buffer, draft)
 
 
 async def _uncover(
