@@ -102,4 +102,5 @@ def test_a_checkpoint_that_folding_changes_uses_full_windows(name, folds, caplog
     with engine.core() as core, caplog.at_level(logging.INFO, "whisper_trt"):
         warm_up(core, engine.runner)
         assert core.submit(request(sample("word")[0])).result().folded == folds
+        assert core.limits.keeps_frames == folds
     assert ("Using full windows" not in caplog.text) == folds

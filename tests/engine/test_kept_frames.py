@@ -1,6 +1,7 @@
 """Partials that encode only what is new, with whisper-tiny."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from whisper_trt.engine.folding import own_frames
 from whisper_trt.engine.keeping import PagePool
 from whisper_trt.engine.requests import FramesLostError, OpenUtterance, Priority
 from whisper_trt.kernels.fields import PAGE_FRAMES
+from whisper_trt.model.checkpoint import Dimensions
 
 ENDS = (8000, 24100, 32000, 47777, 56000, 64000)
 
@@ -41,7 +43,7 @@ def partials(core, audio, key, ends=ENDS):
 
 
 @torch.no_grad()
-def oracle(audio, groups):
+def oracle(audio, groups, light):
     """The last partial's encoding, from transformers' layers and a cache of whole tensors: [frames, width]."""
     encoder, kept = tiny_oracle().model.get_encoder(), 0
     caches, outputs = [torch.zeros(0, 768) for _ in encoder.layers], torch.zeros(0, 384)
@@ -49,7 +51,7 @@ def oracle(audio, groups):
         mel = oracle_log_mel(audio[:end], 80)
         mel[..., -(-end // 160) :] = 0
         convolved = gelu(encoder.conv2(gelu(encoder.conv1(mel))))[0].T
-        positions, biases = map(torch.from_numpy, groups.rows(own := own_frames(end, partial=True)))
+        positions, biases = map(torch.from_numpy, groups.rows(own := own_frames(end, light=light)))
         frames = [*range(kept, own), *[1400] * (len(positions) - own - 1), 1499]  # A stand-in's audio is padding.
         hidden = convolved[frames] + encoder.embed_positions.weight[positions[kept:]]
         for index, layer in enumerate(encoder.layers):
@@ -69,15 +71,17 @@ def oracle(audio, groups):
     return outputs
 
 
-def test_a_whole_utterance_matches_the_oracle():
-    engine, audio = tiny_engine(full_windows=False), audio_of("weather", "train")
+@pytest.mark.parametrize(("light", "most_rows"), [(True, 130), (False, 175)])
+def test_a_whole_utterance_matches_the_oracle(monkeypatch, light, most_rows):
+    monkeypatch.setattr(Dimensions, "traits", replace(tiny_engine().checkpoint.dimensions.traits, folds_lightly=light))
+    engine, audio = Engine(tiny_engine().checkpoint, full_windows=False), audio_of("weather", "train")
     with engine.core() as core:
         kept_frames = partials(core, audio, key=1).kept_frames
-        assert kept_frames == 150 and core.statistics.encoded_frames < 130 * len(ENDS)
+        assert kept_frames == 150 and core.statistics.encoded_frames < most_rows * len(ENDS)
     state = engine.runner.state
     shown = state.cross_biases[0, : state.cross_lengths[0]] > -100
     found = state.cross_cache[-1, 0, :, :, : len(shown)][:, :, shown].permute(2, 0, 1, 3).flatten(1)
-    expected = engine.runner.encoder.project_cross(3, oracle(audio, engine.runner._packer._folds.partial))
+    expected = engine.runner.encoder.project_cross(3, oracle(audio, engine.runner._packer._folds[light], light))
     torch.testing.assert_close(found, expected, atol=2e-2, rtol=0)
 
 

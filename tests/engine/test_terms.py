@@ -1,5 +1,6 @@
 """Key terms with whisper-tiny, against a beam search over transformers' logits that knows nothing of trees."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -62,8 +63,9 @@ def test_a_term_after_thousands_of_others_comes_out_as_it_was_spelled(tiny):
     audio, _ = sample("weather")
     others = [f"zy{number:x}q" for number in range(5000)]
     assert tiny.transcribe(audio, hotwords=others).text == tiny.transcribe(audio).text
-    text = tiny.transcribe(audio, hotwords=[*others, Term("This weather", 4), "wINDY"], beam_size=1).text
-    assert text.startswith("This weather will be cold and wINDY")
+    noisy = audio + np.random.default_rng(0).normal(0, 0.06, len(audio)).astype(np.float32)
+    assert tiny.transcribe(noisy, language="en").text.startswith("Whether will")
+    assert "wEATHER will" in tiny.transcribe(noisy, language="en", hotwords=[*others, "wEATHER"], beam_size=1).text
 
 
 def test_a_list_that_streams_share_is_built_once():

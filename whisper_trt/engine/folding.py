@@ -18,21 +18,21 @@ from whisper_trt.audio.samples import WINDOW_SAMPLES
 
 FULL_FRAMES = WINDOW_SAMPLES // FRAME_SAMPLES
 FIRST_GROUPED = 50
-GROUPS, PARTIAL_GROUPS = 64, 32
-_PADDING, _PARTIAL_PADDING = 25, 10  # The frames just after the audio are unlike the rest, so they are not folded.
+GROUPS, LIGHT_GROUPS = 64, 32
+_PADDING, _LIGHT_PADDING = 25, 10  # The frames just after the audio are unlike the rest, so they are not folded.
 # Beyond this, torch's attention for full windows makes up for their extra rows.
 _MOST_FOLDED_ROWS = 1250
 _MOST_ROUNDS = 30
 
 
-def own_frames(samples: int, *, partial: bool = False) -> int:
+def own_frames(samples: int, *, light: bool = False) -> int:
     """Those of a folded window that stand for themselves."""
-    return max(math.ceil(samples / FRAME_SAMPLES) + (_PARTIAL_PADDING if partial else _PADDING), FIRST_GROUPED)
+    return max(math.ceil(samples / FRAME_SAMPLES) + (_LIGHT_PADDING if light else _PADDING), FIRST_GROUPED)
 
 
-def folded_rows(samples: int, *, partial: bool = False) -> int:
+def folded_rows(samples: int, *, light: bool = False) -> int:
     """At most. A window that is not worth folding has all its frames."""
-    rows = own_frames(samples, partial=partial) + (PARTIAL_GROUPS if partial else GROUPS)
+    rows = own_frames(samples, light=light) + (LIGHT_GROUPS if light else GROUPS)
     return rows if rows <= _MOST_FOLDED_ROWS else FULL_FRAMES
 
 
@@ -51,7 +51,7 @@ class Groups:
 
 class Folds(NamedTuple):
     usual: Groups
-    partial: Groups  # Fewer, since a partial is soon replaced.
+    light: Groups  # Fewer, for partials, which are soon replaced.
 
 
 def squared_distances(features: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from whisper_trt.engine.folding import (
     FIRST_GROUPED,
     FULL_FRAMES,
     GROUPS,
-    PARTIAL_GROUPS,
+    LIGHT_GROUPS,
     Folds,
     Groups,
     find_groups,
@@ -29,7 +29,7 @@ from whisper_trt.options import cache_folder
 logger = logging.getLogger(__name__)
 
 _METHOD_VERSION = 2
-_COUNTS = GROUPS, PARTIAL_GROUPS
+_COUNTS = GROUPS, LIGHT_GROUPS
 
 
 def load_folds(checkpoint: Checkpoint, encoder: Encoder, encoder_pass: EncoderPass) -> Folds:

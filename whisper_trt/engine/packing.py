@@ -38,8 +38,8 @@ class Placed(NamedTuple):
 
 
 class Packer:
-    def __init__(self, folds: Folds | None, slots: int = 1) -> None:
-        self._folds, self._slots = folds, slots
+    def __init__(self, folds: Folds | None, slots: int = 1, light_partials: bool = False) -> None:
+        self._folds, self._slots, self._light_partials = folds, slots, light_partials
         self._template = cache(self._make_template)
 
     def rows(self, window: Placed) -> int:
@@ -81,15 +81,16 @@ class Packer:
         if not window.keeping:
             return self._template(own_frames(len(window.audio)), False)
         samples = skipped_frames(window.keeping.before) * FRAME_SAMPLES + len(window.audio)
+        light = self._light_partials
         # The last kept frame is a row too, though hidden as a key: the convolutions of the next one read it.
-        return self._template(own_frames(samples, partial=True), True)[max(window.keeping.before - 1, 0) :]
+        return self._template(own_frames(samples, light=light), light)[max(window.keeping.before - 1, 0) :]
 
-    def _make_template(self, own: int, partial: bool) -> Table:
+    def _make_template(self, own: int, light: bool) -> Table:
         """Its column of samples counts frames."""
         positions, biases = np.arange(own, dtype=np.int32), np.zeros(own, np.float32)
         if own < FULL_FRAMES:
             assert self._folds
-            positions, biases = (self._folds.partial if partial else self._folds.usual).rows(own)
+            positions, biases = (self._folds.light if light else self._folds.usual).rows(own)
         template = np.zeros((len(positions), fields.FRAME_SIZE), np.int32)
         template[:, fields.FRAME_POSITION], template[:, fields.FRAME_BIAS] = positions, biases.view(np.int32)
         template[:, fields.FRAME_SAMPLE] = np.arange(len(positions))

@@ -39,8 +39,9 @@ class ModelRunner:
     def __init__(self, model: Model, state: DecoderState, encoder_batch: int, pages: int = 0) -> None:
         self.encoder, self.decoder, self.plugins, self.state = model.encoder, model.decoder, model.plugins, state
         positions, folds, slots = state.dimensions.text_positions, model.folds is not None, state.capacity.slots
-        self.limits = Limits(state.capacity, positions, encoder_batch, encoder_batch, folds, folds, pages)
-        self._encoder_pass, self._packer = model.encoder_pass, Packer(model.folds, slots)
+        light = state.dimensions.traits.folds_lightly
+        self.limits = Limits(state.capacity, positions, encoder_batch, encoder_batch, folds, folds, light, pages)
+        self._encoder_pass, self._packer = model.encoder_pass, Packer(model.folds, slots, light)
         self._kept = KeptFrames(state.dimensions, slots, pages, state.hidden.dtype, state.device)
         self._most_packed_rows = min(encoder_batch * FULL_FRAMES, _MOST_PACKED_ROWS)
         self._samples = torch.zeros(encoder_batch * (WINDOW_SAMPLES + MARGINS), device=state.device)

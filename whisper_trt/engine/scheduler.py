@@ -32,7 +32,8 @@ class Limits:
     encoder_batch: int  # In full windows. A batch of folded ones has as many rows.
     live_encoder_batch: int
     folds: bool = False
-    keeps_frames: bool = False  # Partials then have less padding too, even if there are no pages.
+    keeps_frames: bool = False
+    light_partials: bool = False  # If it keeps frames, even with no pages.
     pages: int = 0
 
 
@@ -164,7 +165,8 @@ class Scheduler:
             return FULL_FRAMES
         if not (request.utterance and limits.keeps_frames):
             return folded_rows(len(request.audio))
-        rows = folded_rows(request.utterance.skipped_frames * FRAME_SAMPLES + len(request.audio), partial=True)
+        samples = request.utterance.skipped_frames * FRAME_SAMPLES + len(request.audio)
+        rows = folded_rows(samples, light=limits.light_partials)
         return rows if rows == FULL_FRAMES else rows - max(request.utterance.kept_frames - 1, 0)
 
     def _can_go_on(self, sequence: Sequence, utterance: OpenUtterance) -> bool:

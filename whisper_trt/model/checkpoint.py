@@ -31,12 +31,13 @@ class Traits:
     """All that is done differently by a model's size."""
 
     pads_with_zeros: bool  # It hears short audio better if the spectrogram ends in zeros, and not in silence.
+    folds_lightly: bool  # Its partials do as well with less padding and fewer stand-ins. Otherwise they stop early.
     lead_in_seconds: float  # It gains nothing from a lead-in that makes a window longer than this.
     hides_languages: bool  # An utterance in a second language leaves only a trace among those of its window.
 
 
-_TINY_AND_BASE = Traits(pads_with_zeros=True, lead_in_seconds=30, hides_languages=False)
-_LARGER = Traits(pads_with_zeros=False, lead_in_seconds=12, hides_languages=True)
+_TINY_AND_BASE = Traits(pads_with_zeros=True, folds_lightly=False, lead_in_seconds=30, hides_languages=False)
+_LARGER = Traits(pads_with_zeros=False, folds_lightly=True, lead_in_seconds=12, hides_languages=True)
 
 
 @dataclass(frozen=True)

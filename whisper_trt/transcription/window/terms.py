@@ -11,6 +11,7 @@ from whisper_trt.transcription.text.words import is_unspaced
 from whisper_trt.vocabulary import Term
 
 _BONUS = 3.0  # For each token of a term, in natural logarithms: it wins although it is 20 times less likely.
+_MOST_BONUS = 6.0  # With more, saying a term again and again costs the search nothing.
 _MOST_NODES = 2**21
 _builder = ThreadPoolExecutor(1, "whisper-trt-terms")  # A long list takes a while, which other streams must not wait.
 
@@ -23,7 +24,7 @@ def tree_of(tokenizer: Tokenizer, terms: tuple[Term, ...]) -> Future[bytes]:
 
 def _build(tokenizer: Tokenizer, terms: tuple[Term, ...]) -> bytes:
     tree = term_tree(
-        (tokenizer.encode(spelling), _BONUS * term.boost, _ending(term.text))
+        (tokenizer.encode(spelling), min(_BONUS * term.boost, _MOST_BONUS), _ending(term.text))
         for term in terms
         for spelling in _spellings(term.text)
     )
