@@ -70,4 +70,4 @@ def test_a_term_after_thousands_of_others_comes_out_as_it_was_spelled(tiny):
 
 def test_a_list_that_streams_share_is_built_once():
     tokenizer = tiny_engine().tokenizer
-    assert tree_of(tokenizer, (Term("one"), Term("東京"))) is tree_of(tokenizer, (Term("one"), Term("東京")))
+    assert tree_of(tokenizer, (Term("one"), Term("東京")), 3) is tree_of(tokenizer, (Term("one"), Term("東京")), 3)

@@ -10,21 +10,20 @@ from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.transcription.text.words import is_unspaced
 from whisper_trt.vocabulary import Term
 
-_BONUS = 3.0  # For each token of a term, in natural logarithms: it wins although it is 20 times less likely.
 _MOST_BONUS = 6.0  # With more, saying a term again and again costs the search nothing.
 _MOST_NODES = 2**21
 _builder = ThreadPoolExecutor(1, "whisper-trt-terms")  # A long list takes a while, which other streams must not wait.
 
 
 @lru_cache(maxsize=32)
-def tree_of(tokenizer: Tokenizer, terms: tuple[Term, ...]) -> Future[bytes]:
+def tree_of(tokenizer: Tokenizer, terms: tuple[Term, ...], bonus: float) -> Future[bytes]:
     """Everybody who has the same list shares the future, so do not cancel it."""
-    return _builder.submit(_build, tokenizer, terms)
+    return _builder.submit(_build, tokenizer, terms, bonus)
 
 
-def _build(tokenizer: Tokenizer, terms: tuple[Term, ...]) -> bytes:
+def _build(tokenizer: Tokenizer, terms: tuple[Term, ...], bonus: float) -> bytes:
     tree = term_tree(
-        (tokenizer.encode(spelling), min(_BONUS * term.boost, _MOST_BONUS), _ending(term.text))
+        (tokenizer.encode(spelling), min(bonus * term.boost, _MOST_BONUS), _ending(term.text))
         for term in terms
         for spelling in _spellings(term.text)
     )

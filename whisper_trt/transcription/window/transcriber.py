@@ -62,7 +62,7 @@ class WindowTranscriber:
         allowed = ("en",) if self._checkpoint.english_only else tuple(options.languages)
         if allowed != self._languages.belief.allowed:
             self._languages = LanguageTracker(allowed)
-        self._terms = tree_of(tokenizer, options.terms) if options.terms else None
+        self._terms = tree_of(tokenizer, options.terms, self._traits.term_bonus) if options.terms else None
         context = prompt_tokens(tokenizer, options), script_tokens(tokenizer, options)
         options = replace(options, hotwords=None, replace=None, initial_prompt=None)  # They go with every request.
         self._greedy = Searcher(replace(options, beam_size=1, temperature=0.0), Priority.PARTIAL, *context)
