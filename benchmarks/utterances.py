@@ -9,7 +9,6 @@ from contextlib import closing
 from functools import partial
 
 import numpy as np
-from whisper_trt.transcription.window.fallback import search_once
 
 from benchmarks.checkpoints import load_faster_whisper
 from benchmarks.conversation import SPOKEN, load_sets, score
@@ -24,6 +23,7 @@ from whisper_trt.transcriber import load_model
 from whisper_trt.transcription.recognizer import Recognizer
 from whisper_trt.transcription.runtime import Runtime
 from whisper_trt.transcription.text.segments import words_of
+from whisper_trt.transcription.window.searches import search
 
 _PEER_BATCH_SIZES = {"cuda": (32, 64, 128), "cpu": (1, 8)}
 _EVERY_ON_A_CPU = 8
@@ -62,8 +62,8 @@ def time_ours(model: Runtime, clips: Sequence[Recording]) -> Figures:
 
     def decode() -> None:
         requests = (Request(audio=clip.audio, options=options, language="en", timestamps=False) for clip in clips)
-        futures = [model.engine.run(partial(search_once, tokenizer, request)) for request in requests]
-        texts[:] = [future.result().text for future in futures]
+        futures = [model.engine.run(partial(search, request)) for request in requests]
+        texts[:] = [tokenizer.decode(future.result().hypothesis.tokens) for future in futures]
 
     figures = _figures(clips, texts, statistics.median(timeit.repeat(decode, number=1, repeat=repeats)))
     as_files = statistics.median(timeit.repeat(partial(transcribe_all, model, clips), number=1, repeat=repeats))
