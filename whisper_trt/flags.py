@@ -13,7 +13,7 @@ def add_engine_arguments(parser: argparse.ArgumentParser) -> None:
     add("--backend", choices=BACKENDS, help="auto times both on this GPU and keeps the faster (default: auto)")
     add("--device", help="auto, cpu, cuda or cuda:N (default: auto)")
     add("--precision", choices=PRECISIONS, help="on a GPU; fp8 needs compute capability 8.9 (default: float16)")
-    add("--max-batch-size", type=int, metavar="N", help="windows in the decoder at once (default: up to 128)")
+    add("--max-batch-size", type=int, metavar="N", help="windows in the decoder at once (default: up to 256)")
     add("--gpu-memory-gb", type=float, metavar="GB", help="use no more GPU memory than this")
     add("--lora", metavar="DIR", help="a PEFT adapter to merge into the weights")
     add("--engine-dir", metavar="DIR", help="run the engines that `whisper-trt build --output DIR` made")

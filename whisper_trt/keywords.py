@@ -70,8 +70,6 @@ def own_keywords(given: Mapping[str, Any], options: type) -> dict[str, Any]:
     own = {name: value for name, value in given.items() if name in known}
     if isinstance(steps := own.get("temperature"), list | tuple):
         if tuple(steps) != _USUAL_TEMPERATURES:
-            raise OptionError(
-                "temperature must be one number. At 0, higher ones are tried where needed.", "temperature"
-            )
+            raise OptionError("temperature must be one number. Retries do not raise it.", "temperature")
         del own["temperature"]
     return own

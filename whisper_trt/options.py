@@ -51,7 +51,7 @@ class TranscriptionOptions:
     beam_size: int = 5
     patience: float = 1.0  # A search ends once beam_size * patience hypotheses have finished.
     length_penalty: float = 1.0  # Hypotheses rank by log-probability / length ** length_penalty.
-    temperature: float = 0.0  # 0 searches, and samples only where a guard rejects the result.
+    temperature: float = 0.0  # 0 searches. Above 0 it samples one candidate, unless there are terms.
     initial_prompt: str | None = None
     hotwords: GivenTerms | None = None  # Terms to listen for. Read them as `terms`.
     replace: GivenReplacements | None = None  # Read them as `replacements`.
