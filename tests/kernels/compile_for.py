@@ -35,6 +35,8 @@ def stack_of(cubin):
 def compile_only(kernel, grid):
     def launch(*arguments, **options):
         compiled = kernel.warmup(*arguments, grid=grid, **options)
+        keyed_on = {name for name, _ in kernel.used_global_vals}
+        assert "fields" not in kernel.__globals__ or "FIELDS_DIGEST" in keyed_on, compiled.name
         stack_bytes[compiled.name] = max(stack_bytes.get(compiled.name, 0), stack_of(compiled.asm["cubin"]))
         shared_bytes[compiled.name] = max(shared_bytes.get(compiled.name, 0), compiled.metadata.shared)
 

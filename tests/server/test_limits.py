@@ -19,6 +19,7 @@ from tests.server.clients import (
 )
 from tests.server.running import wait_until
 from tests.support import silence
+from whisper_trt.server.refusals import Refusal
 from whisper_trt.server.session import Session
 
 WAV = encoded(say("apple bread"))
@@ -38,6 +39,19 @@ def test_a_frame_past_the_limit_is_refused_after_the_words_before_it(serve):
         assert stream.until_closed() == 1009
     assert stream.text == "apple bread"
     assert stream.messages[-1]["message"] == "A frame has 131073 bytes, and the limit is 0.125 MB."
+
+
+def test_streams_that_cost_more_leave_less_room_under_the_default_limit(serve, model, monkeypatch):
+    monkeypatch.setattr(type(model), "stream_capacity", 4)
+    monkeypatch.setattr(model, "extra_cost", lambda options: 1.0 if options.initial_prompt else 0.0)
+    server = serve(max_clients=None)
+    with streaming(server, initial_prompt="apple") as first, streaming(server, initial_prompt="apple") as second:
+        for stream in (first, second):
+            stream.send(say("apple"))
+        wait_until(lambda: server.service.shared.stream_surcharge.total == 200)
+        with pytest.raises(Refusal, match="full"), server.service.streams.take():
+            pass
+    wait_until(lambda: not server.service.shared.stream_surcharge.total)
 
 
 def test_one_frame_may_hold_minutes(server):

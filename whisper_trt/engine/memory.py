@@ -16,7 +16,7 @@ CPU_STREAMS = 64  # That kept frames have room for. Only what is used takes memo
 MAX_ENCODER_BATCH = 8
 _USUAL_BEAM_SIZE = 5
 _USUAL_CELLS = _USUAL_BEAM_SIZE * USUAL_MAX_TOKENS + 64  # A search and a short prompt.
-_USUAL_PAGES, _LONGEST_PAGES = 4, 20  # Of an open utterance.
+_USUAL_PAGES, _LONGEST_PAGES = 5, 20  # Of an open utterance.
 # The CUDA context, which exists before anything can be measured.
 _CONTEXT_BYTES = int(0.6 * GIB)
 # Kernels that load later, cuBLAS workspaces, TensorRT contexts, CUDA graphs and word alignment.
@@ -35,9 +35,9 @@ def live_gpu_slots(available: int, checkpoint: Checkpoint, cross_dtype: torch.dt
 
 
 def pages_for(streams: int, spare: float, dimensions: Dimensions, dtype: torch.dtype) -> int:
-    """For kept frames. They are only a saving, so they leave half of the `spare` bytes to other programs."""
+    """For kept frames. They are only a saving, so they leave a quarter of the `spare` bytes to other programs."""
     return int(
-        min(max(streams * _USUAL_PAGES, _LONGEST_PAGES) * bool(streams), spare / 2 / page_bytes(dimensions, dtype))
+        min(max(streams * _USUAL_PAGES, _LONGEST_PAGES) * bool(streams), 0.75 * spare / page_bytes(dimensions, dtype))
     )
 
 

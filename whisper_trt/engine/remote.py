@@ -1,7 +1,6 @@
 """An engine that is in another process: `serve_plans` is that process's end, and `RemoteEngine` is a caller's."""
 
 import itertools
-import pickle
 import threading
 import time
 import traceback
@@ -11,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from whisper_trt.engine.channel import Channel
+from whisper_trt.engine.channel import Channel, Parts, pack, unpack
 from whisper_trt.engine.core import Engine
 from whisper_trt.engine.requests import Outcome, Plan
 from whisper_trt.engine.scheduler import Statistics
@@ -31,13 +30,13 @@ class _Status:
 
 def introduce(engine: Engine, channel: Channel) -> None:
     checkpoint = replace(engine.checkpoint, weights={})
-    channel.send(_STATUS, pickle.dumps((checkpoint, engine.speed, engine.limits, engine.device, engine.backends)))
+    channel.send(_STATUS, pack((checkpoint, engine.speed, engine.limits, engine.device, engine.backends)))
 
 
 def send_status(engine: Engine, channels: list[Channel]) -> None:
     """A caller takes the time since the last of these for time in which the engine was stuck."""
     memory = 0 if engine.failure else engine.gpu_memory_bytes
-    status = pickle.dumps(_Status(engine.statistics, engine.windows, engine.busy_seconds, memory, engine.failure))
+    status = pack(_Status(engine.statistics, engine.windows, engine.busy_seconds, memory, engine.failure))
     for channel in channels:
         channel.send(_STATUS, status)
 
@@ -55,13 +54,13 @@ def serve_plans(engine: Engine, channel: Channel) -> None:
         while True:
             call, data = channel.receive()
             if call == _FORGET:
-                engine.forget(pickle.loads(data))
+                engine.forget(unpack(data))
                 continue
             if not data:
                 running.get(call, Future()).cancel()
                 continue
             try:
-                running[call] = engine.run(pickle.loads(data))
+                running[call] = engine.run(unpack(data))
             except Exception as error:  # It is raised in the caller, as it would be in one process.
                 channel.send(call, _dump_reply(error))
             else:
@@ -70,25 +69,25 @@ def serve_plans(engine: Engine, channel: Channel) -> None:
         future.cancel()
 
 
-def _dump_reply(outcome: object) -> bytes:
+def _dump_reply(outcome: object) -> Parts:
     """A pickle drops an error's traceback, so that goes as a note. What cannot be pickled becomes an error."""
     try:
         if isinstance(outcome, Exception):
             outcome.add_note("In the engine's process:\n" + "".join(traceback.format_exception(outcome)))
-            pickle.loads(pickle.dumps(outcome))  # Many exceptions cannot be made again from their arguments.
-        return pickle.dumps(outcome)
+            unpack(pack(outcome))  # Many exceptions cannot be made again from their arguments.
+        return pack(outcome)
     except Exception as error:
         cause = outcome if isinstance(outcome, Exception) else error
         substitute = DecodingError(f"The engine's reply could not be sent. {type(cause).__name__}: {cause}")
         substitute.add_note("In the engine's process:\n" + "".join(traceback.format_exception(error)))
         substitute.__notes__ += getattr(cause, "__notes__", [])
-        return pickle.dumps(substitute)
+        return pack(substitute)
 
 
 class RemoteEngine:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self.checkpoint, self.speed, self.limits, self.device, self.backends = pickle.loads(channel.receive()[1])
+        self.checkpoint, self.speed, self.limits, self.device, self.backends = unpack(channel.receive()[1])
         self.failure: EngineError | None = None
         self._status, self._status_time = _Status(Statistics(), 0, 0.0, 0, None), time.monotonic()
         self._numbers = itertools.count(_STATUS + 1)
@@ -114,7 +113,7 @@ class RemoteEngine:
 
     def run(self, plan: Plan[Outcome]) -> Future[Outcome]:
         future: Future[Outcome] = Future()
-        call, data = next(self._numbers), pickle.dumps(plan, pickle.HIGHEST_PROTOCOL)
+        call, data = next(self._numbers), pack(plan)
         with self._failing:
             if self.failure:
                 raise EngineError(str(self.failure))
@@ -124,7 +123,7 @@ class RemoteEngine:
         return future
 
     def forget(self, utterance_key: int) -> None:
-        self._channel.send(_FORGET, pickle.dumps(utterance_key))
+        self._channel.send(_FORGET, pack(utterance_key))
 
     def close(self) -> None:
         self._channel.close()
@@ -132,14 +131,14 @@ class RemoteEngine:
     def _end_call(self, call: int, future: Future[Any]) -> None:
         del self._calls[call]
         if future.cancelled():
-            self._channel.send(call, b"")
+            self._channel.send(call)
 
     def _receive(self) -> None:
         try:
             while not self._status.failure:
                 call, data = self._channel.receive()
                 if call == _STATUS:
-                    self._status, self._status_time = pickle.loads(data), time.monotonic()
+                    self._status, self._status_time = unpack(data), time.monotonic()
                 elif waiting := self._calls.get(call):
                     _settle(waiting, _load_reply(data))
         except EOFError:
@@ -151,9 +150,9 @@ class RemoteEngine:
                 _settle(future, self.failure)
 
 
-def _load_reply(data: bytes) -> object:
+def _load_reply(data: Parts) -> object:
     try:
-        return pickle.loads(data)
+        return unpack(data)
     except Exception as error:  # It fails that call, and not the thread that reads them all.
         return error
 

@@ -18,6 +18,8 @@ from whisper_trt.kernels.state import Aligned, Capacity, Hypothesis, Search
 
 # While live windows are decoding, the decoder gets this many steps between encoder batches, or until they end.
 LIVE_STEPS_PER_ENCODE = 16
+# With a crowd waiting it gets fewer, which are enough for a partial. Finals then share more of their steps.
+_CROWD, _CROWDED_STEPS_PER_ENCODE = 32, 8
 # Files go first in one of this many encoder batches, so that live streams cannot starve them.
 FILE_TURN_EVERY = 10
 # For this long after a live window, files leave a part of the decoder free and are encoded in short batches.
@@ -109,8 +111,7 @@ class Scheduler:
             if slot in self._held and self._held[slot].started:
                 self._held[slot].stopped = True
         # Reading results takes the host a while. If an encoder batch is about to start, it can be done during that.
-        live_waiting = self._waiting[Priority.FINAL] or self._waiting[Priority.PARTIAL]
-        if admitted or not (stepping and live_waiting and self._steps_since_encode <= LIVE_STEPS_PER_ENCODE):
+        if admitted or not (stepping and self._live_waiting and self._steps_since_encode <= self._steps_due):
             self._collect([held for held in self._held.values() if held.stopped])
 
     def fail_all(self, error: Exception) -> None:
@@ -120,9 +121,17 @@ class Scheduler:
             for sequence in sequences:
                 sequence.settle(error)
 
+    @property
+    def _live_waiting(self) -> int:
+        return len(self._waiting[Priority.FINAL]) + len(self._waiting[Priority.PARTIAL])
+
+    @property
+    def _steps_due(self) -> int:
+        return _CROWDED_STEPS_PER_ENCODE if self._live_waiting >= _CROWD else LIVE_STEPS_PER_ENCODE
+
     def _admit(self) -> list[Sequence]:
         live_held = [held for held in self._held.values() if held.priority != Priority.FILE]
-        if self._steps_since_encode < LIVE_STEPS_PER_ENCODE and not all(sequence.stopped for sequence in live_held):
+        if self._steps_since_encode < self._steps_due and not all(sequence.stopped for sequence in live_held):
             return []
         limits, slots = self._runner.limits, self._capacity.slots
         live = time.monotonic() - self._last_live < LIVE_MEMORY_SECONDS

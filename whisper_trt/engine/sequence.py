@@ -10,7 +10,7 @@ from typing import Any
 
 from whisper_trt.audio.mel import FRAME_SAMPLES
 from whisper_trt.audio.samples import SAMPLE_RATE, WINDOW_SAMPLES
-from whisper_trt.engine.requests import MAX_CONTEXT_TOKENS, FollowUp, Priority, Request, Result, check_options
+from whisper_trt.engine.requests import MAX_CONTEXT_TOKENS, FollowUp, Request, Result, check_options
 from whisper_trt.errors import OptionError
 from whisper_trt.kernels import fields
 from whisper_trt.kernels.reference.beam_update import is_looping
@@ -44,10 +44,6 @@ class Sequence:
         # Text usually follows a language, and its search has the same size in every one.
         text = self.search if request.language else self._text_search("en")
         self.cells, self.width = max(text.cells, self.search.cells), text.width  # To be reserved.
-
-    @property
-    def priority(self) -> Priority:
-        return self.request.priority
 
     def settle(self, outcome: object) -> None:
         if self.future.done() or not self.future.set_running_or_notify_cancel():
@@ -100,7 +96,7 @@ class Sequence:
     def _begin(self, request: Request) -> None:
         if len(request.terms) > self.term_nodes * NODE_BYTES:
             raise OptionError("A further search cannot have more key terms than the first.", "hotwords")
-        self.request = request
+        self.request, self.priority = request, request.priority
         self.search = self._text_search(request.language) if request.language else self._language_search()
         self.started = False
         self.stopped = False  # Its result is ready to be read.

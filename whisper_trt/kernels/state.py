@@ -7,6 +7,7 @@ prompt and draft, afterwards one for each beam. Each token's self-attention key 
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -170,6 +171,7 @@ class DecoderState:
         # Each part is padded to 16 bytes, or Triton would compile the kernels again for each alignment.
         self._layout_sizes = [size + -size % 4 for size in (rows, slots, groups, groups, 1)]
         self._layout = zeros(sum(self._layout_sizes))
+        self._empty_layout = array("i", np.repeat([-1, -1, 0, 0, 0], self._layout_sizes).tolist())
         self.row_slots, self.first_rows, self.group_first_rows, self.group_sizes, self.key_splits = self._layout.split(
             self._layout_sizes
         )
@@ -214,19 +216,17 @@ class DecoderState:
 
     def lay_out(self, rows_by_slot: Sequence[tuple[int, int]]) -> None:
         """Gives each (slot, number of rows) its rows, in order."""
-        row_slots: list[int] = []
-        first_rows, group_first_rows, group_sizes = [-1] * self._layout_sizes[1], [], []
+        layout = self._empty_layout[:]
+        row, first_rows, group, group_sizes, key_splits, _ = accumulate(self._layout_sizes, initial=0)
+        first_group = group
         for slot, count in rows_by_slot:
-            first_rows[slot] = row = len(row_slots)
-            row_slots += [slot] * count
-            for offset in range(0, count, fields.GROUP_ROWS):
-                group_first_rows.append(row + offset)
-                group_sizes.append(min(count - offset, fields.GROUP_ROWS))
-        most_splits = self.split_programs // max(len(group_sizes) * self.dimensions.decoder_heads, 1)
-        key_splits = [max(min(most_splits, self.dimensions.audio_positions // _FEWEST_KEYS_IN_SPLIT), 1)]
-        layout, parts = array("i"), (row_slots, first_rows, group_first_rows, group_sizes, key_splits)
-        for part, size, filler in zip(parts, self._layout_sizes, (-1, -1, 0, 0, 0), strict=True):
-            layout.extend(part + [filler] * (size - len(part)))
+            layout[first_rows + slot], end = row, row + count
+            layout[row:end] = array("i", (slot,)) * count
+            while row < end:
+                layout[group], layout[group_sizes] = row, (size := min(end - row, fields.GROUP_ROWS))
+                row, group, group_sizes = row + size, group + 1, group_sizes + 1
+        most_splits = self.split_programs // max((group - first_group) * self.dimensions.decoder_heads, 1)
+        layout[key_splits] = max(min(most_splits, self.dimensions.audio_positions // _FEWEST_KEYS_IN_SPLIT), 1)
         upload(self._layout, np.frombuffer(layout, np.int32))
 
     def results(self, slots: Sequence[int]) -> list[Hypothesis]:

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 from whisper_trt.server.refusals import Cause, Refusal
 
+_PERCENT = 100
+
 
 class Count:
     """A total to which each process adds its own cell. No cell has two writers, so it needs no lock."""
@@ -27,8 +29,8 @@ class Count:
 class AdmissionLimit:
     """Unlike a semaphore, it refuses at once and never queues."""
 
-    def __init__(self, limit: int, noun: str, count: Count) -> None:
-        self.limit, self._noun, self._count = limit, noun, count
+    def __init__(self, limit: int, noun: str, count: Count, surcharge: Count | None = None) -> None:
+        self.limit, self._noun, self._count, self._surcharge = limit, noun, count, surcharge or Count()
 
     @property
     def in_use(self) -> int:
@@ -41,10 +43,19 @@ class AdmissionLimit:
             raise Refusal(Cause.INVALID_REQUEST, problem, "channels")
         self._count.add(places)  # Before looking, so that two processes cannot both take the last place.
         try:
-            if self._count.total > self.limit:
+            if self._count.total + self._surcharge.total // _PERCENT > self.limit:
                 raise Refusal(
                     Cause.OVERLOADED, f"The server is full (limit on {self._noun}: {self.limit}). Try again soon."
                 )
             yield
         finally:
             self._count.add(-places)
+
+    @contextmanager
+    def surcharge(self, places: float) -> Iterator[None]:
+        """For what has been admitted and costs more than usual. It leaves less room for those that come later."""
+        self._surcharge.add(percent := round(places * _PERCENT))
+        try:
+            yield
+        finally:
+            self._surcharge.add(-percent)

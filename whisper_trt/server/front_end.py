@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import pickle
 import shutil
 import signal
 import socket
@@ -14,7 +13,7 @@ from types import FrameType
 from typing import Any
 
 from whisper_trt.audio.vad import SileroVad
-from whisper_trt.engine.channel import Channel
+from whisper_trt.engine.channel import Channel, unpack
 from whisper_trt.engine.remote import RemoteEngine
 from whisper_trt.errors import StartupError
 from whisper_trt.server.app import create_app
@@ -77,7 +76,7 @@ class _FrontEndHost(Host):
 
 def main(descriptor: int) -> None:
     supervisor, channel = os.getppid(), Channel(socket.socket(fileno=descriptor))
-    own: Assignment = pickle.loads(channel.receive()[1])
+    own: Assignment = unpack(channel.receive()[1])
     own.log.apply()
     logging.getLogger(Host.__module__).disabled = bool(own.number)  # One tells of starting and stopping for all.
     runtime = Runtime(RemoteEngine(channel), SileroVad(), own.front_ends)

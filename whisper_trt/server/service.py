@@ -38,7 +38,9 @@ def engine_fault(engine: Engine, timeout: float) -> str | None:
 class Service:
     def __init__(self, runtime: Runtime, settings: ServerSettings, shared: Shared) -> None:
         self.engine, self.settings, self.shared = runtime.engine, settings, shared
-        self.streams = AdmissionLimit(settings.max_clients or runtime.stream_capacity, "streams", shared.streams)
+        self.streams = AdmissionLimit(
+            settings.max_clients or runtime.stream_capacity, "streams", shared.streams, shared.stream_surcharge
+        )
         self.files = AdmissionLimit(
             settings.max_files or _ADMITTED_PER_RUNNING_FILE * runtime.file_concurrency, "files", shared.files
         )

@@ -39,6 +39,8 @@ class Session:
         self._service, self._metrics = service, service.metrics
         live = replace(request.live, buffer_seconds=service.settings.max_buffer_seconds)
         self._streams = [service.recognizer.open_stream(request.options, live) for _ in range(request.channels)]
+        # A limit that the operator has set counts streams, whatever they ask for.
+        self._extra_cost = 0 if service.settings.max_clients else service.recognizer.runtime.extra_cost(request.options)
         self._decoder = PcmDecoder(request.pcm, request.options.split_channels)
         self._arrivals: deque[tuple[float, float]] = deque(maxlen=_ARRIVALS_KEPT)  # Stream time, then clock time.
 
@@ -66,6 +68,7 @@ class Session:
                     await tell(channel, event)
 
         async with AsyncExitStack() as stack:
+            stack.enter_context(self._service.streams.surcharge(self._extra_cost * len(self._streams)))
             for stream in self._streams:
                 await stack.enter_async_context(stream)
             await run_all(listen_and_finish(), *map(tell_all, range(len(self._streams))))

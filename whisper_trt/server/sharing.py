@@ -9,7 +9,7 @@ from whisper_trt.server.listening import Tls
 from whisper_trt.server.log_format import LogSettings
 from whisper_trt.server.settings import ServerSettings
 
-_COUNTS = ("streams", "files", "upload_bytes", "stop_signals")
+_COUNTS = ("streams", "stream_surcharge", "files", "upload_bytes", "stop_signals")
 _CELL_BYTES = 8
 
 
@@ -31,6 +31,7 @@ class Shared:
     """By default, for a server of one process."""
 
     streams: Count = field(default_factory=Count)
+    stream_surcharge: Count = field(default_factory=Count)
     files: Count = field(default_factory=Count)
     upload_bytes: Count = field(default_factory=Count)
     stop_signals: Count = field(default_factory=Count)

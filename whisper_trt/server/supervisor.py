@@ -1,7 +1,6 @@
 """Runs a server as several processes. This one keeps the engine, and its children, the front ends, take the clients."""
 
 import os
-import pickle
 import signal
 import socket
 import subprocess
@@ -11,7 +10,7 @@ import threading
 import time
 from pathlib import Path
 
-from whisper_trt.engine.channel import Channel
+from whisper_trt.engine.channel import Channel, pack
 from whisper_trt.engine.core import Engine
 from whisper_trt.engine.remote import introduce, send_status, serve_plans
 from whisper_trt.server.listening import Tls
@@ -73,7 +72,7 @@ def _start(engine: Engine, assignment: Assignment) -> tuple["subprocess.Popen[by
             command, stdin=subprocess.DEVNULL, pass_fds=descriptors, env=environment, start_new_session=True
         )
     channel = Channel(ours)
-    channel.send(0, pickle.dumps(assignment))
+    channel.send(0, pack(assignment))
     introduce(engine, channel)
     threading.Thread(target=serve_plans, args=(engine, channel), name="whisper-trt-plans", daemon=True).start()
     return process, channel

@@ -12,13 +12,15 @@ from whisper_trt.engine.core import Engine
 from whisper_trt.engine.loading import load_engine
 from whisper_trt.engine.scheduler import LIVE_STEPS_PER_ENCODE
 from whisper_trt.engine.threads import in_passing_thread, use_one_core
-from whisper_trt.options import EngineOptions
+from whisper_trt.options import EngineOptions, TranscriptionOptions
 
 MOST_READERS = 16
 # What a stream on a GPU takes to keep its lag within a second, counted in full windows.
 _FULL_WINDOWS_A_SECOND = 1.4
 _FOLDED_WINDOWS_A_SECOND = 0.38
 _KEPT_WINDOWS_A_SECOND = 0.19
+# On top of a usual stream's cost. A prompt makes each final a full window.
+_PROMPT_COST, _WORD_TIMES_COST = 0.8, 0.2
 _STREAMS_A_FRONT_END = 130  # With more, its one core is the limit.
 # A CPU cannot give partials at that rate even to one stream. It takes as many as it can keep up with in finals.
 _CPU_WINDOWS_A_SECOND = 0.2
@@ -54,6 +56,12 @@ class Runtime:
         rate = _FOLDED_WINDOWS_A_SECOND if self.engine.limits.folds else _FULL_WINDOWS_A_SECOND
         rate = _KEPT_WINDOWS_A_SECOND if self.engine.limits.keeps_frames else rate
         return min(max(int(1 / (window_seconds * rate)), 1), _STREAMS_A_FRONT_END * self.front_ends)
+
+    def extra_cost(self, options: TranscriptionOptions) -> float:
+        """Of a stream with these options, counted in the usual streams of `stream_capacity`."""
+        if self.engine.device == "cpu" or not self.engine.limits.folds:  # Their capacity counts full windows already.
+            return 0.0
+        return _PROMPT_COST * bool(options.initial_prompt) + _WORD_TIMES_COST * options.word_timestamps
 
     @property
     def files_to_fill_batch(self) -> int:

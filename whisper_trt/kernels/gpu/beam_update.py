@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from whisper_trt.kernels import fields
+from whisper_trt.kernels.gpu.cache_key import FIELDS_DIGEST
 from whisper_trt.kernels.gpu.overlap import await_inputs, can_overlap
 from whisper_trt.kernels.state import DecoderState
 
@@ -67,6 +68,7 @@ def _update_beams(
     POSITIONS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    tl.static_assert(FIELDS_DIGEST >= 0)
     await_inputs()
     slot = tl.program_id(0)
     record, floats = records + slot * fields.RECORD_SIZE, float_records + slot * fields.RECORD_SIZE

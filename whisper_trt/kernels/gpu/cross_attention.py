@@ -5,6 +5,7 @@ from torch import Tensor
 from triton.language.target_info import cuda_capability_geq
 
 from whisper_trt.kernels import fields
+from whisper_trt.kernels.gpu.cache_key import FIELDS_DIGEST
 from whisper_trt.kernels.gpu.overlap import await_inputs, can_overlap
 from whisper_trt.kernels.state import DecoderState
 
@@ -39,6 +40,7 @@ def _store_cross(
     FRAMES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    tl.static_assert(FIELDS_DIGEST >= 0)
     plane, own = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)  # One head's keys, or its values.
     described, columns = frames + own * fields.FRAME_SIZE, tl.arange(0, HEAD_SIZE)[None, :]
     slots = tl.load(described + fields.FRAME_SLOT, own < rows, -1).to(tl.int64)
@@ -81,6 +83,7 @@ def _cross_attention(
     FRAMES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    tl.static_assert(FIELDS_DIGEST >= 0)
     await_inputs()
     # The number of splits is data, so that one captured graph serves one window of many rows and many of one.
     program, splits = tl.program_id(0), tl.load(key_splits)

@@ -3,6 +3,7 @@ import triton.language as tl
 from torch import Tensor
 
 from whisper_trt.kernels import fields
+from whisper_trt.kernels.gpu.cache_key import FIELDS_DIGEST
 from whisper_trt.kernels.state import DecoderState
 
 
@@ -20,6 +21,7 @@ def _embed(
     POSITIONS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    tl.static_assert(FIELDS_DIGEST >= 0)
     row = tl.program_id(0)
     listed_slot = tl.load(row_slots + row)
     slot = tl.maximum(listed_slot, 0)

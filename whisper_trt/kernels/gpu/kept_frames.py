@@ -4,6 +4,7 @@ import triton.language as tl
 from torch import Tensor
 
 from whisper_trt.kernels import fields
+from whisper_trt.kernels.gpu.cache_key import FIELDS_DIGEST
 from whisper_trt.kernels.state import DecoderState
 
 _PAGE_FRAMES = tl.constexpr(fields.PAGE_FRAMES)
@@ -18,6 +19,7 @@ def _keep_frames(
     SIZE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    tl.static_assert(FIELDS_DIGEST >= 0)
     row = tl.program_id(0)
     place = tl.load(frames + row * fields.FRAME_SIZE + fields.FRAME_KEEP_AT).to(tl.int64)
     if place >= 0:
@@ -44,6 +46,7 @@ def _restore_cross(
     HEAD_SIZE: tl.constexpr,
     FRAMES: tl.constexpr,
 ) -> None:
+    tl.static_assert(FIELDS_DIGEST >= 0)
     plane, slot = tl.program_id(0), tl.program_id(1).to(tl.int64)  # One head's keys, or its values.
     entry, columns = table + slot * fields.PAGE_TABLE_SIZE, tl.arange(0, HEAD_SIZE)[None, :]
     kept, within = tl.load(entry + fields.PAGE_TABLE_KEPT), tl.arange(0, _PAGE_FRAMES)

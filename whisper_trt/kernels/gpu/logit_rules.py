@@ -10,6 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from whisper_trt.kernels import fields
+from whisper_trt.kernels.gpu.cache_key import FIELDS_DIGEST
 from whisper_trt.kernels.gpu.overlap import await_inputs, can_overlap
 from whisper_trt.kernels.state import DecoderState
 
@@ -60,6 +61,7 @@ def _scan_chunk(
     CHUNKS: tl.constexpr,
     CHUNK: tl.constexpr,
 ) -> None:
+    tl.static_assert(FIELDS_DIGEST >= 0)
     await_inputs()
     chunk, row = tl.program_id(0), tl.program_id(1)
     described = rows + row * fields.ROW_SIZE
@@ -140,6 +142,7 @@ def _merge_chunks(
     CHUNKS_BLOCK: tl.constexpr,
     CHUNK: tl.constexpr,
 ) -> None:
+    tl.static_assert(FIELDS_DIGEST >= 0)
     await_inputs()
     row = tl.program_id(0)
     described = rows + row * fields.ROW_SIZE

@@ -5,6 +5,7 @@ from torch import Tensor
 from triton.language.target_info import cuda_capability_geq
 
 from whisper_trt.kernels import fields
+from whisper_trt.kernels.gpu.cache_key import FIELDS_DIGEST
 
 _LAUNCH = {"QUERIES": 64, "KEYS": 64, "num_warps": 4, "num_stages": 3}
 # Before compute capability 8.0, Triton multiplies without tensor cores, and wider blocks spill out of the registers.
@@ -49,6 +50,7 @@ def _packed_attention(
     QUERIES: tl.constexpr,
     KEYS: tl.constexpr,
 ) -> None:
+    tl.static_assert(FIELDS_DIGEST >= 0)
     # A block of queries may lie across several windows. It reads the keys of them all, and each row masks the others'.
     WIDTH: tl.constexpr = HEADS * HEAD_SIZE
     head, columns = tl.program_id(1), tl.arange(0, HEAD_SIZE)[None, :]

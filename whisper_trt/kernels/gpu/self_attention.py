@@ -3,6 +3,7 @@ import triton.language as tl
 from torch import Tensor
 
 from whisper_trt.kernels import fields
+from whisper_trt.kernels.gpu.cache_key import FIELDS_DIGEST
 from whisper_trt.kernels.gpu.overlap import await_inputs, can_overlap
 from whisper_trt.kernels.state import DecoderState
 
@@ -24,6 +25,7 @@ def _self_attention(
     POSITIONS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    tl.static_assert(FIELDS_DIGEST >= 0)
     await_inputs()
     head_start, row = tl.program_id(0) * HEAD_SIZE, tl.program_id(1)
     described = rows + row * fields.ROW_SIZE
