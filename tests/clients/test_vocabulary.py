@@ -31,11 +31,12 @@ def test_flags_add_to_files(server, accepted, recording, tmp_path, capsys, comma
     os.write(writer, b"Smith, John\n\nNew York\n")
     os.close(writer)
     flags = ["--hotwords-file", f"/dev/fd/{reader}", "--hotwords", "Zoë, Kai", "--replace-file", tmp_path / "fixes.txt"]
+    flags += ["--hotwords", "Ada Bo"]
     flags += ["--replace", "APPLE=Apfel", "--replace", "dance=a=b", *(["--url", server.url] if remote else [])]
     assert main([command, *map(str, [recording, *flags])]) == 0
     os.close(reader)
     assert capsys.readouterr().out == "Apfel Brötchen chair a=b\n"
-    assert terms_of(accepted[-1]) == ["Smith, John", "New York", "Zoë", "Kai"]
+    assert terms_of(accepted[-1]) == ["Smith, John", "New York", "Zoë", "Kai", "Ada", "Bo"]
 
 
 @pytest.mark.parametrize("command", [["transcribe", "a.wav"], ["stream", "a.wav"], ["mic"]])

@@ -10,7 +10,7 @@ from whisper_trt.flags import given_fields
 from whisper_trt.formats.saving import prepare_folder
 from whisper_trt.formats.writers import FORMATS
 from whisper_trt.options import MAX_BEAM_SIZE, TASKS, CueLayout, TranscriptionOptions
-from whisper_trt.vocabulary import checked_terms, read_replacements, read_terms
+from whisper_trt.vocabulary import merged_terms, read_replacements, read_terms
 
 
 def add_connection_arguments(parser: argparse.ArgumentParser, default_url: str | None = DEFAULT_URL) -> None:
@@ -26,7 +26,7 @@ def add_transcription_arguments(parser: argparse.ArgumentParser) -> None:
     add("--task", choices=TASKS, help="translate gives English text (default: transcribe)")
     add("--beam-size", type=int, metavar="N", help=f"1 to {MAX_BEAM_SIZE} (default: 5, or the server's)")
     add("--initial-prompt", metavar="TEXT", help="text to treat as coming before the audio; it sets style and spelling")
-    add("--hotwords", metavar="TEXT", help="names and terms to listen for, with commas between them")
+    add("--hotwords", action="append", metavar="TEXT", help="terms to listen for, with commas between them; repeatable")
     add("--hotwords-file", action="append", default=[], metavar="FILE", help="more terms, one on each line")
     add("--replace", action="append", metavar="FROM=TO", help="write TO wherever the words FROM are heard; repeatable")
     add("--replace-file", action="append", default=[], metavar="FILE", help="more replacements, one on each line")
@@ -45,9 +45,9 @@ def add_split_argument(parser: argparse.ArgumentParser) -> None:
 def transcription_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The keyword arguments for `TranscriptionOptions` that the user gave. Call it once: a file may be a pipe."""
     given = given_fields(arguments, TranscriptionOptions)
-    if arguments.hotwords_file:
-        terms = [term for path in arguments.hotwords_file for term in read_terms(path)]
-        given["hotwords"] = [*terms, *checked_terms(arguments.hotwords)]
+    if lists := [*map(read_terms, arguments.hotwords_file), *given.get("hotwords", ())]:
+        # A lone string stays one, since WhisperLive's own server takes no list.
+        given["hotwords"] = lists[0] if len(lists) == 1 else merged_terms(*lists)
     if arguments.replace_file:
         pairs = [pair for path in arguments.replace_file for pair in read_replacements(path)]
         given["replace"] = [*pairs, *given.get("replace", ())]
