@@ -10,7 +10,7 @@ from pathlib import Path
 import jiwer
 
 from benchmarks.checkpoints import load_faster_whisper
-from benchmarks.conversation import Sets, as_file, load_sets, score, text_of
+from benchmarks.conversation import SPOKEN, Sets, as_file, extra_errors, load_sets, score, text_of
 from benchmarks.setting import Figures, Setting, in_own_process
 from benchmarks.speech import Recording, collection, normalizer
 from whisper_trt.options import TranscriptionOptions
@@ -67,9 +67,13 @@ async def measure_ours(recognizer: Recognizer, speech: Path, clips: Sequence[Rec
             prompted = await hear(clips, [TranscriptionOptions(initial_prompt=", ".join(terms)) for terms in lists])
             figures["as a prompt"][row] = errors(clips, lists, prompted)
     (unsaid,) = term_lists(speech, sets["sounds"][:1], DISTRACTORS[-1])
+    heard = {}
     for column, options in (("no terms", TranscriptionOptions()), ("terms", TranscriptionOptions(hotwords=unsaid))):
-        figures[column] |= score(
-            sets, {name: await hear(sets[name], [options] * len(sets[name])) for name in _UNSAID_IN}
+        heard[column] = {name: await hear(sets[name], [options] * len(sets[name])) for name in _UNSAID_IN}
+        figures[column] |= score(sets, heard[column])
+    for name in (name for name in _UNSAID_IN if name in SPOKEN):
+        figures["terms"][f"{name}: extra errors"] = extra_errors(
+            sets[name], heard["terms"][name], heard["no terms"][name]
         )
     return figures
 
