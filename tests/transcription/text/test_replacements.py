@@ -64,6 +64,15 @@ def test_terms_are_spelled_as_given_but_a_sentence_keeps_its_capital():
     )
 
 
+def test_a_term_of_joined_words_is_found_when_they_are_written_apart():
+    replacer = Replacer([], spellings=["Face Time", "FaceTime", "EyeLink", "OpenAI", "iPhone"])
+    text = " The eye link, Eye-Link's eye. Link open AI, I phone, face time, facetime"
+    expected = " The EyeLink, EyeLink's eye. Link OpenAI, I phone, Face Time, FaceTime"
+    assert replacer.apply(Segment(0, 1, text)).text == expected
+    assert timed(replacer.apply(spoken(" an", " eye", " link."))) == [(" an", 0, 0.8), (" EyeLink.", 1, 2.8)]
+    assert replacer.steady_length(" an eye", len(" an eye")) == len(" an")
+
+
 def random_phrase(rng, fewest, most):
     return " ".join(rng.choices(["a", "b", "cc", "ab"], k=rng.randint(fewest, most)))
 

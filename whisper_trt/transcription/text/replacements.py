@@ -19,6 +19,8 @@ _UNIT = regex.compile(
     rf"(?:[\w--[{_UNSPACED}]]|(?<=\d)[.,:](?=\d))+(?:['’](?i:t|d|m|ll|re|ve)\b)?|['’][sS]\b|\S\p{{M}}*", regex.V1
 )
 _SPACED_WORD = regex.compile(r"\s*\S+")
+# Two letters on each side, or "I phone" would become "iPhone".
+_JOINT = regex.compile(r"(?<=\p{L}\p{Ll})(?=\p{Lu}\p{L})")
 _COMMAS, _STOPS = ",;:，、；：،", ".?!…。？！؟।"
 _OPENERS = "\"'“‘«„([「『（¿¡"
 
@@ -37,7 +39,7 @@ class Replacer:
 
     def __init__(self, pairs: Iterable[tuple[str, str]], spellings: Iterable[str] = ()) -> None:
         self._replacements = _phrases(tuple(pairs))
-        self._spellings = _phrases(tuple((term, term) for term in spellings))
+        self._spellings = _term_phrases(tuple(spellings))
 
     def apply(self, segment: Segment) -> Segment:
         """Tokens stay as they were decoded. The text is empty if all of it was replaced with nothing."""
@@ -119,6 +121,14 @@ class _Phrases:
 
 
 _phrases = lru_cache(maxsize=32)(_Phrases)
+
+
+@lru_cache(maxsize=32)
+def _term_phrases(terms: tuple[str, ...]) -> _Phrases:
+    """Whisper writes the words of a term such as "EyeLink" apart, unless it knows the name."""
+    joined = [term for term in terms if not term[1:].islower()]
+    apart = [(_JOINT.sub(joint, term), term) for term in joined for joint in " -"]
+    return _Phrases([*apart, *zip(terms, terms, strict=True)])  # The later wins: a term listed apart stays apart.
 
 
 def _first_unit(text: str) -> str:
