@@ -76,11 +76,12 @@ def _serve(
     check_options(model.engine.checkpoint, TranscriptionOptions(language=settings.language))
     if front_ends is None and model.engine.device != "cpu":
         front_ends = min(len(os.sched_getaffinity(0)) // _CORES_A_FRONT_END, _MOST_FRONT_ENDS)
-    share_interpreter()
     if front_ends and front_ends > 1:
+        share_interpreter(engine_only=True)
         logger.info("Starting %d front ends.", front_ends)
         fault = supervise(model.engine, front_ends, settings, listeners, tls, log)
     else:
+        share_interpreter()
         (host := Host(create_app(model, settings), tls)).run(listeners)
         fault = host.service.fault
     if fault:

@@ -17,6 +17,7 @@ from whisper_trt.kernels.state import Hypothesis
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import plan_window
+from whisper_trt.transcription.text.unheard import Unheard, merged
 from whisper_trt.transcription.window.transcriber import WindowTranscriber
 
 TEN = " one two three four five six seven eight nine ten"
@@ -152,6 +153,11 @@ def test_a_guess_at_an_omission_is_reported_in_place_of_being_written():
     guess = said(0, OTHER, 3, logprob=-1.5)
     text, _ = decode(GOOD, guess, guess, speech=[(0, 8)])
     assert texts(text) == [TEN] and unheard(text) == [(5, 8)]
+
+
+def test_reports_that_overlap_become_one():
+    stretches = [Unheard(4, 9, doubtful=True), Unheard(12, 13), Unheard(1, 5), Unheard(6, 7)]
+    assert merged(stretches) == (Unheard(1, 9), Unheard(12, 13))
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -19,6 +19,17 @@ class Unheard:
         return describe([self])[0]
 
 
+def merged(stretches: Sequence[Unheard]) -> tuple[Unheard, ...]:
+    """In order, with those that overlap as one."""
+    apart: list[Unheard] = []
+    for each in sorted(stretches, key=lambda each: each.start):
+        if apart and each.start < apart[-1].end:
+            last = apart.pop()
+            each = Unheard(last.start, max(last.end, each.end), last.doubtful and each.doubtful)
+        apart.append(each)
+    return tuple(apart)
+
+
 def describe(stretches: Sequence[Unheard], source: str = "") -> list[str]:
     """Warnings that give the times of them all. `source` is such as " on channel 1"."""
     warnings = []

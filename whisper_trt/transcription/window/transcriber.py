@@ -13,7 +13,7 @@ from whisper_trt.results import Segment
 from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.draft import Draft
-from whisper_trt.transcription.text.unheard import Unheard
+from whisper_trt.transcription.text.unheard import Unheard, merged
 from whisper_trt.transcription.window.ladder import Ladder, Run
 from whisper_trt.transcription.window.language import Belief, Hearing, LanguageTracker, language_stretches
 from whisper_trt.transcription.window.lead_in import LeadIn
@@ -114,7 +114,7 @@ class WindowTranscriber:
                 lead_in = lead_in if lead_in and lead_in.language == language else None
                 alone = alone if alone and alone.request.language == language else None
                 segments += await ladder.climb(window, audio, beliefs[-1], lead_in, alone)
-        unheard = tuple(sorted(ladder.unheard, key=lambda each: each.start))
+        unheard = merged(ladder.unheard)
         text = WindowText(tuple(segments), ladder.probabilities, beliefs[-1].unsure, unheard, tuple(ladder.retries))
         self._on_final(text)
         return text
