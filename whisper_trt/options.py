@@ -12,6 +12,7 @@ from whisper_trt.vocabulary import GivenReplacements, GivenTerms, Term, checked_
 
 MAX_BEAM_SIZE = 8
 MAX_BATCH_SIZE = 256
+MOST_SPEAKERS = 64
 BACKENDS = ("auto", "tensorrt", "torch")
 PRECISIONS = ("float16", "fp8")
 TASKS = ("transcribe", "translate")
@@ -60,6 +61,8 @@ class TranscriptionOptions:
     no_speech_threshold: float = 0.6
     track: int | None = None  # Among a file's audio tracks, from 1. None is the one that a player would choose.
     split_channels: bool = False  # Transcribes each channel apart. Otherwise they are mixed.
+    speakers: bool = False  # Tells voices apart, and labels each segment.
+    max_speakers: int | None = None  # In each channel that is transcribed.
 
     def __post_init__(self) -> None:
         if not (isinstance(self.language, list | tuple) and all(isinstance(each, str) for each in self.language)):
@@ -73,6 +76,11 @@ class TranscriptionOptions:
         check_number("length_penalty", self.length_penalty, 0, 4)
         check_flag("word_timestamps", self.word_timestamps)
         check_flag("split_channels", self.split_channels)
+        check_flag("speakers", self.speakers)
+        if self.max_speakers is not None:
+            check_number("max_speakers", self.max_speakers, 1, MOST_SPEAKERS, whole=True)
+            if not self.speakers:
+                raise OptionError("max_speakers applies only with speakers.", "max_speakers")
         if self.track is not None:
             check_number("track", self.track, 1, 1000, whole=True)
         object.__setattr__(self, "language", ",".join(language_tags(self.language)) or None)
@@ -114,11 +122,14 @@ class EngineOptions:
     lora: str | os.PathLike[str] | None = None
     engine_dir: str | os.PathLike[str] | None = None  # Engines from `whisper-trt build --output`.
     full_windows: bool = False  # Encode all the padding of every window, as Whisper was trained to.
+    speakers: bool = False  # Load the models that tell voices apart.
+    speaker_models: str | os.PathLike[str] | None = None  # A folder that holds them. None fetches them.
 
     def __post_init__(self) -> None:
         check_choice("backend", self.backend, BACKENDS)
         check_choice("precision", self.precision, PRECISIONS)
         check_flag("full_windows", self.full_windows)
+        check_flag("speakers", self.speakers)
         if self.device not in ("auto", "cpu", "cuda") and not str(self.device).removeprefix("cuda:").isdecimal():
             raise _refuse("device", self.device, "auto, cpu, cuda or cuda:N")
         if str(self.device).isdecimal():

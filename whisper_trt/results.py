@@ -35,15 +35,21 @@ class Segment:
     language: str | None = field(default=None, compare=False)  # The one that was spoken, even in a translation.
     logprobs: tuple[float, ...] = field(default=(), repr=False, compare=False)  # One for each token.
     channel: int | None = None  # From 0, if the channels were split.
+    voice: int | None = None  # From 0 in order of first speech, over all channels, if speakers were told apart.
+
+    @property
+    def speaker_number(self) -> int | None:
+        return self.channel if self.voice is None else self.voice
 
     @property
     def speaker(self) -> str | None:
-        return None if self.channel is None else f"SPEAKER_{self.channel:02}"
+        return None if self.speaker_number is None else f"SPEAKER_{self.speaker_number:02}"
 
 
 def speaker_fields(segment: Segment) -> dict[str, int | str | None]:
-    """For JSON, which has these keys only if the channels were split."""
-    return {} if segment.channel is None else {"channel": segment.channel, "speaker": segment.speaker}
+    """For JSON, which has each key only where it applies."""
+    fields = {"channel": segment.channel, "speaker": segment.speaker}
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 @dataclass(frozen=True, slots=True)

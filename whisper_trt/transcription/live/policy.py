@@ -44,8 +44,12 @@ _LONGEST_UNHEARD_TURN = to_samples(29)
 @dataclass(frozen=True, kw_only=True)
 class LiveSettings:
     pause_seconds: float = PAUSE / SAMPLE_RATE  # Silence that closes an utterance.
-    holds: bool = True  # An utterance may be held open past its pause, if its text needs the speech that follows.
-    hold_seconds: float = 1.5  # Of silence, after which that closes too.
+    # An utterance may be held open past its pause, if its text needs the speech that follows.
+    holds: bool = True  # While the language is unsure,
+    holds_numbers: bool = True  # and, with `holds`, after a number or a spelled letter.
+    whole_sentences: bool = False  # After any text, whatever `holds` is.
+    hold_seconds: float = 1.5  # Of silence, after which those close too.
+    unfinished_seconds: float = 0.0  # The same, after text that is evidently unfinished, whatever `holds` is.
     long_pause_seconds: float = math.inf
     # A sender that stops for this long, beyond the length of its own chunks, gets its last words without asking.
     idle_seconds: float = 1.5
