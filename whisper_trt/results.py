@@ -65,7 +65,7 @@ class Transcript:
         return "".join(segment.text for segment in self.segments).strip()
 
     def save(self, path: str | os.PathLike[str], *, max_line_width: int = 42, max_line_count: int = 2) -> None:
-        """Writes a file in the format of its extension: .txt, .srt, .vtt, .tsv or .json."""
+        """Writes a file in the format of its extension: .txt, .md, .srt, .vtt, .tsv or .json."""
         from whisper_trt.formats.saving import save
 
         save(self, Path(path), CueLayout(max_line_width, max_line_count))

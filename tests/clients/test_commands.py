@@ -91,4 +91,4 @@ def test_several_formats_with_openai_whispers_flags(server, tmp_path, capsys):
     assert sorted(path.name for path in out.iterdir()) == ["a.srt", "a.vtt"]
     narrow = ["--max-line-width", "20", "--max_line_count", "1", "--skip-existing"]
     assert main([*command, "--output_format", "all", "--output_dir", str(out), *narrow]) == 0
-    assert len(list(out.iterdir())) == 5 and (out / "a.srt").read_text().count("-->") > 1
+    assert len(list(out.iterdir())) == 6 and (out / "a.srt").read_text().count("-->") > 1

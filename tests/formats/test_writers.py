@@ -93,7 +93,7 @@ def test_silence_gives_valid_empty_documents():
         "warnings": [],
         "segments": [],
     }
-    assert written == {"txt": "", "srt": "", "vtt": "WEBVTT\n\n", "tsv": "start\tend\ttext\n"}
+    assert written == {"txt": "", "md": "", "srt": "", "vtt": "WEBVTT\n\n", "tsv": "start\tend\ttext\n"}
 
 
 def test_an_unknown_format_is_refused():

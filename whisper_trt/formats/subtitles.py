@@ -24,7 +24,7 @@ LONGEST_CUE_MS = 7000
 SHORTEST_CUE_MS = 1000  # Where the next cue leaves room.
 _LONGEST_PAUSE_MS = 3000  # Inside a cue. Past it, words would show long before they are said.
 _BREATH_MS, _CLAUSE_PAUSE_MS = 300, 800
-_SENTENCE_END = re.compile(r"[.?!…。？！؟।](?<!\b(?:Mr|Ms|Dr|St).)(?<!\bMrs.)[\"'”’»」)]*$")
+SENTENCE_END = re.compile(r"[.?!…。？！؟।](?<!\b(?:Mr|Ms|Dr|St).)(?<!\bMrs.)[\"'”’»」)]*$")
 _CLAUSE_END = re.compile(r"[,;:—，、；：،][\"'”’»」)]*$")
 _SPACES_AND_CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 
@@ -104,7 +104,7 @@ def _passages(segments: Sequence[Segment], layout: CueLayout) -> Iterator[list[_
                 piece = piece._replace(text=" " + piece.text.lstrip(" "))
             passage.append(piece)
         after_space = segment.text[-1:].isspace() if segment.text else after_space
-        if passage and _SENTENCE_END.search(passage[-1].text):
+        if passage and SENTENCE_END.search(passage[-1].text):
             yield passage
             passage = []
     if passage:
@@ -176,7 +176,7 @@ def _cheapest(start: int, stop: int, costs: Callable[[int, int], list[float]]) -
 
 
 def _break_cost(before: _Piece, after: _Piece) -> float:
-    if _SENTENCE_END.search(before.text):
+    if SENTENCE_END.search(before.text):
         return _AFTER_SENTENCE
     if _CLAUSE_END.search(before.text) or after.start - before.end >= _CLAUSE_PAUSE_MS:
         return _AFTER_CLAUSE
@@ -188,7 +188,7 @@ def _break_cost(before: _Piece, after: _Piece) -> float:
 
 def _run_on_cost(before: _Piece, after: _Piece) -> float:
     pause = after.start - before.end
-    return _RUN_ON_COST * (bool(_SENTENCE_END.search(before.text)) + (pause >= _BREATH_MS) * 2 * pause / 1000)
+    return _RUN_ON_COST * (bool(SENTENCE_END.search(before.text)) + (pause >= _BREATH_MS) * 2 * pause / 1000)
 
 
 def _pieces(segment: Segment, line_width: int) -> Iterator[_Piece]:

@@ -1,4 +1,4 @@
-"""Writes a transcript as text, subtitles, a table or JSON. In each, what was said is never read as markup."""
+"""Writes a transcript as text, minutes, subtitles, a table or JSON. In each, what was said is never read as markup."""
 
 import html
 import json
@@ -7,15 +7,26 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from whisper_trt.formats.paragraphs import paragraphs
 from whisper_trt.formats.subtitles import Cue, cues, one_line
 from whisper_trt.options import CueLayout, check_choice
 from whisper_trt.results import Segment, Transcript, speaker_fields
 
-FORMATS = ("txt", "srt", "vtt", "tsv", "json")
+FORMATS = ("txt", "srt", "vtt", "tsv", "json", "md")
 
 # SubRip has no escapes, so an invisible word joiner breaks up what a player would take for a tag or a time line.
 _SUBRIP_MARKUP = re.compile(r"--(?=>)|[<{\\]|&(?=#?\w+;)")
 _WORD_JOINER = "\u2060"
+# A paragraph is one line that starts with its time, so only Markdown's inline markup can occur in what was said.
+_MARKDOWN_MARKUP = re.compile(
+    r"""[\\`*~]
+    | (?<![^\W_])_ | _(?![^\W_])  # Inside a word it is no emphasis.
+    | (?<=\])\(                   # Brackets alone, as in [Music], are no link.
+    | <(?!\ ) | &(?=\#?\w+;)
+    | :(?=//) | (?<=www)\.        # GitHub makes links of bare addresses.
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 def render(transcript: Transcript, format: str, layout: CueLayout | None = None) -> str:
@@ -33,6 +44,14 @@ def labelled_line(segment: Segment) -> str:
 
 def _txt(transcript: Transcript) -> str:
     return "".join(f"{text}\n" for segment in transcript.segments if (text := labelled_line(segment)))
+
+
+def _md(transcript: Transcript) -> str:
+    escape, lines = partial(_MARKDOWN_MARKUP.sub, r"\\\g<0>"), []
+    for paragraph in paragraphs(transcript.segments):
+        speaker = f" {escape(one_line(paragraph.speaker))}:" if paragraph.speaker else ""
+        lines.append(f"**{_whole_seconds(int(paragraph.start))}{speaker}** {escape(paragraph.text)}\n")
+    return "\n".join(lines)
 
 
 def _srt(shown: list[Cue]) -> str:
@@ -84,7 +103,11 @@ def _block(cue: Cue, decimal_mark: str, tag: str, escape: Callable[[str], str]) 
 
 def _clock(milliseconds: int, decimal_mark: str) -> str:
     seconds, milliseconds = divmod(milliseconds, 1000)
-    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{decimal_mark}{milliseconds:03}"
+    return f"{_whole_seconds(seconds)}{decimal_mark}{milliseconds:03}"
 
 
-_OTHERS = {"txt": _txt, "tsv": _tsv, "json": _json}
+def _whole_seconds(seconds: int) -> str:
+    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+
+_OTHERS = {"txt": _txt, "md": _md, "tsv": _tsv, "json": _json}
