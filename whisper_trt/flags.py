@@ -7,7 +7,8 @@ from typing import Any
 from whisper_trt.options import BACKENDS, PRECISIONS, EngineOptions
 
 
-def add_engine_arguments(parser: argparse.ArgumentParser) -> None:
+def add_engine_arguments(parser: argparse.ArgumentParser, *, serving: bool = True) -> None:
+    """A command that is not `serving` has a `--speakers` of its own, which asks for labels and so loads the models."""
     add = parser.add_argument_group("model and device").add_argument
     add("--model", help="NAME[@REVISION] on the hub, a folder or a .pt file (default: turbo on a GPU, base on a CPU)")
     add("--backend", choices=BACKENDS, help="auto times both on this GPU and keeps the faster (default: auto)")
@@ -18,6 +19,9 @@ def add_engine_arguments(parser: argparse.ArgumentParser) -> None:
     add("--lora", metavar="DIR", help="a PEFT adapter to merge into the weights")
     add("--engine-dir", metavar="DIR", help="run the engines that `whisper-trt build --output DIR` made")
     add("--full-windows", action="store_true", default=None, help="encode all 30 s of padding, which is slower")
+    if serving:
+        add("--speakers", action="store_true", default=None, help="load the models that tell voices apart")
+    add("--speaker-models", metavar="DIR", help="with --speakers, a folder that holds its models (default: fetch them)")
 
 
 def engine_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -31,6 +31,8 @@ def add_transcription_arguments(parser: argparse.ArgumentParser) -> None:
     add("--replace", action="append", metavar="FROM=TO", help="write TO wherever the words FROM are heard; repeatable")
     add("--replace-file", action="append", default=[], metavar="FILE", help="more replacements, one on each line")
     add("--word-timestamps", action="store_true", default=None, help="give each word's time and probability")
+    add("--speakers", action="store_true", default=None, help="tell voices apart, and label the text with who spoke")
+    add("--max-speakers", type=int, metavar="N", help="with --speakers, the most voices to find in a channel")
 
 
 def add_track_argument(parser: argparse.ArgumentParser) -> None:

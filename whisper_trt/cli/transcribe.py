@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_track_argument(parser)
     add_split_argument(parser)
     add_transcription_arguments(parser)
-    add_engine_arguments(parser)
+    add_engine_arguments(parser, serving=False)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -96,7 +96,9 @@ def _refuse_flags_without_effect(arguments: argparse.Namespace) -> None:
     if arguments.url is None:
         if arguments.api_key:
             raise OptionError("--api-key needs --url.")
-    elif unused := [*engine_options(arguments), *(["ray"] if arguments.ray else [])]:
+        return
+    local_only = [name for name in engine_options(arguments) if name != "speakers"]
+    if unused := [*local_only, *(["ray"] if arguments.ray else [])]:
         flags = " and ".join("--" + name.replace("_", "-") for name in unused)
         raise OptionError(f"{flags} cannot be used with --url: the server runs its own model.")
 

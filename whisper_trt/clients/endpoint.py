@@ -31,6 +31,8 @@ _REMOTE_OPTIONS = (
     "word_timestamps",
     "track",
     "split_channels",
+    "speakers",
+    "max_speakers",
 )
 _CHANGEABLE = ("hotwords", "replace", "language", "pause_seconds")
 _NONE_ON_THE_WIRE = {"hotwords": [], "replace": {}, "language": "auto"}  # A null would leave the option as it is.

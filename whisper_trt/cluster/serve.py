@@ -84,8 +84,9 @@ def _parse(arguments: dict[str, Any]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(add_help=False, exit_on_error=False, conflict_handler="resolve")
     add_engine_arguments(parser)
     add_server_arguments(parser)
-    for switch in ("--raw-pcm-input", "--full-windows"):
-        parser.add_argument(switch, type=str.lower, choices=("true", "false"))
+    switches = ("raw_pcm_input", "full_windows", "speakers")
+    for switch in switches:
+        parser.add_argument("--" + switch.replace("_", "-"), type=str.lower, choices=("true", "false"))
     parser.add_argument("--replicas", type=int)
     parsed = parser.parse_args([])
     for key, value in arguments.items():
@@ -108,5 +109,6 @@ def _parse(arguments: dict[str, Any]) -> argparse.Namespace:
             parser.parse_args([f"--{name.replace('_', '-')}={text}"], parsed)
         except argparse.ArgumentError as error:
             raise OptionError(f"{name}: {error.message}.", name) from error
-    parsed.raw_pcm_input, parsed.full_windows = parsed.raw_pcm_input == "true", parsed.full_windows == "true"
+    for switch in switches:
+        setattr(parsed, switch, getattr(parsed, switch) == "true")
     return parsed
