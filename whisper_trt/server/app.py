@@ -105,6 +105,7 @@ async def _health(request: Request) -> Response:
         "model": service.engine.checkpoint.name,
         "device": service.engine.device,
         "backends": service.engine.backends,
+        "speakers": service.has_speakers,
         "clients": service.streams.in_use,
         "max_clients": service.streams.limit,
         "files": service.files.in_use,

@@ -18,6 +18,7 @@ from whisper_trt.errors import (
 )
 
 RETRY_SECONDS = 5
+HOW_TO_GET_SPEAKERS = "To tell voices apart, start the server with `whisper-trt serve --speakers`."
 
 
 class Cause(Enum):

@@ -79,7 +79,7 @@ def file_body(transcript: Transcript, channels: int, query: Query, sha256: str, 
     by_channel = [[each for each in transcript.segments if (each.channel or 0) == number] for number in range(channels)]
     results: Fields = {"channels": [_channel(segments, transcript, query) for segments in by_channel]}
     if (pause := query.utterance_pause) is not None:
-        runs = [run for each in by_channel for run in _runs(_word_by_word(each), lambda a, b: b.start - a.end >= pause)]
+        runs = [run for segments in by_channel for run in _turns(segments, pause)]
         results["utterances"] = [
             {**_times(run), "channel": run[0].channel or 0, "id": str(uuid.uuid4()), **alternative(run, query)}
             | _speaker(run[0], query)
@@ -105,7 +105,9 @@ def _channel(segments: Sequence[Segment], transcript: Transcript, query: Query) 
 
 
 def _speaker(segment: Segment, query: Query) -> Fields:
-    return {"speaker": segment.channel} if query.diarize else {}
+    """A partial's voice is not known yet, and its channel's number would be some other voice's."""
+    number = segment.voice if query.options.speakers else segment.channel
+    return {"speaker": number} if query.diarize and number is not None else {}
 
 
 def _word(word: Word, segment: Segment, query: Query) -> Fields:
@@ -121,7 +123,7 @@ def _word(word: Word, segment: Segment, query: Query) -> Fields:
 
 def _paragraphs(segments: Sequence[Segment], query: Query) -> Fields:
     paragraphs, texts = [], []
-    for run in _runs(_word_by_word(segments), lambda one, other: other.start - one.end >= _PARAGRAPH_PAUSE_SECONDS):
+    for run in _turns(segments, _PARAGRAPH_PAUSE_SECONDS):
         sentences = _runs(run, lambda one, _: bool(_SENTENCE_END.search(one.text)))
         listed = [{"text": _text(sentence), **_times(sentence)} for sentence in sentences]
         paragraphs.append({"sentences": listed, "num_words": len(run), **_times(run), **_speaker(run[0], query)})
@@ -129,8 +131,10 @@ def _paragraphs(segments: Sequence[Segment], query: Query) -> Fields:
     return {"transcript": "\n" + "\n\n".join(texts), "paragraphs": paragraphs}
 
 
-def _word_by_word(segments: Sequence[Segment]) -> list[Segment]:
-    return [each for one in segments for each in [with_words(one, [word]) for word in one.words or ()] or [one]]
+def _turns(segments: Sequence[Segment], pause: float) -> Iterator[Sequence[Segment]]:
+    """A segment for each word, in runs that end at a pause or at a change of speaker."""
+    words = [each for one in segments for each in [with_words(one, [word]) for word in one.words or ()] or [one]]
+    return _runs(words, lambda one, other: other.start - one.end >= pause or one.voice != other.voice)
 
 
 def _runs(words: Sequence[Segment], are_apart: Callable[[Segment, Segment], bool]) -> Iterator[Sequence[Segment]]:

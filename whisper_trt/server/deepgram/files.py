@@ -26,7 +26,8 @@ _UNKNOWN_SIZE = 2**32 - 1
 
 class DeepgramExchange(FileExchange):
     async def check_head(self) -> None:
-        self._query = await run_in_threadpool(read_query, self.request.query_params, self.service.settings)
+        settings, has_speakers = self.service.settings, self.service.has_speakers
+        self._query = await run_in_threadpool(read_query, self.request.query_params, settings, has_speakers)
         self._digest = hashlib.sha256()
         self.service.recognizer.check(self._query.options)
         if self.request.headers.get("content-type", "").lower().startswith("application/json"):

@@ -36,7 +36,7 @@ async def serve_deepgram(websocket: WebSocket) -> None:
     service: Service = websocket.app.state.service
     with ExitStack() as admission:
         try:
-            query = await run_in_threadpool(read_query, websocket.query_params, service.settings)
+            query = await run_in_threadpool(read_query, websocket.query_params, service.settings, service.has_speakers)
             session = Session(
                 service, StreamRequest(query.options, query.pcm or PcmFormat(channels=query.channels), query.live)
             )
@@ -129,7 +129,7 @@ class _Adapter:
         """Returns the answer."""
         try:
             asked = await run_in_threadpool(changed_query, self._asked, message)
-            query = await run_in_threadpool(read_query, asked, self._service.settings)
+            query = await run_in_threadpool(read_query, asked, self._service.settings, self._service.has_speakers)
             self._session.configure(query.options, query.live)
         except OptionError as error:
             self._service.report(error, goes_on=True)

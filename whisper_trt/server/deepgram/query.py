@@ -12,6 +12,7 @@ from whisper_trt.audio.samples import MOST_CHANNELS
 from whisper_trt.errors import OptionError
 from whisper_trt.options import TranscriptionOptions, check_choice, check_number
 from whisper_trt.server.fields import named
+from whisper_trt.server.refusals import HOW_TO_GET_SPEAKERS
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.transcription.live.policy import LiveSettings
 from whisper_trt.vocabulary import MAX_BOOST, Term, checked_terms
@@ -21,9 +22,9 @@ _OTHER_ENCODINGS = ("opus", "ogg-opus", "flac")
 _HONOURED = (
     *("encoding", "sample_rate", "channels", "language", "detect_language", "language_hint", "keyterm", "keywords"),
     *("punctuate", "smart_format", "tag", "extra", "interim_results", "endpointing", "vad_events", "utterance_end_ms"),
-    *("utterances", "utt_split", "paragraphs", "multichannel", "diarize", "diarize_model", "replace"),
+    *("utterances", "utt_split", "paragraphs", "multichannel", "diarize", "diarize_model", "replace", "no_delay"),
 )
-_WITHOUT_EFFECT = ("model", "version", "tier", "mip_opt_out", "no_delay", "token", "callback_method", "redact_usage")
+_WITHOUT_EFFECT = ("model", "version", "tier", "mip_opt_out", "token", "callback_method", "redact_usage")
 # Frameworks turn these on by default, so they get a warning and not a refusal.
 UP_TO_WHISPER = {
     "filler_words": "Whisper decides which filler words to write, and leaves most of them out.",
@@ -53,7 +54,7 @@ class Query:
     warnings: dict[str, str]  # By parameter.
 
 
-def read_query(query: QueryParams, settings: ServerSettings) -> Query:
+def read_query(query: QueryParams, settings: ServerSettings, has_speakers: bool = False) -> Query:
     for name, value in query.multi_items():
         if name not in (*_HONOURED, *_WITHOUT_EFFECT, *UP_TO_WHISPER) and not _is_off(name, value):
             raise OptionError(f"This server does not have the option {name[:40]!r}. Leave it out.", name[:40])
@@ -68,6 +69,7 @@ def read_query(query: QueryParams, settings: ServerSettings) -> Query:
     live = LiveSettings(
         pause_seconds=pause_ms / 1000,
         holds=endpointing in ("true", "false") and not _flag(query, "no_delay"),
+        holds_numbers=_flag(query, "smart_format") or _flag(query, "numerals"),
         long_pause_seconds=_number(query, "utterance_end_ms", 60_000, math.inf) / 1000,
         idle_seconds=LiveSettings.idle_seconds if (pcm := _pcm(query)) else _LONGEST_TIME_SLICE_SECONDS,
         partials=_flag(query, "interim_results"),
@@ -75,9 +77,9 @@ def read_query(query: QueryParams, settings: ServerSettings) -> Query:
         takes_commits=True,
     )
     split, has_model = _flag(query, "multichannel"), not _is_off("diarize_model", query.get("diarize_model", ""))
-    if (diarize := _flag(query, "diarize") or has_model) and not split:
+    if (diarize := _flag(query, "diarize") or has_model) and not (split or has_speakers):
         name = "diarize_model" if has_model else "diarize"
-        raise OptionError(f"{name} needs multichannel=true: this server tells speakers apart only by channel.", name)
+        raise OptionError(f"{name} needs multichannel=true on this server. {HOW_TO_GET_SPEAKERS}", name)
     smart, paragraphs = _flag(query, "smart_format"), _flag(query, "paragraphs")
     echoed = {"tags": query.getlist("tag"), "extra": dict(each.partition(":")[::2] for each in query.getlist("extra"))}
     return Query(
@@ -86,6 +88,7 @@ def read_query(query: QueryParams, settings: ServerSettings) -> Query:
             beam_size=settings.beam_size,
             word_timestamps=True,
             split_channels=split,
+            speakers=diarize and has_speakers,
             **_vocabulary(query, settings),
         ),
         live,

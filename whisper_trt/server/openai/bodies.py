@@ -25,7 +25,8 @@ def transcript_response(transcript: Transcript, request: FileRequest, tokenizer:
     if transcript.warnings and form in ("text", *_TEXT_TYPES):  # Their bodies have no room for anything but the text.
         headers[WARNINGS_HEADER] = _as_header(transcript.warnings)
     if form == "text":
-        text = render(transcript, "txt") if request.options.split_channels else transcript.text + "\n"
+        labelled = request.options.split_channels or request.options.speakers
+        text = render(transcript, "txt") if labelled else transcript.text + "\n"
         return Response(text, headers=headers, media_type="text/plain")
     if form in _TEXT_TYPES:
         return Response(render(transcript, form), headers=headers, media_type=_TEXT_TYPES[form])
@@ -35,15 +36,20 @@ def transcript_response(transcript: Transcript, request: FileRequest, tokenizer:
         body |= _details(transcript, request)
     elif form == "diarized_json":
         body |= {"task": request.options.task, "duration": round(transcript.duration, 3)}
-        body["segments"] = [segment_event(index, segment) for index, segment in enumerate(transcript.segments)]
     elif request.options.task == "transcribe":
         body["languages"] = languages(transcript.language, *(segment.language for segment in transcript.segments))
+    if request.diarized and form != "verbose_json":
+        body["segments"] = [segment_event(index, segment) for index, segment in enumerate(transcript.segments)]
     return Response(json.dumps(body, ensure_ascii=False), media_type="application/json")
+
+
+def segment_id(index: int) -> str:
+    return f"seg_{index}"
 
 
 def segment_event(index: int, segment: Segment) -> dict[str, Any]:
     fields = {"text": segment.text, "language": segment.language, **speaker_fields(segment)}
-    return {"type": "transcript.text.segment", "id": f"seg_{index}", **_times(segment), **fields}
+    return {"type": "transcript.text.segment", "id": segment_id(index), **_times(segment), **fields}
 
 
 def usage(seconds: float) -> dict[str, Any]:

@@ -16,7 +16,14 @@ from whisper_trt.audio.readers import Descriptor
 from whisper_trt.errors import OptionError
 from whisper_trt.results import Segment
 from whisper_trt.server.file_exchange import FileExchange
-from whisper_trt.server.openai.bodies import languages, logprobs, segment_event, transcript_response, warnings
+from whisper_trt.server.openai.bodies import (
+    languages,
+    logprobs,
+    segment_event,
+    segment_id,
+    transcript_response,
+    warnings,
+)
 from whisper_trt.server.openai.form import read_form
 from whisper_trt.server.openai.multipart import receive_form
 from whisper_trt.server.refusals import Refusal, error_response
@@ -54,7 +61,8 @@ class OpenAIExchange(FileExchange):
                 descriptor = await run_in_threadpool(file.file.fileno)  # This moves a small file from memory to disk.
             except OSError as error:
                 raise Refusal.no_storage(error) from error
-            self._asked = await run_in_threadpool(read_form, form, self._task, self.service.settings)
+            settings, has_speakers = self.service.settings, self.service.has_speakers
+            self._asked = await run_in_threadpool(read_form, form, self._task, settings, has_speakers)
             self._tokenizer = self.service.engine.checkpoint.tokenizer if self._asked.logprobs else None
             yield Upload(Descriptor(descriptor), (file.filename or "The file")[:_LONGEST_NAME], self._asked.options)
 
@@ -65,8 +73,9 @@ class OpenAIExchange(FileExchange):
         async with aclosing(file.segments(slow_start=self._asked.progress)) as segments:
             async for segment in segments:
                 delta = {"type": "transcript.text.delta", "delta": segment.text if sent else segment.text.lstrip()}
+                delta |= {"segment_id": segment_id(len(sent))} if self._asked.diarized else {}
                 await self._send_event(delta | logprobs(self._tokenizer, [segment]))
-                if self._asked.progress or self._asked.response_format == "diarized_json":
+                if self._asked.progress or self._asked.diarized:
                     await self._send_event(segment_event(len(sent), segment))
                 sent.append(segment)
         text = "".join(segment.text for segment in sent).lstrip()

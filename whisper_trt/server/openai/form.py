@@ -9,15 +9,13 @@ from starlette.datastructures import FormData
 from whisper_trt.errors import OptionError
 from whisper_trt.options import TranscriptionOptions, check_choice
 from whisper_trt.server.fields import given, named
+from whisper_trt.server.refusals import HOW_TO_GET_SPEAKERS
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.vocabulary import merged_terms
 
 _FORMATS = ("json", "text", "srt", "vtt", "verbose_json", "diarized_json")
 _WIRE_NAMES = {"vad_threshold": "chunking_strategy[threshold]"}
-_LACKING = {
-    "known_speaker_names": "has no diarization",
-    "known_speaker_references": "has no diarization",
-}
+_KNOWN_SPEAKERS = ("known_speaker_names", "known_speaker_references")
 
 
 @dataclass(frozen=True)
@@ -28,18 +26,19 @@ class FileRequest:
     logprobs: bool
     progress: bool
 
+    @property
+    def diarized(self) -> bool:
+        """Whether JSON lists the segments with their speakers, as `diarized_json` does."""
+        return self.response_format == "diarized_json" or self.options.speakers
 
-def read_form(form: FormData, task: str, settings: ServerSettings) -> FileRequest:
-    for name, lack in _LACKING.items():
+
+def read_form(form: FormData, task: str, settings: ServerSettings, has_speakers: bool = False) -> FileRequest:
+    for name in _KNOWN_SPEAKERS:
         if _texts(form, name):
-            raise OptionError(f"{name} cannot be used: this server {lack}.", name)
+            raise OptionError(f"{name} cannot be used: this server has no diarization by name, only by number.", name)
     response_format = _text(form, "response_format") or "json"
     check_choice("response_format", response_format, _FORMATS)
-    if response_format == "diarized_json" and not _flag(form, "split_channels"):
-        problem = (
-            "The response_format diarized_json needs split_channels=true: speakers are told apart only by channel."
-        )
-        raise OptionError(problem, "response_format")
+    speakers = _speakers(form, response_format == "diarized_json", has_speakers)
     if (stream := _flag(form, "stream")) and response_format not in ("json", "text", "diarized_json"):
         raise OptionError("stream needs the response_format json, text or diarized_json.", "stream")
     granularities = _texts(form, "timestamp_granularities")
@@ -53,7 +52,7 @@ def read_form(form: FormData, task: str, settings: ServerSettings) -> FileReques
         raise OptionError("Progress needs stream=true.", "include")
     if "logprobs" in included and not response_format.endswith("json"):
         raise OptionError("Log-probabilities need the response_format json or verbose_json.", "include")
-    options = _options(form, task, "word" in granularities, settings)
+    options = _options(form, task, "word" in granularities, speakers, settings)
     return FileRequest(options, response_format, stream, "logprobs" in included, "progress" in included)
 
 
@@ -63,16 +62,28 @@ def language_choice(language: Any, candidates: Sequence[str]) -> Any:
     return candidates or language
 
 
-def _options(form: FormData, task: str, words: bool, settings: ServerSettings) -> TranscriptionOptions:
+def _speakers(form: FormData, diarized: bool, has_speakers: bool) -> bool:
+    speakers = _flag(form, "speakers") if _text(form, "speakers") else diarized and has_speakers
+    if speakers and not has_speakers:
+        raise OptionError(f"speakers cannot be used on this server. {HOW_TO_GET_SPEAKERS}", "speakers")
+    if diarized and not (speakers or _flag(form, "split_channels")):
+        advice = "Leave out speakers=false." if has_speakers else HOW_TO_GET_SPEAKERS
+        problem = f"The response_format diarized_json needs split_channels=true, or speakers. {advice}"
+        raise OptionError(problem, "response_format")
+    return speakers
+
+
+def _options(form: FormData, task: str, words: bool, speakers: bool, settings: ServerSettings) -> TranscriptionOptions:
     settings.check_prompt("prompt", prompt := _text(form, "prompt"))
     numbers = {
         "temperature": _number(form, "temperature", float),
         "beam_size": _number(form, "beam_size", int),
         "track": _number(form, "track", int),
+        "max_speakers": _number(form, "max_speakers", int),
         "vad_threshold": _number(form, "chunking_strategy[threshold]", float),
     }
     values: dict[str, Any] = {"beam_size": settings.beam_size} | given("numbers", numbers)
-    values["split_channels"] = _flag(form, "split_channels")
+    values |= {"split_channels": _flag(form, "split_channels"), "speakers": speakers}
     language = settings.language_for(language_choice(_text(form, "language"), _texts(form, "languages")))
     with named(_WIRE_NAMES | {"hotwords": "hotwords" if _texts(form, "hotwords") else "keywords"}):
         values |= settings.vocabulary_for(_terms(form), _texts(form, "replace"))

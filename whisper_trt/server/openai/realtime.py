@@ -51,7 +51,7 @@ class _Adapter:
                 request = await run_in_threadpool(self._config.stream_request, service.settings)
                 session = Session(service, request)
                 tokenizer = service.engine.checkpoint.tokenizer if self._config.logprobs else None
-                self._turns.begin_stream(self._config.turn_detection, request.options.forced_language, tokenizer)
+                self._turns.begin_stream(self._config.vad, request.options.forced_language, tokenizer)
                 await self._send_config(announcement)
                 await session.run(partial(self._listen, session), self._tell)
                 self._turns.end_stream(session.seconds)

@@ -21,8 +21,8 @@ _DEFAULT_VAD: dict[str, Any] = {
     "prefix_padding_ms": 300,
     "silence_duration_ms": 500,
 }
-# We judge the end of a turn by its pause alone. These are the pauses, in ms, that stand in for each eagerness.
-_SEMANTIC_PAUSES = {"high": 300, "medium": 500, "auto": 500, "low": 1200}
+# For each eagerness, the seconds of silence for which an unfinished turn is held. They are OpenAI's longest waits.
+_UNFINISHED_SECONDS = {"high": 2.0, "medium": 4.0, "auto": 4.0, "low": 8.0}
 _MODELS_WITHOUT_VAD = ("gpt-live-transcribe", "gpt-realtime-whisper")  # Their clients commit by hand.
 _LOGPROBS = "item.input_audio_transcription.logprobs"
 _TRANSCRIPTION_KEYS = ("language", "languages", "prompt", "keywords")
@@ -38,7 +38,10 @@ _WIRE_NAMES = {
 
 @dataclass(frozen=True)
 class RealtimeConfig:
-    """The three dictionaries are in the protocol's form, and hold only what has an effect."""
+    """The three dictionaries are in the protocol's form, and hold only what has an effect.
+
+    `turn_detection` has only what the client has set, because one that sets its own pause is never kept waiting.
+    """
 
     format: dict[str, Any]
     transcription: dict[str, Any]
@@ -47,9 +50,12 @@ class RealtimeConfig:
 
     @classmethod
     def default(cls, model_name: str, asked_for: str) -> "RealtimeConfig":
-        return cls(
-            _format({}), {"model": model_name}, None if asked_for.startswith(_MODELS_WITHOUT_VAD) else _DEFAULT_VAD
-        )
+        return cls(_format({}), {"model": model_name}, None if asked_for.startswith(_MODELS_WITHOUT_VAD) else {})
+
+    @property
+    def vad(self) -> dict[str, Any] | None:
+        """`turn_detection` with its defaults."""
+        return None if self.turn_detection is None else _DEFAULT_VAD | self.turn_detection
 
     def updated(self, session: object) -> "RealtimeConfig":
         """Keys that are left out keep their value."""
@@ -63,7 +69,7 @@ class RealtimeConfig:
         transcription = _transcription(self.transcription, changes.get("transcription", {}))
         turn_detection = self.turn_detection
         if "turn_detection" in audio:
-            turn_detection = _turn_detection(turn_detection or _DEFAULT_VAD, audio["turn_detection"])
+            turn_detection = _turn_detection(turn_detection or {}, audio["turn_detection"])
         elif (changes.get("transcription", {}).get("model") or "").startswith(_MODELS_WITHOUT_VAD):
             turn_detection = None
         return RealtimeConfig(
@@ -74,10 +80,11 @@ class RealtimeConfig:
         )
 
     def describe(self, session_id: str) -> dict[str, Any]:
+        is_semantic = "eagerness" in (self.turn_detection or {})
         audio = {
             "format": self.format,
             "transcription": self.transcription,
-            "turn_detection": self.turn_detection,
+            "turn_detection": self.turn_detection if is_semantic else self.vad,
             "noise_reduction": None,
         }
         kind = {"type": "transcription", "object": "realtime.transcription_session"}
@@ -85,7 +92,7 @@ class RealtimeConfig:
 
     def stream_request(self, settings: ServerSettings) -> StreamRequest:
         """Raises OptionError for a value that cannot be used."""
-        wanted, vad = self.transcription, self.turn_detection or _DEFAULT_VAD
+        wanted, vad = self.transcription, self.vad or _DEFAULT_VAD
         with named(_WIRE_NAMES):
             settings.check_prompt("initial_prompt", wanted.get("prompt"))
             options = TranscriptionOptions(
@@ -96,10 +103,14 @@ class RealtimeConfig:
                 **settings.vocabulary_for(_texts(wanted, "keywords")),
             )
             pcm = PcmFormat(_G711.get(self.format["type"], "int16"), self.format.get("rate", 8000))
-        # No event takes a delta back, so there is no use for partials.
-        pause = vad["silence_duration_ms"] / 1000
-        holds = vad["silence_duration_ms"] == _DEFAULT_VAD["silence_duration_ms"]
-        live = LiveSettings(pause_seconds=pause, holds=holds, partials=False, separate_turns=True, takes_commits=True)
+        live = LiveSettings(
+            pause_seconds=vad["silence_duration_ms"] / 1000,
+            holds="silence_duration_ms" not in (self.turn_detection or {}),
+            unfinished_seconds=_UNFINISHED_SECONDS[vad["eagerness"]] if "eagerness" in vad else 0.0,
+            partials=False,  # No event takes a delta back.
+            separate_turns=True,
+            takes_commits=True,
+        )
         return StreamRequest(options, pcm, live)
 
 
@@ -121,15 +132,14 @@ def _turn_detection(current: dict[str, Any], value: object) -> dict[str, Any] | 
     if value is None:
         return None
     name = f"{_INPUT}.turn_detection"
-    fields = current | {key: member for key, member in given(name, value).items() if key in _DEFAULT_VAD}
-    check_choice(f"{name}.type", fields["type"], ("server_vad", "semantic_vad"))
-    if fields["type"] == "semantic_vad":
-        eagerness = given(name, value).get("eagerness", "auto")
-        check_choice(f"{name}.eagerness", eagerness, tuple(_SEMANTIC_PAUSES))
-        return _DEFAULT_VAD | {"silence_duration_ms": _SEMANTIC_PAUSES[eagerness]}
+    fields = current | given(name, value)
+    check_choice(f"{name}.type", kind := fields.pop("type", "server_vad"), ("server_vad", "semantic_vad"))
+    if kind == "semantic_vad":
+        check_choice(f"{name}.eagerness", eagerness := fields.get("eagerness", "auto"), tuple(_UNFINISHED_SECONDS))
+        return {"type": kind, "eagerness": eagerness}
     for key in ("prefix_padding_ms", "silence_duration_ms"):
-        check_number(f"{name}.{key}", fields[key], 0, 10_000, whole=True)
-    return fields
+        check_number(f"{name}.{key}", fields.get(key, 0), 0, 10_000, whole=True)
+    return {key: member for key, member in fields.items() if key in _DEFAULT_VAD}
 
 
 def _texts(transcription: dict[str, Any], key: str) -> list[str]:

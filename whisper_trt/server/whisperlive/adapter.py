@@ -43,7 +43,7 @@ class _Adapter:
         if (message := await self._receive_handshake()) is None:
             return
         self._uid, self._asked = read_uid(message), message
-        handshake = await run_in_threadpool(read_handshake, message, service.settings)  # Its lists may be long.
+        handshake = await self._read(message)
         session = Session(service, handshake.request)
         with service.admit(service.streams, handshake.request.channels):
             for warning in handshake.warnings:
@@ -54,6 +54,7 @@ class _Adapter:
                 backend="faster_whisper",
                 backends=service.engine.backends,
                 model=service.engine.checkpoint.name,
+                speakers=handshake.request.options.speakers,
                 request_id=current_request.get().id,
             )
             self._ready = True
@@ -72,8 +73,9 @@ class _Adapter:
             await self._send(status="ERROR", message=str(refusal), code=cause.code)
 
     async def _transcribe(self, session: Session, handshake: Handshake, uid: str) -> None:
-        split, repeated = handshake.request.options.split_channels, handshake.repeated_segments
-        writer = ChannelWriter(uid, repeated, handshake.request.channels) if split else MessageWriter(uid, repeated)
+        request, repeated = handshake.request, handshake.repeated_segments
+        split, by_voice = request.options.split_channels, request.options.speakers
+        writer = ChannelWriter(uid, repeated, request.channels, by_voice) if split else MessageWriter(uid, repeated)
         done_until = 0.0
 
         async def listen() -> bool:
@@ -105,6 +107,10 @@ class _Adapter:
             raise Refusal(Cause.TIMEOUT, f"No handshake arrived within {seconds:g} s.") from None
         return None if message is None else parse_object(message, "The handshake")
 
+    async def _read(self, handshake: dict[str, Any]) -> Handshake:
+        """In a thread, because its lists may be long."""
+        return await run_in_threadpool(read_handshake, handshake, self._service.settings, self._service.has_speakers)
+
     async def _listen(self, session: Session) -> None:
         while (message := await self._connection.receive()) not in (None, "END_OF_AUDIO", b"END_OF_AUDIO"):
             if not isinstance(message, bytes):
@@ -125,7 +131,7 @@ class _Adapter:
             changes = parse_object(message, "A text message")
             check_choice("type", changes.get("type"), ("configure",))
             asked = changed_handshake(self._asked, changes)
-            request = (await run_in_threadpool(read_handshake, asked, self._service.settings)).request
+            request = (await self._read(asked)).request
             session.configure(request.options, request.live)
         except OptionError as error:
             refusal = self._service.report(error, goes_on=True)

@@ -16,8 +16,8 @@ from whisper_trt.transcription.text.unheard import Unheard
 
 
 class ChannelWriter:
-    def __init__(self, uid: str, repeated_segments: int, channels: int) -> None:
-        self._uid = uid
+    def __init__(self, uid: str, repeated_segments: int, channels: int, by_voice: bool = False) -> None:
+        self._uid, self._by_voice = uid, by_voice
         self._recent: deque[Fields] = deque(maxlen=repeated_segments)
         self._held: list[Segment] = []
         self._progress = [0.0] * channels
@@ -58,7 +58,7 @@ class ChannelWriter:
             return []
         withdrawn = [Partial(replace(each.segment, text="")) for key, each in self._shown.items() if key not in shown]
         news = [_fields(segment, completed=True) for segment in completed]
-        listed = [*self._recent, *news, *map(_partial_fields, (*shown.values(), *withdrawn))]
+        listed = [*self._recent, *news, *map(self._partial_fields, (*shown.values(), *withdrawn))]
         self._recent.extend(news)
         self._shown = shown
         return [json.dumps({"uid": self._uid, "segments": listed})]
@@ -77,9 +77,11 @@ class ChannelWriter:
         text = "".join(each.text for each in parts)
         return Partial(replace(parts[-1], start=parts[0].start, text=text, words=None), steady)
 
-
-def _partial_fields(partial: Partial) -> Fields:
-    return _fields(partial.segment, completed=False) | {"steady_text": partial.segment.text[: partial.steady]}
+    def _partial_fields(self, partial: Partial) -> Fields:
+        fields = _fields(partial.segment, completed=False) | {"steady_text": partial.segment.text[: partial.steady]}
+        if self._by_voice:  # Its voice is not known yet, and its channel's number is some other voice's label.
+            del fields["speaker"]
+        return fields
 
 
 def _fields(segment: Segment, *, completed: bool) -> Fields:

@@ -8,6 +8,7 @@ from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.errors import OptionError
 from whisper_trt.options import TranscriptionOptions, check_choice, check_flag, check_number, check_text
 from whisper_trt.server.fields import given, named
+from whisper_trt.server.refusals import HOW_TO_GET_SPEAKERS
 from whisper_trt.server.session import StreamRequest
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.transcription.live.policy import LiveSettings
@@ -15,10 +16,10 @@ from whisper_trt.transcription.live.policy import LiveSettings
 _LONGEST_UID = 256
 _MOST_REPEATED_SEGMENTS = 100
 _OPTIONS = ("language", "task", "beam_size", "initial_prompt", "word_timestamps", "split_channels")
-_FLAGS = ("use_vad", "clip_audio", "enable_translation", "enable_diarization")
+_FLAGS = ("use_vad", "clip_audio", "enable_translation", "enable_diarization", "whole_sentences")
 _WIRE_NAMES = {"no_speech_threshold": "no_speech_thresh", "vad_threshold": "vad_parameters.threshold"}
 _VAD_KEYS = {"threshold", "min_silence_duration_ms"}
-_CHANGEABLE = ("hotwords", "replace", "language", "vad_parameters")
+_CHANGEABLE = ("hotwords", "replace", "language", "vad_parameters", "whole_sentences")
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def read_uid(message: dict[str, Any]) -> str:
     return uid
 
 
-def read_handshake(message: dict[str, Any], settings: ServerSettings) -> Handshake:
+def read_handshake(message: dict[str, Any], settings: ServerSettings, has_speakers: bool = False) -> Handshake:
     """Unknown keys are ignored."""
     fields = given("The handshake", message)
     vad = given("vad_parameters", fields.get("vad_parameters"))
@@ -55,15 +56,16 @@ def read_handshake(message: dict[str, Any], settings: ServerSettings) -> Handsha
     check_number("flush_after_seconds", idle := fields.get("flush_after_seconds", LiveSettings.idle_seconds), 0.1, 60)
     if (heartbeat := fields.get("heartbeat_seconds")) is not None:
         check_number("heartbeat_seconds", heartbeat, 0.1, 60)
-    options = _options(fields, vad, settings)
+    options = _options(fields, vad, settings, has_speakers)
     live = LiveSettings(
         pause_seconds=pause_ms / 1000,
         holds="min_silence_duration_ms" not in vad,
+        whole_sentences=fields.get("whole_sentences", False),
         idle_seconds=idle,
         reports_progress=options.split_channels or bool(heartbeat),
     )
     request = StreamRequest(options, pcm, live)
-    return Handshake(request, min(repeated, _MOST_REPEATED_SEGMENTS), heartbeat, _warnings(fields, vad))
+    return Handshake(request, min(repeated, _MOST_REPEATED_SEGMENTS), heartbeat, _warnings(fields, vad, options))
 
 
 def changed_handshake(handshake: dict[str, Any], configure: dict[str, Any]) -> dict[str, Any]:
@@ -80,22 +82,37 @@ def changed_handshake(handshake: dict[str, Any], configure: dict[str, Any]) -> d
     return handshake | changes
 
 
-def _options(fields: dict[str, Any], vad: dict[str, Any], settings: ServerSettings) -> TranscriptionOptions:
+def _options(
+    fields: dict[str, Any], vad: dict[str, Any], settings: ServerSettings, has_speakers: bool
+) -> TranscriptionOptions:
     settings.check_prompt("initial_prompt", fields.get("initial_prompt"))
     values = {name: fields[name] for name in _OPTIONS if name in fields}
     values.setdefault("beam_size", settings.beam_size)
     values["language"] = settings.language_for(values.get("language"))
     values |= settings.vocabulary_for(fields.get("hotwords"), fields.get("replace"))
+    # WhisperLive's client sends max_speakers even with diarization off.
+    if has_speakers and _wants_speakers(fields):
+        values |= {"speakers": True, "max_speakers": fields.get("max_speakers")}
     thresholds = {"no_speech_threshold": fields.get("no_speech_thresh"), "vad_threshold": vad.get("threshold")}
     with named(_WIRE_NAMES):
         return TranscriptionOptions(**values, **given("thresholds", thresholds))
 
 
-def _warnings(fields: dict[str, Any], vad: dict[str, Any]) -> list[str]:
+def _wants_speakers(fields: dict[str, Any]) -> bool:
+    return bool(fields.get("enable_diarization") or fields.get("known_speakers"))
+
+
+def _warnings(fields: dict[str, Any], vad: dict[str, Any], options: TranscriptionOptions) -> list[str]:
     """None is about `model` or `use_vad`: the Chrome extension sends those, and takes any first reply for Ready."""
     asked = {
-        "This server has no diarization, so segments will have no speaker. split_channels labels channels.": (
-            (fields.get("enable_diarization") and not fields.get("split_channels")) or fields.get("known_speakers")
+        f"This server has diarization off, so segments will have no speaker. {HOW_TO_GET_SPEAKERS}": (
+            _wants_speakers(fields) and not (options.speakers or options.split_channels)
+        ),
+        "known_speakers are not recognised: diarization here numbers the speakers, and gives no names.": (
+            fields.get("known_speakers") and (options.speakers or options.split_channels)
+        ),
+        "diarization_threshold has no effect. max_speakers limits the number of speakers.": (
+            options.speakers and "diarization_threshold" in fields
         ),
         'This server does not translate text. The task "translate" gives English.': fields.get("enable_translation"),
         "clip_audio has no effect: this server never drops audio.": fields.get("clip_audio"),

@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import replace
 from typing import Any
 
-from whisper_trt.results import Segment
+from whisper_trt.results import Segment, speaker_fields
 from whisper_trt.transcription.live.events import Completed, Event, Failed, LanguageDetected, Partial, Progress, Settled
 from whisper_trt.transcription.text.unheard import Unheard
 
@@ -54,7 +54,7 @@ class MessageWriter:
         # The Python client adds its last partial to the subtitles, unless that has the last completed text.
         if self._partial is None or self._partial["text"] != fields["text"]:
             messages.append(self._show_partial(fields, list(self._recent) if self._repeated else []))
-        self._recent.append(json.dumps(fields | {"completed": True}))
+        self._recent.append(json.dumps(fields | speaker_fields(segment) | {"completed": True}))
         self._completed, self._end_ms = fields, self._milliseconds(segment)[1]
         self._partial = fields
         return [*messages, self._message(list(self._recent))]
