@@ -64,3 +64,26 @@ def test_a_shutdown_or_a_killed_writer_is_told_of(server, code):
         server.service.drain(0) if code == "shutting_down" else child.kill()
         assert (response.result().status_code, response.result().json()["error"]["code"]) == (503, code)
     assert not child.is_running()
+
+
+@pytest.mark.parametrize(
+    ("format", "expected"),
+    [
+        ("vtt", ["<v Ann &lt;b&gt; &amp; *Bo*>Hello.", "<v SPEAKER_01>Yes."]),
+        ("srt", ["Ann <\u2060b> & *Bo*: Hello.", "SPEAKER_01: Yes."]),
+        ("md", [r"**00:00:00 Ann \<b> & \*Bo\*:** Hello.", "**00:00:02 SPEAKER_01:** Yes."]),
+    ],
+)
+def test_a_speakers_name_stays_text(server, format, expected):
+    named = {"start": 0, "end": 1, "text": "Hello.", "speaker": "Ann <b>\n\n& *Bo*"}
+    segments = [named, {"start": 2, "end": 3, "text": "Yes.", "channel": 1}]
+    written = HTTP.post(f"{server.url}/v1/subtitles?format={format}", json={"segments": segments}).text
+    assert [line for line in written.splitlines() if line.endswith(".")] == expected
+
+
+def test_a_name_may_be_longer_than_a_line_but_has_a_limit(server):
+    def named(name):
+        return post(server, json.dumps({"segments": [{"start": 0, "end": 1, "text": "Yes, I do.", "speaker": name}]}))
+
+    assert named("n" * 100).text.split()[4:] == ["n" * 100 + ":", "Yes,", "I", "do."]
+    assert [named(name).json()["error"]["param"] for name in ("n" * 101, 1)] == ["speaker"] * 2

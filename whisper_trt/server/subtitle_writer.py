@@ -1,20 +1,35 @@
 """The child process that writes one request's subtitles. It reads the body to its end, and then sends one answer."""
 
+import html
 import marshal
 import os
 import signal
 import socket
 import sys
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from whisper_trt.audio.samples import MOST_CHANNELS
 from whisper_trt.errors import OptionError
+from whisper_trt.formats.subtitles import one_line
 from whisper_trt.options import check_number
 from whisper_trt.results import Segment, Transcript
 from whisper_trt.server.fields import given, parse_object
 
 _LATEST_SECONDS = 10**8
+_LONGEST_NAME = 100
+
+
+@dataclass(frozen=True, slots=True)
+class _NamedSegment(Segment):
+    """Its speaker is called what the user chose."""
+
+    name: str = ""
+
+    @property
+    def speaker(self) -> str | None:
+        return self.name or super(_NamedSegment, self).speaker
 
 
 def _serve(descriptor: int, format: str) -> None:
@@ -23,13 +38,13 @@ def _serve(descriptor: int, format: str) -> None:
     os.nice(10)  # Live streams come first.
     with socket.socket(fileno=descriptor) as parent, parent.makefile("rb") as body, suppress(ConnectionError):
         try:
-            answer: Any = _read_transcript(body.read()).render(format).encode(errors="replace")
+            answer: Any = _read_transcript(body.read(), format).render(format).encode(errors="replace")
         except OptionError as error:
             answer = (str(error), error.option)
         parent.sendall(marshal.dumps(answer))
 
 
-def _read_transcript(body: bytes) -> Transcript:
+def _read_transcript(body: bytes, format: str) -> Transcript:
     try:
         text = body.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -38,16 +53,20 @@ def _read_transcript(body: bytes) -> Transcript:
     if not isinstance(fields.get("segments"), list):
         raise OptionError("segments must be a list.", "segments")
     check_number("duration", duration := fields.get("duration", _LATEST_SECONDS), 0, _LATEST_SECONDS)
-    return Transcript(tuple(_read_segment(given("A segment", each)) for each in fields["segments"]), None, duration)
+    segments = (_read_segment(given("A segment", each), format) for each in fields["segments"])
+    return Transcript(tuple(segments), None, duration)
 
 
-def _read_segment(fields: dict[str, Any]) -> Segment:
+def _read_segment(fields: dict[str, Any], format: str) -> Segment:
     check_number("start", fields.get("start"), 0, _LATEST_SECONDS)
     check_number("end", fields.get("end"), fields["start"], _LATEST_SECONDS)
     check_number("channel", fields.get("channel", 0), 0, MOST_CHANNELS - 1, whole=True)
     if not isinstance(fields.get("text"), str):
         raise OptionError("Each segment needs a text.", "text")
-    return Segment(fields["start"], fields["end"], fields["text"], channel=fields.get("channel"))
+    if not isinstance(name := fields.get("speaker", ""), str) or len(name) > _LONGEST_NAME:
+        raise OptionError(f"speaker must be a text of up to {_LONGEST_NAME} characters.", "speaker")
+    name = html.escape(one_line(name), quote=False) if format == "vtt" else one_line(name)  # There it is in a tag.
+    return _NamedSegment(fields["start"], fields["end"], fields["text"], channel=fields.get("channel"), name=name)
 
 
 if __name__ == "__main__":

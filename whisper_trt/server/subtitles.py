@@ -1,4 +1,4 @@
-"""`/v1/subtitles`, which lets the web page use the same subtitle writer as everything else.
+"""`/v1/subtitles`, which lets the web page use the same writers of subtitles and minutes as everything else.
 
 A child process does the work. A thread would take the interpreter's lock from live streams, and could not be stopped.
 """
@@ -37,7 +37,7 @@ async def write_subtitles(request: Request) -> Response:
             subtitles = await _write_in_child(body, format)
 
     try:
-        check_choice("format", format := request.query_params.get("format", "srt"), ("srt", "vtt"))
+        check_choice("format", format := request.query_params.get("format", "srt"), ("srt", "vtt", "md"))
         with service.connection(), service.files.take():
             await run_with_helpers(receive_and_write(), service.watch())
     except WhisperTRTError as error:

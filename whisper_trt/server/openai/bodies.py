@@ -15,7 +15,7 @@ from whisper_trt.server.openai.form import FileRequest
 
 WARNINGS_HEADER = "X-Transcription-Warnings"
 _MOST_HEADER_BYTES = 3000
-_TEXT_TYPES = {"srt": "text/plain", "vtt": "text/vtt"}
+_TEXT_TYPES = {"srt": "text/plain", "vtt": "text/vtt", "md": "text/markdown"}
 _MEL_FRAMES_A_SECOND = 100
 
 

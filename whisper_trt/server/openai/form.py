@@ -13,7 +13,7 @@ from whisper_trt.server.refusals import HOW_TO_GET_SPEAKERS
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.vocabulary import merged_terms
 
-_FORMATS = ("json", "text", "srt", "vtt", "verbose_json", "diarized_json")
+_FORMATS = ("json", "text", "srt", "vtt", "md", "verbose_json", "diarized_json")
 _WIRE_NAMES = {"vad_threshold": "chunking_strategy[threshold]"}
 _KNOWN_SPEAKERS = ("known_speaker_names", "known_speaker_references")
 
