@@ -243,11 +243,16 @@ def test_log_probabilities_spell_each_delta_and_the_turn(server):
             assert [(each.token, each.logprob) for each in event.logprobs] == [(" apple", -0.1), (" bread", -0.1)]
 
 
-def test_semantic_vad_is_reported_as_the_pause_that_stands_for_it(server):
+def test_semantic_vad_is_reported_and_can_be_left(server):
     with realtime(server) as session:
-        updated = session.configure(turn_detection={"type": "semantic_vad", "eagerness": "low"})
-        detection = fields(updated)["session"]["audio"]["input"]["turn_detection"]
-        assert (detection["type"], detection["silence_duration_ms"]) == ("server_vad", 1200)
+        usual = fields(session.created)["session"]["audio"]["input"]["turn_detection"]
+        for asked, expected in (
+            ({"type": "semantic_vad"}, {"type": "semantic_vad", "eagerness": "auto"}),
+            ({"eagerness": "low"}, {"type": "semantic_vad", "eagerness": "low"}),
+            ({"type": "server_vad"}, usual),
+        ):
+            updated = session.configure(turn_detection=asked)
+            assert fields(updated)["session"]["audio"]["input"]["turn_detection"] == expected
 
 
 @pytest.mark.parametrize("name", ["gpt-live-transcribe", "gpt-realtime-whisper"])
