@@ -15,7 +15,7 @@ from benchmarks.speech import Recording, call_sides, chapters, collection, readi
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.clients.bench.load import Message, StreamRecord
 from whisper_trt.clients.bench.scoring import score
-from whisper_trt.clients.connection import LiveSegment
+from whisper_trt.clients.live_segments import LiveSegment
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.transcriber import load_model
 from whisper_trt.transcription.live.events import Completed, Partial

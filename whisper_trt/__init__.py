@@ -10,7 +10,7 @@ from whisper_trt.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from whisper_trt.clients.client import AsyncClient, Client
-    from whisper_trt.clients.connection import LiveSegment
+    from whisper_trt.clients.live_segments import LiveSegment
 
 __all__ = ["AsyncClient", "Client", "LiveSegment", "Segment", "Transcriber", "Transcript", "WhisperTRTError", "Word"]
 

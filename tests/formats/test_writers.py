@@ -217,6 +217,17 @@ def test_segments_out_of_order_or_overlapping_show_at_their_own_times():
     assert shown == [(0, 6000, "First."), (2000, 4000, "Meanwhile."), (10_000, 12_000, "Last.")]
 
 
+def test_voices_in_one_channel_take_turns_on_screen():
+    said = ((0, 0.5, " I think", 0), (0.6, 0.9, " No.", 1), (1, 1.4, " so.", 0))
+    transcript = Transcript(tuple(Segment(*each, voice=voice) for *each, voice in said), "en", 9)
+    shown = [(cue.start, cue.end, *cue.lines) for cue in cues(transcript, labelled=True)]
+    assert shown == [(0, 600, "SPEAKER_00: I think"), (600, 1000, "SPEAKER_01: No."), (1000, 2000, "SPEAKER_00: so.")]
+    assert "<v SPEAKER_01>No." in render(transcript, "vtt")
+    assert render(transcript, "txt").splitlines()[1] == "SPEAKER_01: No."
+    assert render(transcript, "tsv").splitlines()[2] == "600\t900\tNo.\tSPEAKER_01"
+    assert json.loads(render(transcript, "json"))["segments"][1]["speaker"] == "SPEAKER_01"
+
+
 def test_a_transcript_saves_itself_in_the_format_of_the_extension(tmp_path):
     for format in FORMATS:
         PLAIN.save(tmp_path / f"a.{format.upper()}", max_line_width=6)

@@ -56,6 +56,20 @@ def transcription_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return given
 
 
+def add_live_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("finished lines").add_argument
+    meaning = "finish a line at a sentence's end, not at each pause (default: yes, unless --pause-seconds is given)"
+    add("--whole-sentences", action=argparse.BooleanOptionalAction, help=meaning)
+    add("--pause-seconds", type=float, metavar="S", help="the silence that counts as a pause, 0 to 10 (default: 0.5)")
+
+
+def live_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """`transcription_options`, and those that only a stream has."""
+    pause = {} if arguments.pause_seconds is None else {"pause_seconds": arguments.pause_seconds}
+    whole = not pause if arguments.whole_sentences is None else arguments.whole_sentences
+    return transcription_options(arguments) | pause | {"whole_sentences": whole}
+
+
 def add_cue_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("subtitles").add_argument
     for name, meaning in (("max_line_width", "columns in a line"), ("max_line_count", "lines in a cue")):

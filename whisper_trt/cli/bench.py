@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from whisper_trt.cli.arguments import add_connection_arguments, add_transcription_arguments, transcription_options
-from whisper_trt.clients.endpoint import remote_options
+from whisper_trt.clients.endpoint import handshake_keys
 from whisper_trt.clients.errors import ServerError
 from whisper_trt.errors import AudioError, OptionError
 from whisper_trt.options import check_number
@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
     check_number("--seconds", arguments.seconds, 1, 3600)
     check_number("--stagger", arguments.stagger, 0, 3600)
     solo, loaded = _measure(
-        arguments, remote_options(transcription_options(arguments)) | _extra_keys(arguments.handshake)
+        arguments, handshake_keys(transcription_options(arguments)) | _extra_keys(arguments.handshake)
     )
     if (late := loaded.generator_lateness_p99 or 0) > FRAME_SECONDS:
         logger.warning("This machine sent its audio up to %.2f s late, so the server may do better than shown.", late)

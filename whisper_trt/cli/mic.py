@@ -6,13 +6,14 @@ from pathlib import Path
 
 from whisper_trt.cli.arguments import (
     add_connection_arguments,
+    add_live_arguments,
     add_output_arguments,
     add_split_argument,
     add_transcription_arguments,
     check_destination,
     cue_layout,
     extensions,
-    transcription_options,
+    live_options,
 )
 
 _AUDIO_FORMATS = ("wav", "flac", "ogg")
@@ -25,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output_arguments(parser)
     add_split_argument(parser)
     add("--save-audio", type=Path, metavar="FILE", help=f"save the recording, as {extensions(_AUDIO_FORMATS)}")
+    add_live_arguments(parser)
     add_connection_arguments(parser)
     add_transcription_arguments(parser)
 
@@ -39,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.list_devices:
         print(*describe_devices(), sep="\n")
         return 0
-    options, layout = transcription_options(arguments), cue_layout(arguments)
+    options, layout = live_options(arguments), cue_layout(arguments)
     client = AsyncClient(arguments.url, api_key=arguments.api_key)
     check_destination("--output", arguments.output)
     check_destination("--save-audio", arguments.save_audio, _AUDIO_FORMATS)

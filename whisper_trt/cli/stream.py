@@ -5,15 +5,16 @@ import asyncio
 
 from whisper_trt.cli.arguments import (
     add_connection_arguments,
+    add_live_arguments,
     add_output_arguments,
     add_split_argument,
     add_track_argument,
     add_transcription_arguments,
     check_destination,
     cue_layout,
-    transcription_options,
+    live_options,
 )
-from whisper_trt.clients.endpoint import RETRY_SECONDS, Endpoint, remote_options
+from whisper_trt.clients.endpoint import RETRY_SECONDS, Endpoint, handshake_keys
 from whisper_trt.errors import AudioError
 
 _HANDSHAKE = {"flush_after_seconds": 15}  # HLS comes in bursts of up to 10 s, which end in mid-word.
@@ -23,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help="a file, - for standard input, or a URL (HTTP, HLS, RTSP)")
     parser.add_argument("--real-time", action="store_true", help="send at the pace of speech (default: as it comes)")
     add_output_arguments(parser)
+    add_live_arguments(parser)
     add_connection_arguments(parser)
     add_track_argument(parser)
     add_split_argument(parser)
@@ -36,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     from whisper_trt.clients.terminal import print_in_utf8
 
     endpoint = Endpoint(arguments.url, arguments.api_key)
-    options, layout = remote_options(transcription_options(arguments)), cue_layout(arguments)
+    options, layout = handshake_keys(live_options(arguments)), cue_layout(arguments)
     check_destination("--output", arguments.output)
     source = MediaSource(arguments.source, options.pop("track", None), bool(arguments.split_channels))
     print_in_utf8()

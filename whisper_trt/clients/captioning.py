@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Protocol
 
 from whisper_trt.clients.captions import Captions
-from whisper_trt.clients.connection import LiveSegment
+from whisper_trt.clients.live_segments import LiveSegment
 from whisper_trt.formats.saving import save
+from whisper_trt.formats.writers import labelled_line
 from whisper_trt.options import CueLayout
 from whisper_trt.results import Transcript
 
@@ -59,6 +60,8 @@ async def caption(
         partials.clear()  # The server withdrew them.
     finally:
         source.stop()
+        for partial in partials.values():  # It may be a long sentence, and the display has wiped it.
+            logger.warning("Never completed, from %.1f s: %s", partial.start, labelled_line(partial))
         if output and source.seconds:  # A run that had no audio leaves an earlier file alone.
             save(transcript(), output, layout)
     return stopping.is_set()

@@ -10,7 +10,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from whisper_trt.clients.connection import LiveSegment
+from whisper_trt.clients.live_segments import LiveSegment
 from whisper_trt.clients.terminal import showing, write_output
 from whisper_trt.formats.writers import labelled_line
 
@@ -42,8 +42,11 @@ class Captions:
             write_output(f"{text}\n")
 
     def _render(self) -> Group:
-        partials = Text("\n").join(filter(None, self._partials.values()))
-        return Group(partials, *([_meter(self._level())] if self._level else []))
+        partials = list(filter(None, self._partials.values()))
+        rows = max((self._console.height - 2) // max(len(partials), 1), 1)  # The meter and the cursor need one each.
+        # Rich would cut off the end of what is too tall, where the newest words are.
+        lines = [line for partial in partials for line in partial.wrap(self._console, self._console.width)[-rows:]]
+        return Group(Text("\n").join(lines), *([_meter(self._level())] if self._level else []))
 
 
 def _partial(segment: LiveSegment) -> Text:

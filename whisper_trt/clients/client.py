@@ -5,9 +5,9 @@ from contextlib import aclosing, closing
 from typing import Any, BinaryIO
 
 from whisper_trt.audio.samples import HIGHEST_RATE, LOWEST_RATE, SAMPLE_RATE
-from whisper_trt.clients.connection import LiveSegment as LiveSegment
-from whisper_trt.clients.endpoint import DEFAULT_URL, RETRY_SECONDS, Endpoint, remote_options
+from whisper_trt.clients.endpoint import DEFAULT_URL, RETRY_SECONDS, Endpoint, handshake_keys, remote_options
 from whisper_trt.clients.live_audio import LiveAudio, live_chunks
+from whisper_trt.clients.live_segments import LiveSegment as LiveSegment
 from whisper_trt.clients.streams import AsyncStream, BackgroundLoop, Stream
 from whisper_trt.clients.uploads import Uploader
 from whisper_trt.errors import AudioError
@@ -20,7 +20,8 @@ class AsyncClient:
 
     `api_key` defaults to $WHISPER_TRT_API_KEY. `retry_seconds` is how long an upload waits for a busy server, and
     how long a stream tries to reconnect. The keywords of each call are `language`, `task`, `beam_size`,
-    `initial_prompt`, `hotwords`, `replace`, `word_timestamps`, `split_channels` and, for a file, `track`.
+    `initial_prompt`, `hotwords`, `replace`, `word_timestamps`, `split_channels`, `speakers`, `max_speakers` and, for
+    a file, `track`. A stream also takes `whole_sentences` and `pause_seconds`.
     """
 
     def __init__(
@@ -42,7 +43,7 @@ class AsyncClient:
         `audio` is a path, an array, or any iterable of arrays. To stop early, close the generator.
         """
         check_number("sample_rate", sample_rate, LOWEST_RATE, HIGHEST_RATE, whole=True)
-        checked = remote_options(options)
+        checked = handshake_keys(options)
         chunks = live_chunks(audio, sample_rate, checked.pop("track", None), checked.get("split_channels", False))
         return AsyncStream(self._endpoint, chunks, checked, self._retry_seconds)
 

@@ -3,11 +3,10 @@
 import asyncio
 import json
 import logging
-import re
 import time
 import uuid
 from collections import deque
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,11 +16,11 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidStatus
 
 from whisper_trt.audio.samples import Samples
-from whisper_trt.clients.endpoint import Endpoint
+from whisper_trt.clients.endpoint import NO_SPEAKERS, Endpoint
 from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableServerError
+from whisper_trt.clients.live_segments import LiveSegment, SegmentReader
 from whisper_trt.formats.subtitles import one_line
 from whisper_trt.options import TranscriptionOptions
-from whisper_trt.results import Segment, Word
 
 logger = logging.getLogger(__name__)
 
@@ -29,20 +28,6 @@ logger = logging.getLogger(__name__)
 _HANDSHAKE = {"language": None, "task": "transcribe", "model": "small", "use_vad": True}
 _END_OF_AUDIO = b"END_OF_AUDIO"
 _READY_SECONDS = 60  # WhisperLive may load a model first.
-_MOST_REPEATED_SEGMENTS = 128
-_STRETCH = re.compile(r"from \d+\.\d s to \d+\.\d s")
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class LiveSegment(Segment):
-    """Each replaces its channel's partial, and a partial with no text withdraws it. A completed one never changes."""
-
-    completed: bool
-    steady_text: str = field(default="", compare=False)  # The opening of `text` that no later partial changes.
-
-    def __post_init__(self) -> None:
-        if self.completed:
-            object.__setattr__(self, "steady_text", self.text)
 
 
 @dataclass(frozen=True)
@@ -71,15 +56,18 @@ class _WatchedConnection(ClientConnection):
 
 @asynccontextmanager
 async def open_connection(
-    endpoint: Endpoint, options: Mapping[str, Any], offset: float = 0.0
+    endpoint: Endpoint, options: Mapping[str, Any], offset: float = 0.0, first_voice: int = 0
 ) -> AsyncIterator["LiveConnection"]:
     """Enters once the server is ready.
 
-    `options` are keys of the handshake. `offset` is the time in the stream of this connection's first sample.
+    `options` are keys of the handshake. `offset` is the time in the stream of this connection's first sample, and
+    `first_voice` the number in the stream of its first voice.
     """
+    language = TranscriptionOptions(language=options.get("language")).forced_language
+    reader = SegmentReader(endpoint.name, language, offset, first_voice if options.get("enable_diarization") else None)
     socket = await _connect(endpoint)
     try:
-        connection = LiveConnection(socket, endpoint, offset)
+        connection = LiveConnection(socket, endpoint, reader)
         await connection.begin(options)
         yield connection
     finally:
@@ -110,16 +98,13 @@ async def _connect(endpoint: Endpoint) -> _WatchedConnection:
 class LiveConnection:
     """One task may send while another reads `updates`, which is the one that reports a lost connection."""
 
-    def __init__(self, socket: _WatchedConnection, endpoint: Endpoint, offset: float) -> None:
+    def __init__(self, socket: _WatchedConnection, endpoint: Endpoint, reader: SegmentReader) -> None:
         self._socket, self._name, self._patience = socket, endpoint.name, endpoint.dead_after_seconds
-        self._offset = offset
-        self._completed: deque[tuple[object, ...]] = deque(maxlen=_MOST_REPEATED_SEGMENTS)
-        self._language: str | None = None
+        self._reader = reader
         self._unanswered: deque[Change] = deque()
-        self._ended = self._is_whisper_trt = False
+        self._ended = self._is_whisper_trt = self.reports_progress = False
 
     async def begin(self, options: Mapping[str, Any]) -> None:
-        self._language = TranscriptionOptions(language=options.get("language")).forced_language
         await self.send(json.dumps({"uid": str(uuid.uuid4()), **_HANDSHAKE, **options, "audio_format": "int16"}))
         try:
             async with asyncio.timeout(_READY_SECONDS):
@@ -133,6 +118,9 @@ class LiveConnection:
         if not self._is_whisper_trt and (options.get("replace") or isinstance(options.get("hotwords"), list)):
             problem = "is not a whisper-trt server, so it takes no replacements, and hotwords only as a string"
             raise UnusableServerError(f"{self._name} {problem}.")
+        if self._is_whisper_trt and options.get("enable_diarization") and not ready.get("speakers"):
+            raise UnusableServerError(f"{self._name} {NO_SPEAKERS}.")
+        self.reports_progress = self._is_whisper_trt and "heartbeat_seconds" in options
 
     async def configure(self, change: Change) -> None:
         """The answer is read by `updates`."""
@@ -151,14 +139,19 @@ class LiveConnection:
             await self._socket.send(_END_OF_AUDIO)
             self._ended = True
 
-    async def updates(self) -> AsyncIterator[list[LiveSegment]]:
-        """For each message of text, its newly completed segments and then its partial. Ends after the last words."""
+    async def updates(self, on_progress: Callable[[float], None] | None = None) -> AsyncIterator[list[LiveSegment]]:
+        """For each message of text, its newly completed segments and then its partial. Ends after the last words.
+
+        `on_progress` is told how many seconds of this connection's audio have had all their text.
+        """
         try:
             while True:
                 message = await self._receive()
-                self._language = message.get("language") or message.get("detected_language") or self._language
+                self._reader.note_language(message)
+                if on_progress and isinstance(done_until := message.get("done_until"), int | float):
+                    on_progress(done_until)
                 if "segments" in message:
-                    yield self._news(message["segments"])
+                    yield self._reader.news(message["segments"])
         except ConnectionClosed as error:
             if not (self._ended and error.rcvd and error.rcvd.code == 1000):
                 raise UnavailableError(f"The connection to {self._name} was lost ({one_line(str(error))}).") from error
@@ -180,7 +173,7 @@ class LiveConnection:
         elif self._unanswered and status == "WARNING" and "code" in message and "start" not in message:
             self._answer(ServerError(f"{self._name} refused the change: {detail}"))
         elif status == "WARNING":
-            logger.warning("%s warns: %s", self._name, self._in_stream_time(detail, message))
+            logger.warning("%s warns: %s", self._name, self._reader.in_stream_time(detail, message))
         if detail == "DISCONNECT":
             raise UnavailableError(f"{self._name} ended the stream. {reason}".strip())
         return message
@@ -192,14 +185,6 @@ class LiveConnection:
         elif refusal:  # The caller was told that it holds, by the server before a reconnection.
             raise refusal
 
-    def _in_stream_time(self, warning: str, message: dict[str, Any]) -> str:
-        try:
-            start, end = self._times(message)
-        except (KeyError, TypeError, ValueError):  # It is not about a stretch of speech.
-            return warning
-        stretch = f"from {start:.1f} s to {end:.1f} s"
-        return _STRETCH.sub(stretch, warning, 1) if _STRETCH.search(warning) else f"{warning} ({stretch})"
-
     async def _next_frame(self) -> str | bytes:
         began = time.monotonic()
         while (quiet := time.monotonic() - max(self._socket.last_heard, began)) < self._patience:
@@ -207,34 +192,3 @@ class LiveConnection:
                 async with asyncio.timeout(self._patience - quiet):
                     return await self._socket.recv()
         raise UnavailableError(f"Nothing has come from {self._name} for {self._patience:g} s, not even a ping.")
-
-    def _news(self, listed: list[dict[str, Any]]) -> list[LiveSegment]:
-        news = []
-        try:
-            for fields in listed:
-                key = fields["start"], fields["end"], fields["text"], fields.get("channel")
-                if key not in self._completed:
-                    news.append(self._read_segment(fields))
-                    if fields["completed"]:
-                        self._completed.append(key)
-                elif not fields["completed"]:  # Completed text in the partial's place is how a server withdraws one.
-                    _, end = self._times(fields)
-                    news.append(LiveSegment(end, end, "", completed=False, language=self._language))
-        except (KeyError, TypeError, ValueError) as error:
-            raise UnusableServerError(f"{self._name} sends segments without usable times ({error!r}).") from error
-        return news
-
-    def _read_segment(self, fields: dict[str, Any]) -> LiveSegment:
-        text, steady, words = fields["text"], fields.get("steady_text") or "", fields.get("words") or ()
-        return LiveSegment(
-            *self._times(fields),
-            text,
-            tuple(Word(*self._times(word), word["word"], word["probability"]) for word in words) or None,
-            completed=fields["completed"],
-            steady_text=steady if text.startswith(steady) else "",
-            language=fields.get("language", self._language),
-            channel=fields.get("channel"),
-        )
-
-    def _times(self, fields: dict[str, Any]) -> tuple[float, float]:
-        return round(float(fields["start"]) + self._offset, 3), round(float(fields["end"]) + self._offset, 3)

@@ -1,6 +1,7 @@
 """Where a server is, what may be asked of it, and how to say why it cannot be used."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -9,11 +10,12 @@ from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableSe
 from whisper_trt.errors import OptionError
 from whisper_trt.formats.subtitles import one_line
 from whisper_trt.keywords import own_keywords
-from whisper_trt.options import TranscriptionOptions, check_number
+from whisper_trt.options import TranscriptionOptions, check_flag, check_number
 
 DEFAULT_URL = "ws://localhost:9090"
 RETRY_SECONDS = 60
 KEY_VARIABLE = "WHISPER_TRT_API_KEY"
+NO_SPEAKERS = "does not tell voices apart. It must be started with `whisper-trt serve --speakers`"
 
 _SECURE = {"ws": False, "http": False, "wss": True, "https": True}
 _TRY_LATER = (429, 502, 503, 504)
@@ -34,12 +36,15 @@ _REMOTE_OPTIONS = (
     "speakers",
     "max_speakers",
 )
-_CHANGEABLE = ("hotwords", "replace", "language", "pause_seconds")
+_LIVE_OPTIONS = ("pause_seconds", "whole_sentences")
+_CHANGEABLE = ("hotwords", "replace", "language", *_LIVE_OPTIONS)
 _NONE_ON_THE_WIRE = {"hotwords": [], "replace": {}, "language": "auto"}  # A null would leave the option as it is.
 
 
 def remote_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """Checked before any audio is sent. Those that are not given are left to the server."""
+    for name in given.keys() & _LIVE_OPTIONS:
+        raise OptionError(f"{name} applies only to a live stream, not to a file that is uploaded.", name)
     given = own_keywords(given, TranscriptionOptions)
     for name in given:
         if name not in _REMOTE_OPTIONS:
@@ -56,17 +61,32 @@ def remote_options(given: Mapping[str, Any]) -> dict[str, Any]:
     return sent | {"language": "auto"} if given.get("language") and not checked.language else sent
 
 
+def handshake_keys(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`remote_options` for a live stream, which has more of them, under WhisperLive's names."""
+    keys = remote_options({name: value for name, value in given.items() if name not in _LIVE_OPTIONS})
+    if keys.pop("speakers", False):
+        keys["enable_diarization"] = True
+    if "whole_sentences" in given:
+        check_flag("whole_sentences", given["whole_sentences"])
+        keys["whole_sentences"] = given["whole_sentences"]
+    if "pause_seconds" in given:
+        check_number("pause_seconds", given["pause_seconds"], 0, 10)
+        keys["vad_parameters"] = {"min_silence_duration_ms": round(1000 * given["pause_seconds"])}
+    return keys
+
+
 def remote_changes(given: Mapping[str, Any]) -> dict[str, Any]:
     """The keys of a `configure` frame."""
     for name in given:
         if name not in _CHANGEABLE:
             raise OptionError(f"A stream cannot change {name!r}. It can change {', '.join(_CHANGEABLE)}.", name)
-    options = remote_options({name: value for name, value in given.items() if name != "pause_seconds"})
-    keys = {name: value or _NONE_ON_THE_WIRE[name] for name, value in options.items()}
-    if "pause_seconds" in given:
-        check_number("pause_seconds", given["pause_seconds"], 0, 10)
-        keys["vad_parameters"] = {"min_silence_duration_ms": round(1000 * given["pause_seconds"])}
-    return keys
+    return {name: value or _NONE_ON_THE_WIRE.get(name, value) for name, value in handshake_keys(given).items()}
+
+
+def read_voice(fields: Mapping[str, Any]) -> int | None:
+    """The number in the label of a segment that a server sent."""
+    label = re.fullmatch(r"SPEAKER_(\d{1,9})", str(fields.get("speaker")))
+    return int(label[1]) if label else None
 
 
 class Endpoint:

@@ -12,9 +12,9 @@ from typing import Any, NoReturn, TypeVar
 from whisper_trt.audio.samples import Samples
 from whisper_trt.clients import live
 from whisper_trt.clients.backlog import Backlog
-from whisper_trt.clients.connection import LiveSegment
 from whisper_trt.clients.endpoint import Endpoint, remote_changes
 from whisper_trt.clients.errors import StreamEndedError
+from whisper_trt.clients.live_segments import LiveSegment
 
 Result = TypeVar("Result")
 
@@ -28,7 +28,7 @@ class AsyncStream(AsyncGenerator[LiveSegment, None]):
         self._reads: deque[asyncio.Future[LiveSegment | None]] = deque()  # Only the last may be unfinished.
 
     async def configure(self, **options: Any) -> None:
-        """Changes `hotwords`, `replace`, `language` or `pause_seconds`, from the next utterance.
+        """Changes `hotwords`, `replace`, `language`, `pause_seconds` or `whole_sentences`, from the next utterance.
 
         Returns once the server has agreed. If it refuses, this raises, and the stream goes on as it was.
         """

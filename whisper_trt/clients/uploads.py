@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 import httpx
 
-from whisper_trt.clients.endpoint import Endpoint
+from whisper_trt.clients.endpoint import NO_SPEAKERS, Endpoint, read_voice
 from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableServerError
 from whisper_trt.errors import AudioError, OptionError, WhisperTRTError
 from whisper_trt.formats.subtitles import one_line
@@ -39,6 +39,8 @@ class Uploader:
 
     async def transcribe(self, audio: str | os.PathLike[str] | BinaryIO, options: Mapping[str, Any]) -> Transcript:
         route = "/v1/audio/translations" if options.get("task") == "translate" else "/v1/audio/transcriptions"
+        if options.get("speakers") and await self._lacks_speakers():
+            raise UnusableServerError(f"{self._endpoint.name} {NO_SPEAKERS}.")
         with ExitStack() as stack:
             try:
                 file = stack.enter_context(open(audio, "rb")) if isinstance(audio, str | os.PathLike) else audio
@@ -49,9 +51,20 @@ class Uploader:
         if response.status_code != 200:
             raise self._refusal(response)
         try:
-            return _read_transcript(response.json())
+            transcript = _read_transcript(response.json(), by_voice=bool(options.get("speakers")))
         except (ValueError, KeyError, TypeError) as error:
             raise UnusableServerError(f"{self._endpoint.name} did not answer with a transcript.") from error
+        if options.get("speakers") and transcript.segments and all(s.voice is None for s in transcript.segments):
+            raise UnusableServerError(f"{self._endpoint.name} {NO_SPEAKERS}.")
+        return transcript
+
+    async def _lacks_speakers(self) -> bool:
+        """Asked first, since an older server would take the whole file and ignore the field."""
+        try:
+            health = await self._http.get(self._endpoint.http_url("/health"), timeout=self._endpoint.dead_after_seconds)
+            return "backends" in health.json() and not health.json().get("speakers")
+        except (httpx.TransportError, ValueError, TypeError):  # The upload tells what is wrong.
+            return False
 
     async def _post(self, route: str, form: dict[str, Any], file: BinaryIO) -> httpx.Response:
         deadline = time.monotonic() + self._retry_seconds
@@ -134,14 +147,15 @@ def _form(options: Mapping[str, Any]) -> dict[str, Any]:
     return form
 
 
-def _read_transcript(answer: dict[str, Any]) -> Transcript:
-    segments = tuple(_read_segment(fields) for fields in answer["segments"])
+def _read_transcript(answer: dict[str, Any], *, by_voice: bool) -> Transcript:
+    segments = tuple(_read_segment(fields, by_voice) for fields in answer["segments"])
     warnings, probability = tuple(answer.get("warnings", ())), answer.get("language_probability")
     return Transcript(segments, answer["language_code"], answer["duration"], warnings, probability)
 
 
-def _read_segment(fields: dict[str, Any]) -> Segment:
+def _read_segment(fields: dict[str, Any], by_voice: bool) -> Segment:
     words = tuple(Word(w["start"], w["end"], w["word"], w["probability"]) for w in fields.get("words") or ())
     figures = {name: fields[name] for name in _DECODING_FIGURES}
     figures |= {"language": fields.get("language"), "channel": fields.get("channel")}
+    figures["voice"] = read_voice(fields) if by_voice else None
     return Segment(fields["start"], fields["end"], fields["text"], words or None, tuple(fields["tokens"]), **figures)

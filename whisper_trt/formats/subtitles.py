@@ -61,19 +61,21 @@ def one_line(text: str) -> str:
 def cues(transcript: Transcript, layout: CueLayout | None = None, *, labelled: bool = False) -> list[Cue]:
     """In order, and never empty. They overlap only where segments do. If `labelled`, each starts with its speaker."""
     shown, layout = [], layout or CueLayout()
-    for segments in _turns(transcript.segments):
+    turns = list(_turns(transcript.segments))
+    for segments, following in itertools.zip_longest(turns, turns[1:]):
         speaker = segments[0].speaker
         label = f"{speaker}: " if speaker and labelled else ""
         spoken = [cue for pieces in _passages(segments, layout) for cue in _Passage(pieces, layout, label).cues()]
-        shown += _on_screen(spoken, transcript.duration, speaker)
+        gives_way = following and _follows(segments[-1], following[0])
+        shown += _on_screen(spoken, following[0].start if gives_way else transcript.duration, speaker)
     return sorted(shown, key=lambda cue: cue.start)
 
 
 def _turns(segments: Sequence[Segment]) -> Iterator[list[Segment]]:
-    """Runs of one speaker's segments, in which each follows the one before it in time."""
+    """Runs of one speaker's segments, in which each follows the one before it in time, with no other voice between."""
     turn: list[Segment] = []
-    for segment in sorted(segments, key=lambda segment: (segment.speaker or "", segment.start)):
-        if turn and (segment.speaker != turn[-1].speaker or 1000 * (turn[-1].end - segment.start) > _BREATH_MS):
+    for segment in sorted(segments, key=lambda segment: (segment.channel or 0, segment.start)):
+        if turn and (segment.speaker != turn[-1].speaker or not _follows(turn[-1], segment)):
             yield turn
             turn = []
         turn.append(segment)
@@ -81,8 +83,12 @@ def _turns(segments: Sequence[Segment]) -> Iterator[list[Segment]]:
         yield turn
 
 
-def _on_screen(spoken: Sequence[Cue], duration: float, speaker: str | None) -> list[Cue]:
-    limits = [*(cue.start for cue in spoken[1:]), round(duration * 1000)]
+def _follows(before: Segment, after: Segment) -> bool:
+    return before.channel == after.channel and 1000 * (before.end - after.start) <= _BREATH_MS
+
+
+def _on_screen(spoken: Sequence[Cue], until: float, speaker: str | None) -> list[Cue]:
+    limits = [*(cue.start for cue in spoken[1:]), round(until * 1000)]
     shown: list[Cue] = []
     for cue, limit in zip(spoken, limits, strict=False):
         start = max(cue.start, shown[-1].end if shown else 0)

@@ -69,7 +69,8 @@ def _vtt(shown: list[Cue]) -> str:
 
 def _tsv(transcript: Transcript) -> str:
     columns = 4 if any(segment.speaker for segment in transcript.segments) else 3
-    rows = [(round(s.start * 1000), round(s.end * 1000), one_line(s.text), s.speaker) for s in transcript.segments]
+    segments = transcript.segments
+    rows = [(round(s.start * 1000), round(s.end * 1000), one_line(s.text), s.speaker or "") for s in segments]
     return "".join("\t".join(map(str, row[:columns])) + "\n" for row in [("start", "end", "text", "speaker"), *rows])
 
 

@@ -18,9 +18,10 @@ import numpy as np
 
 from whisper_trt.audio.decoding import CHUNK_SAMPLES, read_chunks
 from whisper_trt.audio.samples import Samples, to_samples
-from whisper_trt.clients.connection import LiveConnection, LiveSegment, open_connection, to_pcm
+from whisper_trt.clients.connection import LiveConnection, open_connection, to_pcm
 from whisper_trt.clients.endpoint import Endpoint
 from whisper_trt.clients.errors import ServerError
+from whisper_trt.clients.live_segments import LiveSegment
 
 FRAME_SECONDS = 0.1
 _FRAME_BYTES = 2 * to_samples(FRAME_SECONDS)
