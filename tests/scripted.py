@@ -4,6 +4,10 @@ Each word is a tone, so it survives resampling, G.711 and lossless files. `say(t
 audio, and `with scripted_model() as model` hears it exactly, in English unless told otherwise. Of its engine:
 set `delay` to slow each window down, clear `running` to hold them all, set `refuse` to a function from a request to
 the error that it fails with, call `die()` for a fatal error, and read `requests` (the last few) and `cancelled`.
+
+`say(text, voice=1)` and `speech(count, voice=1)` speak in one of six voices, 0 to 5, which
+`scripted_model(speakers=True)` tells apart. As with the real models, a voice must speak for a few seconds in all to
+count in a file, and for a second at once in a stream. Set the engine's `refuse_voices` to make that fail.
 """
 
 import itertools
@@ -29,6 +33,7 @@ from whisper_trt.errors import EngineError
 from whisper_trt.kernels import fields
 from whisper_trt.kernels.state import Capacity, Hypothesis
 from whisper_trt.model.checkpoint import load_checkpoint
+from whisper_trt.speakers.voices import EXCERPT_SAMPLES, EXCERPT_TICKS, FIRST_TICK_SAMPLE, TICK_SAMPLES, LocalVoices
 from whisper_trt.transcription.runtime import Runtime
 
 WORDS = (  # noqa: SIM905
@@ -40,21 +45,23 @@ WORD_SECONDS = 0.3
 _FRAME = 320  # 20 ms, so a spectrum's bins are 50 Hz apart.
 _FIRST_BIN = 8
 _WORD_FRAMES = 15
+_VOICE_BINS = np.arange(56, 68, 2)  # Every voice but the first hums a quiet tone above the words.
 
 
-def say(text):
+def say(text, voice=0):
     """Unbroken speech. The words come from `WORDS`, and none may follow itself."""
     times = np.arange(_WORD_FRAMES * _FRAME) / SAMPLE_RATE
     pitches = np.array([50 * (_FIRST_BIN + WORDS.index(word)) for word in text.split()])
-    return (0.3 * np.sin(2 * np.pi * pitches[:, None] * times)).astype(np.float32).ravel()
+    hum = 0.05 * bool(voice) * np.sin(2 * np.pi * 50 * _VOICE_BINS[voice] * times)
+    return (0.3 * np.sin(2 * np.pi * pitches[:, None] * times) + hum).astype(np.float32).ravel()
 
 
-def speech(count, seed=0):
+def speech(count, seed=0, voice=0):
     """The audio and the text of `count` words with no pause between them."""
     generator = random.Random(seed)
     steps = (generator.randrange(1, len(WORDS)) for _ in range(count))
     text = " ".join(WORDS[total % len(WORDS)] for total in itertools.accumulate(steps))
-    return say(text), text
+    return say(text, voice), text
 
 
 def hear(audio):
@@ -79,8 +86,25 @@ class ScriptedVad:
         return [loud[own.start : own.stop] for own in rows]
 
 
+class ScriptedSpeakers:
+    batch_size = 4
+
+    def find_voices(self, excerpts):
+        return [self._voices_in(np.pad(audio, (0, EXCERPT_SAMPLES - len(audio)))) for audio in excerpts]
+
+    def _voices_in(self, audio):
+        frames = audio.reshape(-1, _FRAME)
+        hums = np.abs(np.fft.rfft(frames * np.hanning(_FRAME)))[:, _VOICE_BINS]
+        hums[:, 0] = 1.5
+        speaking = np.where(frames.std(axis=1) > 0.1, hums.argmax(axis=1), -1)
+        speaking = speaking[(FIRST_TICK_SAMPLE + np.arange(EXCERPT_TICKS) * TICK_SAMPLES) // _FRAME]
+        voices = [voice for voice in range(len(_VOICE_BINS)) if (speaking == voice).sum() > 5]
+        return LocalVoices(speaking[:, None] == np.array(voices), np.eye(len(_VOICE_BINS), dtype=np.float32)[voices])
+
+
 class ScriptedEngine:
-    def __init__(self, checkpoint):
+    def __init__(self, checkpoint, speakers=False):
+        self.has_speakers, self.refuse_voices = speakers, lambda request: None
         self.checkpoint, self.speed, self.device, self.gpu_memory_bytes = checkpoint, Speed(0.02, 0.005), "cpu", 0
         self.limits = Limits(Capacity(slots=8, rows=512, cells=8192), 448, encoder_batch=4, live_encoder_batch=4)
         self.backends = {"encoder": "scripted", "decoder": "scripted"}
@@ -108,6 +132,14 @@ class ScriptedEngine:
         return sequence.future
 
     run = EngineCore.run
+
+    def find_voices(self, request):
+        def find():
+            if error := self.failure or self.refuse_voices(request):
+                raise error
+            return ScriptedSpeakers().find_voices([request.audio])[0]
+
+        return self._threads.submit(find)
 
     def forget(self, key):
         self.open_utterances.discard(key)
@@ -177,5 +209,5 @@ def tiny_checkpoint():
     return load_checkpoint(model_path("tiny"))
 
 
-def scripted_model():
-    return closing(Runtime(ScriptedEngine(tiny_checkpoint()), ScriptedVad()))
+def scripted_model(speakers=False):
+    return closing(Runtime(ScriptedEngine(tiny_checkpoint(), speakers), ScriptedVad()))

@@ -10,14 +10,16 @@ from typing import Any, Protocol
 
 import torch
 
-from whisper_trt.engine.requests import FollowUp, Outcome, Plan, Request
+from whisper_trt.engine.requests import FollowUp, Outcome, Plan, Request, VoicesRequest
 from whisper_trt.engine.runner import ModelRunner
 from whisper_trt.engine.scheduler import Limits, Scheduler, Statistics
 from whisper_trt.engine.sequence import Sequence
 from whisper_trt.engine.speed import Speed
 from whisper_trt.engine.threads import use_one_core
-from whisper_trt.errors import EngineError
+from whisper_trt.engine.voices import VoicesJob, VoicesQueue
+from whisper_trt.errors import DecodingError, EngineError
 from whisper_trt.model.checkpoint import Checkpoint
+from whisper_trt.speakers.voices import LocalVoices, SpeakerModel
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +33,7 @@ class Engine(Protocol):
     device: str
     backends: dict[str, str]
     failure: EngineError | None
+    has_speakers: bool
 
     @property
     def statistics(self) -> Statistics: ...
@@ -41,6 +44,7 @@ class Engine(Protocol):
     @property
     def gpu_memory_bytes(self) -> int: ...
     def run(self, plan: Plan[Outcome]) -> Future[Outcome]: ...
+    def find_voices(self, request: VoicesRequest) -> Future[LocalVoices]: ...
     def forget(self, utterance_key: int) -> None: ...
     def close(self) -> None: ...
 
@@ -51,7 +55,9 @@ class EngineCore:
         self.device = device  # cpu or cuda:N
         self.backends = {"encoder": runner.encoder.name, "decoder": runner.decoder.name}
         self._scheduler = Scheduler(runner)
-        self._inbox: SimpleQueue[Sequence | int | None] = SimpleQueue()  # A number is an utterance to forget.
+        self._voices, self.has_speakers = VoicesQueue(), False
+        # A number is an utterance to forget.
+        self._inbox: SimpleQueue[Sequence | VoicesJob | int | None] = SimpleQueue()
         self._failing = threading.Lock()  # No sequence may enter the inbox after it has been emptied for the last time.
         self._turn_began: float | None = None
         self.failure: EngineError | None = None  # Set once the thread has ended, for any reason.
@@ -84,15 +90,21 @@ class EngineCore:
     def submit(self, request: Request, follow_up: FollowUp | None = None) -> Future[Any]:
         """Safe from any thread. Cancelling the future takes the window out of the batch at the next step."""
         sequence = Sequence(request, self.checkpoint, follow_up)
-        with self._failing:
-            if self.failure:
-                raise EngineError(str(self.failure))
-            self._inbox.put(sequence)
+        self._post(sequence)
         return sequence.future
 
     def run(self, plan: Plan[Outcome]) -> Future[Outcome]:
         searches = plan()
         return self.submit(next(searches), searches.send)
+
+    def use_speakers(self, model: SpeakerModel) -> None:
+        self._voices.model, self.has_speakers = model, True
+
+    def find_voices(self, request: VoicesRequest) -> Future[LocalVoices]:
+        if not self.has_speakers:
+            raise DecodingError("This engine has not loaded the speaker models.")
+        self._post(job := VoicesJob(request))
+        return job.future
 
     def forget(self, utterance_key: int) -> None:
         """Frees the frames that were kept for an `OpenUtterance`."""
@@ -106,6 +118,12 @@ class EngineCore:
             with torch.cuda.device(self.device):
                 torch.cuda.empty_cache()
 
+    def _post(self, work: Sequence | VoicesJob) -> None:
+        with self._failing:
+            if self.failure:
+                raise EngineError(str(self.failure))
+            self._inbox.put(work)
+
     def _run(self) -> None:
         failure = EngineError("The engine has been closed.")
         try:
@@ -115,7 +133,10 @@ class EngineCore:
             with torch.no_grad():
                 while self._take_inbox():
                     self._turn_began = time.monotonic()
-                    self._scheduler.turn()
+                    if self._voices and self._voices.is_due(self._scheduler.most_urgent, self._turn_began):
+                        self._voices.run_batch()
+                    else:
+                        self._scheduler.turn()
                     self._turn_began = None
         except Exception as error:  # After a device error the CUDA context is lost, and every window with it.
             logger.exception("The engine has stopped.")
@@ -124,18 +145,21 @@ class EngineCore:
             with self._failing:
                 self.failure, self._turn_began = failure, None
             while not self._inbox.empty():
-                if isinstance(sequence := self._inbox.get(), Sequence):
-                    self._scheduler.add(sequence)
+                if isinstance(work := self._inbox.get(), Sequence | VoicesJob):
+                    work.settle(failure)
+            self._voices.fail_all(failure)
             self._scheduler.fail_all(failure)
 
     def _take_inbox(self) -> bool:
         """Waits only when there is nothing else to do. False once the engine is closed."""
-        while not self._inbox.empty() or not self._scheduler.windows:
+        while not self._inbox.empty() or not (self._scheduler.windows or self._voices):
             match self._inbox.get():
                 case None:
                     return False
                 case int(key):
                     self._scheduler.forget(key)
+                case VoicesJob() as job:
+                    self._voices.add(job)
                 case sequence:
                     self._scheduler.add(sequence)
         return True

@@ -12,9 +12,10 @@ from typing import Any
 
 from whisper_trt.engine.channel import Channel, Parts, pack, unpack
 from whisper_trt.engine.core import Engine
-from whisper_trt.engine.requests import Outcome, Plan
+from whisper_trt.engine.requests import Outcome, Plan, VoicesRequest
 from whisper_trt.engine.scheduler import Statistics
 from whisper_trt.errors import DecodingError, EngineError
+from whisper_trt.speakers.voices import LocalVoices
 
 _STATUS, _FORGET = 0, -1  # In place of a call's number.
 
@@ -30,7 +31,8 @@ class _Status:
 
 def introduce(engine: Engine, channel: Channel) -> None:
     checkpoint = replace(engine.checkpoint, weights={})
-    channel.send(_STATUS, pack((checkpoint, engine.speed, engine.limits, engine.device, engine.backends)))
+    facts = checkpoint, engine.speed, engine.limits, engine.device, engine.backends, engine.has_speakers
+    channel.send(_STATUS, pack(facts))
 
 
 def send_status(engine: Engine, channels: list[Channel]) -> None:
@@ -60,7 +62,8 @@ def serve_plans(engine: Engine, channel: Channel) -> None:
                 running.get(call, Future()).cancel()
                 continue
             try:
-                running[call] = engine.run(unpack(data))
+                asked = unpack(data)
+                running[call] = engine.find_voices(asked) if isinstance(asked, VoicesRequest) else engine.run(asked)
             except Exception as error:  # It is raised in the caller, as it would be in one process.
                 channel.send(call, _dump_reply(error))
             else:
@@ -87,7 +90,8 @@ def _dump_reply(outcome: object) -> Parts:
 class RemoteEngine:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self.checkpoint, self.speed, self.limits, self.device, self.backends = unpack(channel.receive()[1])
+        facts = unpack(channel.receive()[1])
+        self.checkpoint, self.speed, self.limits, self.device, self.backends, self.has_speakers = facts
         self.failure: EngineError | None = None
         self._status, self._status_time = _Status(Statistics(), 0, 0.0, 0, None), time.monotonic()
         self._numbers = itertools.count(_STATUS + 1)
@@ -112,8 +116,14 @@ class RemoteEngine:
         return self._status.gpu_memory_bytes
 
     def run(self, plan: Plan[Outcome]) -> Future[Outcome]:
-        future: Future[Outcome] = Future()
-        call, data = next(self._numbers), pack(plan)
+        return self._call(plan)
+
+    def find_voices(self, request: VoicesRequest) -> Future[LocalVoices]:
+        return self._call(request)
+
+    def _call(self, asked: Plan[Any] | VoicesRequest) -> Future[Any]:
+        future: Future[Any] = Future()
+        call, data = next(self._numbers), pack(asked)
         with self._failing:
             if self.failure:
                 raise EngineError(str(self.failure))

@@ -1,6 +1,6 @@
 """What the engine takes and gives."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Generator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple, TypeVar
@@ -10,6 +10,7 @@ from whisper_trt.errors import DecodingError, OptionError
 from whisper_trt.kernels.state import Hypothesis
 from whisper_trt.model.checkpoint import Checkpoint
 from whisper_trt.options import TranscriptionOptions
+from whisper_trt.speakers.voices import LocalVoices
 
 # Whisper was trained with half of its 448 positions for the prompt and half for the text.
 MAX_CONTEXT_TOKENS = 223
@@ -82,6 +83,17 @@ Outcome = TypeVar("Outcome")
 Searches = Generator[Request, Result, Outcome]
 # Starts such a generator. It can be pickled, so the engine may be in another process.
 Plan = Callable[[], Searches[Outcome]]
+
+
+@dataclass(frozen=True)
+class VoicesRequest:
+    """Asks the speaker models about one excerpt. The engine keeps nothing of it, so any engine may be asked."""
+
+    audio: Samples  # At most 10 s.
+    priority: Priority
+
+
+FindVoices = Callable[[VoicesRequest], Awaitable[LocalVoices]]
 
 
 def check_options(checkpoint: Checkpoint, options: TranscriptionOptions) -> None:

@@ -87,6 +87,11 @@ class Scheduler:
         """Waiting or in the decoder."""
         return len(self._held) + sum(map(len, self._waiting.values()))
 
+    @property
+    def most_urgent(self) -> Priority | None:
+        waiting = (priority for priority, queue in self._waiting.items() if queue)
+        return min((*waiting, *(held.priority for held in self._held.values())), default=None)
+
     def add(self, sequence: Sequence) -> None:
         self._waiting[sequence.priority].append(sequence)
         if sequence.priority != Priority.FILE:

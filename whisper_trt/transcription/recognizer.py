@@ -12,18 +12,22 @@ from whisper_trt.audio.decoding import CHUNK_SAMPLES, AudioFile, ReadingReport, 
 from whisper_trt.audio.mislabelled import FloatCheck
 from whisper_trt.audio.readers import Descriptor
 from whisper_trt.audio.samples import MOST_CHANNELS, Samples
-from whisper_trt.engine.requests import Outcome, Plan, check_options
-from whisper_trt.errors import AudioError
+from whisper_trt.engine.requests import Outcome, Plan, VoicesRequest, check_options
+from whisper_trt.errors import AudioError, OptionError
 from whisper_trt.options import TranscriptionOptions
+from whisper_trt.speakers.voices import LocalVoices
 from whisper_trt.transcription.files.recording import FileTranscription, SharedByFiles
 from whisper_trt.transcription.live.policy import LivePolicy, LiveSettings
+from whisper_trt.transcription.live.speakers import StreamSpeakers
 from whisper_trt.transcription.live.stream import LiveStream
 from whisper_trt.transcription.runtime import MOST_READERS, Runtime
 from whisper_trt.transcription.speech.batched_vad import BatchedVad
+from whisper_trt.transcription.text.attribution import VoiceNumbers, with_word_times
 from whisper_trt.transcription.window.transcriber import OnFinal, WindowTranscriber
 
 # In the engine at once, for each full window of a live batch. More would only grow stale in its queue.
 _FULL_PARTIALS, _FOLDED_PARTIALS, _KEPT_PARTIALS = 4, 15, 40
+_CHUNKS_OF_EXCERPTS = 6  # In the engine at once. Each is up to 90 s of a file, which is about a batch on a GPU.
 
 
 class Recognizer:
@@ -36,15 +40,38 @@ class Recognizer:
         partials = _KEPT_PARTIALS if limits.keeps_frames else _FOLDED_PARTIALS if limits.folds else _FULL_PARTIALS
         partials *= limits.live_encoder_batch
         self._partial_semaphore = asyncio.Semaphore(1 if on_cpu else math.ceil(partials / runtime.front_ends))
-        self._files = SharedByFiles(runtime.vad, runtime.file_threads, asyncio.Semaphore(MOST_READERS), windows)
+        readers, excerpts = asyncio.Semaphore(MOST_READERS), asyncio.Semaphore(_CHUNKS_OF_EXCERPTS)
+        self._files = SharedByFiles(runtime.vad, runtime.file_threads, readers, windows, excerpts, self._find_voices)
 
     def check(self, options: TranscriptionOptions) -> None:
-        """Raises OptionError for what the model was not trained to do."""
+        """Raises OptionError for what the model was not trained to do, and for speakers if their models are absent."""
         check_options(self.runtime.engine.checkpoint, options)
+        if options.speakers and not self.runtime.has_speakers:
+            raise OptionError(
+                "Speakers cannot be told apart, because their models are not loaded. Start the server with "
+                "`whisper-trt serve --speakers`.",
+                "speakers",
+            )
 
     def open_stream(self, options: TranscriptionOptions, settings: LiveSettings | None = None) -> LiveStream:
-        policy = LivePolicy(options, settings or LiveSettings())
-        return LiveStream(policy, self._transcriber(options), self._vad.detect, self._partial_semaphore, self.check)
+        return self.open_streams(options, settings, 1)[0]
+
+    def open_streams(
+        self, options: TranscriptionOptions, settings: LiveSettings | None, channels: int
+    ) -> list[LiveStream]:
+        """One for each channel of a recording. No two of them give a voice the same number."""
+        timed, numbers = with_word_times(options), VoiceNumbers()
+        return [
+            LiveStream(
+                LivePolicy(timed, settings or LiveSettings()),
+                self._transcriber(timed),
+                self._vad.detect,
+                self._partial_semaphore,
+                self.check,
+                StreamSpeakers(options, self._find_voices, numbers, channel),
+            )
+            for channel in range(channels)
+        ]
 
     def open_file(
         self,
@@ -66,7 +93,8 @@ class Recognizer:
             chunks = read_chunks(audio, name, max_seconds, track, report, split=split)
         else:
             raise AudioError(f"Audio must be a path, a binary file or a numpy array, not {type(audio).__name__}.")
-        return FileTranscription(chunks, report, name, options, partial(self._transcriber, options), self._files)
+        new_transcriber = partial(self._transcriber, with_word_times(options))
+        return FileTranscription(chunks, report, name, options, new_transcriber, self._files)
 
     def _transcriber(self, options: TranscriptionOptions) -> WindowTranscriber:
         self.check(options)
@@ -75,6 +103,9 @@ class Recognizer:
 
     async def _run(self, plan: Plan[Outcome]) -> Outcome:
         return await asyncio.wrap_future(self.runtime.engine.run(plan))
+
+    async def _find_voices(self, request: VoicesRequest) -> LocalVoices:
+        return await asyncio.wrap_future(self.runtime.engine.find_voices(request))
 
 
 def _array_chunks(audio: np.ndarray, split: bool) -> Generator[Samples, None, None]:

@@ -21,6 +21,7 @@ _FOLDED_WINDOWS_A_SECOND = 0.38
 _KEPT_WINDOWS_A_SECOND = 0.19
 # On top of a usual stream's cost. A prompt makes each final a full window.
 _PROMPT_COST, _WORD_TIMES_COST = 0.8, 0.2
+_SPEAKERS_COST = 1.0  # With the word times that they need.
 _STREAMS_A_FRONT_END = 130  # With more, its one core is the limit.
 # A CPU cannot give partials at that rate even to one stream. It takes as many as it can keep up with in finals.
 _CPU_WINDOWS_A_SECOND = 0.2
@@ -47,6 +48,11 @@ class Runtime:
         return cls(load_engine(options, streams), vad)
 
     @property
+    def has_speakers(self) -> bool:
+        """Whether the models that tell voices apart are loaded."""
+        return self.engine.has_speakers
+
+    @property
     def stream_capacity(self) -> int:
         """How many live streams the device holds, from the speed that it showed at start-up."""
         speed, batch = self.engine.speed, self.engine.limits.live_encoder_batch
@@ -59,9 +65,10 @@ class Runtime:
 
     def extra_cost(self, options: TranscriptionOptions) -> float:
         """Of a stream with these options, counted in the usual streams of `stream_capacity`."""
+        speakers = _SPEAKERS_COST * options.speakers
         if self.engine.device == "cpu" or not self.engine.limits.folds:  # Their capacity counts full windows already.
-            return 0.0
-        return _PROMPT_COST * bool(options.initial_prompt) + _WORD_TIMES_COST * options.word_timestamps
+            return speakers
+        return _PROMPT_COST * bool(options.initial_prompt) + (speakers or _WORD_TIMES_COST * options.word_timestamps)
 
     @property
     def files_to_fill_batch(self) -> int:

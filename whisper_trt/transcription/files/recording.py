@@ -15,11 +15,13 @@ import numpy as np
 from whisper_trt.audio.decoding import ReadingReport
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples, each_channel, sanitize
 from whisper_trt.audio.vad import Frames, SileroVad, VadState
-from whisper_trt.engine.requests import Priority
+from whisper_trt.engine.requests import FindVoices, Priority
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment, Transcript
 from whisper_trt.transcription.files.cutter import WindowCutter
+from whisper_trt.transcription.files.speakers import ChannelSpeakers, Excerpt, label
 from whisper_trt.transcription.speech.windows import Window
+from whisper_trt.transcription.text.attribution import with_word_times
 from whisper_trt.transcription.text.seams import Stitcher
 from whisper_trt.transcription.text.unheard import Unheard, describe
 from whisper_trt.transcription.window.transcriber import WindowText, WindowTranscriber
@@ -43,6 +45,7 @@ class _Channel:
     cutter: WindowCutter
     transcriber: WindowTranscriber
     stitcher: Stitcher
+    speakers: ChannelSpeakers | None
     unheard: list[Unheard] = field(default_factory=list)
 
 
@@ -52,10 +55,18 @@ class _Cut(NamedTuple):
     audio: Samples
 
 
+class _Excerpts(NamedTuple):
+    speakers: ChannelSpeakers
+    excerpts: list[Excerpt]
+
+
 class _Decoding(NamedTuple):
     channel: _Channel
     window: Window
     text: "asyncio.Task[WindowText]"
+
+
+_Queued = _Decoding | asyncio.Task[None] | float | Exception | None  # A task describes excerpts.
 
 
 @dataclass(frozen=True)
@@ -64,6 +75,8 @@ class SharedByFiles:
     threads: Executor
     reader_semaphore: asyncio.Semaphore  # A file holds one, and a child process, until it has been read to its end.
     window_semaphore: asyncio.Semaphore  # A window holds one, and up to 2 MB of audio, until it has been decoded.
+    excerpts_semaphore: asyncio.Semaphore  # The excerpts of a chunk hold one until their voices have been found.
+    find_voices: FindVoices
 
 
 class FileTranscription:
@@ -86,7 +99,8 @@ class FileTranscription:
         self._seconds_by_language: defaultdict[str | None, float] = defaultdict(float)
         self._believed_seconds: defaultdict[str | None, float] = defaultdict(float)  # Each times its probability.
         self._decoding: set[asyncio.Task[WindowText]] = set()
-        self.position = 0.0  # The seconds of the recording whose text has been given out.
+        self._describing: set[asyncio.Task[None]] = set()
+        self.position = 0.0  # The seconds of the recording whose text has been given out, or waits only for speakers.
 
     @property
     def languages(self) -> list[str | None]:
@@ -110,6 +124,7 @@ class FileTranscription:
         warnings = self._report.warnings + (advice if self._spoken else self._report.if_no_speech)
         for channel in self._channels:
             warnings += describe(channel.unheard, "" if channel.number is None else f" on channel {channel.number}")
+            warnings += channel.speakers.warnings if channel.speakers else []
         return warnings
 
     @property
@@ -128,26 +143,51 @@ class FileTranscription:
         return self._report.expected_seconds
 
     async def transcript(self, on_progress: Callable[[float], None] = lambda seconds: None) -> Transcript:
-        done = []
-        async with aclosing(self.segments()) as segments:
-            async for segment in segments:
-                done.append(segment)
-                on_progress(segment.end)
+        async with aclosing(self.segments(on_progress=on_progress)) as segments:
+            done = [segment async for segment in segments]
         return Transcript(
             tuple(done), self.languages[0], self.duration, tuple(self.warnings), self.language_probability
         )
 
-    async def segments(self, *, slow_start: bool = False) -> AsyncGenerator[Segment, None]:
+    async def segments(
+        self, *, slow_start: bool = False, on_progress: Callable[[float], None] = lambda seconds: None
+    ) -> AsyncGenerator[Segment, None]:
         """To stop early, close the generator: `contextlib.aclosing` does.
 
         The windows of a batch finish together, which on a CPU may be after a minute. With `slow_start` the first goes
-        alone, and more go at once as more are done, so that text keeps coming.
+        alone, and more go at once as more are done, so that text keeps coming. With speakers, it all comes at the end,
+        since a label depends on the whole recording. `position` and `on_progress` advance as usual.
         """
-        queue: asyncio.Queue[_Decoding | float | Exception | None] = asyncio.Queue(_MOST_WINDOWS_AHEAD)
+        unlabelled: list[Segment] = []
+        failure = None
+        try:
+            async with aclosing(self._in_order(slow_start)) as segments:
+                async for segment in segments:
+                    on_progress(segment.end)
+                    if self._options.speakers:
+                        unlabelled.append(segment)
+                    else:
+                        yield segment
+        except Exception as error:  # It is raised after the text that came before it.
+            failure = error
+        if unlabelled:
+            speakers = {channel.number: channel.speakers for channel in self._channels if channel.speakers}
+            labelling = self._shared.threads.submit(label, unlabelled, speakers, self._options.word_timestamps)
+            for segment in await asyncio.wrap_future(labelling):
+                yield segment
+        if failure:
+            raise failure
+
+    async def _in_order(self, slow_start: bool) -> AsyncGenerator[Segment, None]:
+        queue: asyncio.Queue[_Queued] = asyncio.Queue(_MOST_WINDOWS_AHEAD)
         submitting = asyncio.create_task(self._submit_all(queue, slow_start))
         held: list[Segment] = []  # Another channel may still have text that starts before these.
         try:
             while (item := await queue.get()) is not None:
+                if isinstance(item, asyncio.Task):
+                    await item
+                    self._describing.discard(item)
+                    continue
                 if isinstance(item, _Decoding):
                     held += await self._segments_of(item)
                     if len(self._channels) > 1:
@@ -161,7 +201,7 @@ class FileTranscription:
                 reached = item.window.end / SAMPLE_RATE if isinstance(item, _Decoding) else item
                 self.position = max(self.position, min(reached, self.duration))
         finally:
-            for task in (submitting, *self._decoding):
+            for task in (submitting, *self._decoding, *self._describing):
                 if not task.cancel() and not task.cancelled():
                     task.exception()  # Only the first failure is reported.
 
@@ -178,13 +218,13 @@ class FileTranscription:
         number = decoding.channel.number
         return segments if number is None else [replace(segment, channel=number) for segment in segments]
 
-    async def _submit_all(self, queue: "asyncio.Queue[_Decoding | float | Exception | None]", slow_start: bool) -> None:
+    async def _submit_all(self, queue: asyncio.Queue[_Queued], slow_start: bool) -> None:
         submitted = 0
         try:
             async with self._shared.reader_semaphore, aclosing(self._cuts()) as cuts:
                 async for cut in cuts:
                     if not isinstance(cut, _Cut):
-                        await queue.put(cut)
+                        await queue.put(await self._describe(cut) if isinstance(cut, _Excerpts) else cut)
                         continue
                     while slow_start and len(running := [t for t in self._decoding if not t.done()]) > submitted // 3:
                         await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
@@ -202,14 +242,22 @@ class FileTranscription:
         self._decoding.add(text)
         return _Decoding(cut.channel, cut.window, text)
 
+    async def _describe(self, cut: _Excerpts) -> asyncio.Task[None]:
+        await self._shared.excerpts_semaphore.acquire()
+        task = asyncio.create_task(cut.speakers.describe(cut.excerpts))
+        task.add_done_callback(lambda _: self._shared.excerpts_semaphore.release())
+        self._describing.add(task)
+        return task
+
     def _open_channel(self, number: int) -> _Channel:
         options = self._options
-        cutter, stitcher = WindowCutter(options.vad_threshold), Stitcher(options)
+        cutter, stitcher = WindowCutter(options.vad_threshold), Stitcher(with_word_times(options))
+        speakers = ChannelSpeakers(options, self._shared.find_voices) if options.speakers else None
         return _Channel(
-            number if options.split_channels else None, VadState(), cutter, self._new_transcriber(), stitcher
+            number if options.split_channels else None, VadState(), cutter, self._new_transcriber(), stitcher, speakers
         )
 
-    async def _cuts(self) -> AsyncGenerator[_Cut | float, None]:
+    async def _cuts(self) -> AsyncGenerator[_Cut | _Excerpts | float, None]:
         """Windows, and between them the time before which no later one starts.
 
         One thread reads on, others describe the chunks that it has read, and one more judges and cuts them.
@@ -239,9 +287,13 @@ class FileTranscription:
                 reading.add_done_callback(lambda _: self._chunks.close())  # A generator cannot be closed as it runs.
             await described.put(None)
 
-        def cut(chunks: list[Samples], frames: Frames, features: Samples) -> list[_Cut]:
-            judged = zip(self._channels, chunks, vad.judge(frames, features), strict=True)
-            return [_Cut(channel, *each) for channel, *heard in judged for each in channel.cutter.push(*heard)]
+        def cut(chunks: list[Samples], frames: Frames, features: Samples) -> list[_Cut | _Excerpts]:
+            cuts: list[_Cut | _Excerpts] = []
+            for channel, chunk, speech in zip(self._channels, chunks, vad.judge(frames, features), strict=True):
+                cuts += [_Cut(channel, *each) for each in channel.cutter.push(chunk, speech)]
+                if channel.speakers:
+                    cuts.append(_Excerpts(channel.speakers, channel.speakers.push(chunk, speech)))
+            return cuts
 
         reader = asyncio.create_task(read_all())
         try:
@@ -254,6 +306,8 @@ class FileTranscription:
             for channel in self._channels:
                 for window, audio in channel.cutter.finish():
                     yield _Cut(channel, window, audio)
+                if channel.speakers:
+                    yield _Excerpts(channel.speakers, channel.speakers.finish())
             yield math.inf
         finally:
             if not reader.cancel() and not reader.cancelled():

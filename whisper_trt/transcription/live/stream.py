@@ -13,6 +13,7 @@ from whisper_trt.errors import DecodingError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.transcription.live.events import Event, Progress
 from whisper_trt.transcription.live.policy import LivePolicy, LiveSettings, Work
+from whisper_trt.transcription.live.speakers import StreamSpeakers
 from whisper_trt.transcription.window.transcriber import WindowTranscriber
 
 Detect = Callable[[VadState, Samples], Awaitable[Probabilities]]
@@ -33,9 +34,10 @@ class LiveStream:
         detect: Detect,
         partial_semaphore: asyncio.Semaphore,
         check: Callable[[TranscriptionOptions], None],
+        speakers: StreamSpeakers,
     ) -> None:
         self._policy, self._transcriber, self._detect, self._check = policy, transcriber, detect, check
-        self._partial_semaphore = partial_semaphore
+        self._partial_semaphore, self._speakers = partial_semaphore, speakers
         self._buffer = SampleBuffer()
         self._detected = self._reported = 0
         self._began = time.monotonic()  # When the first sample would have been spoken, had the audio come in real time.
@@ -48,18 +50,19 @@ class LiveStream:
         self._changed = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._partial: asyncio.Task[None] | None = None
+        self._labelling: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> "LiveStream":
         self._tasks = [self._spawn(self._listen()), self._spawn(self._complete())]
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for pending in (*self._tasks, self._partial, self._idle_timer):
+        for pending in (*self._tasks, self._partial, self._labelling, self._idle_timer):
             if pending:
                 pending.cancel()
         self._transcriber.end_utterance()
         # Each refers back to this stream, whose audio would then wait for a full garbage collection.
-        self._tasks, self._partial, self._idle_timer = [], None, None
+        self._tasks, self._partial, self._labelling, self._idle_timer = [], None, None, None
 
     @property
     def seconds(self) -> float:
@@ -75,13 +78,17 @@ class LiveStream:
         self._buffer.append(sanitize(samples))
         self._fed.set()
         limit = to_samples(self._policy.settings.buffer_seconds)
-        await self._until(lambda: self._buffer.end - self._policy.keep_from <= limit and self._is_being_read())
+        await self._until(lambda: self._backlog <= limit and self._is_being_read())
         chunk_seconds = min(len(samples) / SAMPLE_RATE, _LONGEST_EXPECTED_CHUNK_SECONDS)
         self._count_idle(self._policy.settings.idle_seconds + chunk_seconds)
 
     async def catch_up(self) -> None:
         """Waits until all that the audio so far calls for is done. A sender that always does is a simulated clock."""
-        await self._until(lambda: self._detected == self._buffer.end and not (self._partial or self._policy.has_work))
+        await self._until(
+            lambda: (
+                self._detected == self._buffer.end and not (self._partial or self._labelling or self._policy.has_work)
+            )
+        )
 
     def flush(self) -> None:
         """Completes everything fed so far. `Settled(seconds)` marks when that is done."""
@@ -94,7 +101,7 @@ class LiveStream:
     def configure(self, options: TranscriptionOptions, settings: LiveSettings) -> None:
         """From the first utterance that begins after the audio fed so far. Raises OptionError and changes nothing."""
         self._check(options)
-        self._cut(partial(self._policy.configure, options, settings))
+        self._cut(partial(self._policy.configure, self._speakers.configure(options), settings))
 
     def finish(self, *, interrupted: bool = False) -> None:
         """Ends `events` after the last words. It is `interrupted` if the sender had more to send."""
@@ -112,6 +119,11 @@ class LiveStream:
             if not self._is_being_read():
                 self._notify()
             yield self._events.popleft()
+
+    @property
+    def _backlog(self) -> int:
+        """The samples that wait for their text, or for its speakers."""
+        return self._buffer.end - self._policy.keep_from + self._speakers.backlog
 
     def _cut(self, make: Callable[[], list[Event]]) -> None:
         self._cuts.append((self._buffer.end, make))
@@ -156,6 +168,7 @@ class LiveStream:
         # A backlog that is ahead of the clock is a file being sent fast. One that is behind it is a starved speaker's.
         early = work.window.end / SAMPLE_RATE > time.monotonic() - self._began
         audio, priority = work.window.read(self._buffer), Priority.FILE if work.backlogged and early else Priority.FINAL
+        self._speakers.begins(work.options)
         try:
             text = await self._transcriber_for(work).live_final(work.window, audio, priority)
         except DecodingError as error:
@@ -175,24 +188,34 @@ class LiveStream:
         self._partial = None
         self._emit(events)
 
+    async def _label(self) -> None:
+        try:
+            while self._speakers.waiting:
+                self._events.extend(await self._speakers.label_next())
+                self._notify()
+        finally:
+            self._labelling = None
+
     def _transcriber_for(self, work: Work) -> WindowTranscriber:
         if work.options is not self._transcriber.options:
             self._transcriber.configure(work.options)
         return self._transcriber
 
     def _is_being_read(self) -> bool:
-        return len(self._events) < _MOST_UNREAD_EVENTS
+        return len(self._events) + self._speakers.waiting < _MOST_UNREAD_EVENTS
 
     def _is_finished(self) -> bool:
         last_partial = self._policy.interrupted and (self._partial or self._policy.partial_due)
-        return self._finishing and not (self._cuts or self._policy.owes_text or last_partial)
+        return self._finishing and not (self._cuts or self._policy.owes_text or last_partial or self._speakers.waiting)
 
     def _emit(self, events: Iterable[Event]) -> None:
-        self._events.extend(events)
         if self._policy.settings.reports_progress and self._policy.keep_from > self._reported:
             self._reported = self._policy.keep_from
-            self._events.append(Progress(self._reported / SAMPLE_RATE))
-        self._buffer.forget_before(self._policy.keep_from)
+            events = [*events, Progress(self._reported / SAMPLE_RATE)]
+        self._events.extend(self._speakers.take(events, self._buffer))
+        if self._speakers.waiting and not self._labelling:
+            self._labelling = self._spawn(self._label())
+        self._buffer.forget_before(self._policy.keep_from - self._speakers.context)
         self._notify()
 
     def _notify(self) -> None:
@@ -201,7 +224,7 @@ class LiveStream:
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
-            if self._failure:
+            if self._failure and not self._labelling:  # Words that have been decoded still go out.
                 raise self._failure
             await self._changed.wait()
 

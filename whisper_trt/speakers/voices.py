@@ -1,0 +1,65 @@
+"""What a speaker model gives for one excerpt of audio, and the turns that are made of that. No torch."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whisper_trt.audio.samples import SAMPLE_RATE, Samples
+
+EXCERPT_SAMPLES = 10 * SAMPLE_RATE
+TICK_SAMPLES = 270  # A model says who is speaking once in this many,
+EXCERPT_TICKS = 589  # and this many times in an excerpt.
+TICK_SECONDS = TICK_SAMPLES / SAMPLE_RATE
+FIRST_TICK_SAMPLE = (EXCERPT_SAMPLES - EXCERPT_TICKS * TICK_SAMPLES) // 2
+
+Vectors = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class LocalVoices:
+    """The voices of one excerpt, in an order that means nothing outside it."""
+
+    activity: NDArray[np.bool_]  # [EXCERPT_TICKS, voices]
+    embeddings: Vectors  # [voices, size], each of length 1. Those of one person have a high cosine.
+
+    @property
+    def seconds_alone(self) -> NDArray[np.float64]:
+        """For each voice, which is how much its embedding can be trusted."""
+        return self.activity[self.activity.sum(axis=1) == 1].sum(axis=0) * TICK_SECONDS
+
+
+class SpeakerModel(Protocol):
+    batch_size: int  # The most excerpts in one call.
+
+    def find_voices(self, excerpts: Sequence[Samples]) -> list[LocalVoices]:
+        """Each excerpt has at most `EXCERPT_SAMPLES`. Nothing is kept from one call to the next."""
+
+
+class Turn(NamedTuple):
+    """Seconds in which one voice speaks. Those of different voices may overlap."""
+
+    start: float
+    end: float
+    voice: int
+
+
+def match_apart(cosines: Vectors) -> list[int]:
+    """For each row of [local voices, known voices], a column. As few as can be are shared, and their sum is greatest.
+
+    An excerpt has only a few voices, and each needs no more candidates than that.
+    """
+    rows = cosines.tolist()
+    candidates = np.argsort(-cosines, axis=1)[:, : len(rows)].tolist()
+
+    def worth(columns: tuple[int, ...]) -> tuple[int, float]:
+        return len(set(columns)), sum(row[column] for row, column in zip(rows, columns, strict=True))
+
+    return list(max(itertools.product(*candidates), key=worth))
+
+
+def unit(vectors: Vectors) -> Vectors:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), np.float32(1e-9))

@@ -1,0 +1,131 @@
+"""Labels a live stream's completed segments with their speakers."""
+
+import asyncio
+import itertools
+import logging
+import math
+import weakref
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from whisper_trt.audio.samples import SampleBuffer, to_samples
+from whisper_trt.engine.requests import FindVoices, Priority, VoicesRequest
+from whisper_trt.errors import DecodingError, EngineError
+from whisper_trt.options import TranscriptionOptions
+from whisper_trt.results import Segment
+from whisper_trt.speakers.tracking import VoiceTracker
+from whisper_trt.speakers.turns import Identified, vote
+from whisper_trt.speakers.voices import EXCERPT_SAMPLES, Turn
+from whisper_trt.transcription.live.events import Completed, Event
+from whisper_trt.transcription.text.attribution import Attributor, VoiceNumbers, with_word_times
+
+logger = logging.getLogger(__name__)
+
+_LONGEST_STEP = EXCERPT_SAMPLES // 2
+_AFTER_LAST_WORD = to_samples(0.2)  # No more is sure to have arrived, and labels must not depend on the engine's delay.
+
+
+Excerpts = list[tuple[int, VoicesRequest]]  # Each with its first sample.
+
+
+class _Unlabelled(NamedTuple):
+    segments: list[Segment]
+    excerpts: Excerpts
+    options: TranscriptionOptions
+
+
+class StreamSpeakers:
+    """A step between the policy and the reader of its events, which all keep their order."""
+
+    def __init__(
+        self, options: TranscriptionOptions, find_voices: FindVoices, numbers: VoiceNumbers, channel: int = 0
+    ) -> None:
+        self._find_voices, self._numbers, self._channel = find_voices, numbers, channel
+        self._options = options  # As they were asked for, of the text that is now being completed.
+        # By the id of the policy's own options, for as long as it holds those.
+        self._asked: dict[int, TranscriptionOptions] = {}
+        self._ever_asked = options.speakers
+        self._tracker = VoiceTracker()
+        self._last_voice = 0
+        self._waiting: deque[Event | _Unlabelled] = deque()
+        self.backlog = 0  # The samples of the excerpts that are waiting.
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def context(self) -> int:
+        """The samples to keep from before any text that is still to come."""
+        return EXCERPT_SAMPLES if self._ever_asked else 0
+
+    def configure(self, options: TranscriptionOptions) -> TranscriptionOptions:
+        """Gives the options for the policy. They apply here once it `begins` a final with them."""
+        timed = replace(with_word_times(options))
+        self._asked[id(timed)] = options
+        weakref.finalize(timed, self._asked.pop, id(timed))
+        self._ever_asked |= options.speakers
+        return timed
+
+    def begins(self, timed: TranscriptionOptions) -> None:
+        self._options = self._asked.get(id(timed), self._options)
+
+    def take(self, events: Iterable[Event], buffer: SampleBuffer) -> list[Event]:
+        """Gives back those that need not wait. The rest come from `label_next`."""
+        if not (self._options.speakers or self._waiting):
+            return list(events)
+        for is_text, run in itertools.groupby(events, lambda event: isinstance(event, Completed)):
+            if is_text and self._options.speakers:
+                segments = [event.segment for event in run if isinstance(event, Completed)]
+                excerpts = cover(segments, buffer)
+                self.backlog += len(excerpts) * EXCERPT_SAMPLES
+                self._waiting.append(_Unlabelled(segments, excerpts, self._options))
+            else:
+                self._waiting.extend(run)
+        return self._take_ready()
+
+    async def label_next(self) -> list[Event]:
+        """If the models fail, the words still go out, as the last speaker's."""
+        assert isinstance(self._waiting[0], _Unlabelled)
+        segments, excerpts, options = self._waiting[0]
+        try:
+            turns = await self.turns(excerpts, options.max_speakers)
+        except (DecodingError, EngineError) as error:
+            logger.warning("The text from %.1f s keeps the last speaker's label. %s", segments[0].start, error)
+            turns = []
+        attributor = Attributor(turns, self._last_voice)
+        parts = [part for segment in segments for part in attributor.split(segment)]
+        self._last_voice = parts[-1].voice or 0
+        self._waiting.popleft()
+        self.backlog -= len(excerpts) * EXCERPT_SAMPLES
+        labelled = (self._numbers.label(part, self._channel, options.word_timestamps) for part in parts)
+        return [*map(Completed, labelled), *self._take_ready()]
+
+    async def turns(self, excerpts: Excerpts, most: int | None) -> list[Turn]:
+        described = await asyncio.gather(*(self._find_voices(request) for _, request in excerpts))
+        return vote(
+            [
+                Identified(start, voices.activity, self._tracker.identify(voices, most))
+                for (start, _), voices in zip(excerpts, described, strict=True)
+            ]
+        )
+
+    def _take_ready(self) -> list[Event]:
+        ready = []
+        while self._waiting and not isinstance(event := self._waiting[0], _Unlabelled):
+            ready.append(event)
+            self._waiting.popleft()
+        return ready
+
+
+def cover(segments: Sequence[Segment], buffer: SampleBuffer) -> Excerpts:
+    """A short utterance is heard with what came before it, which may hold more of the same voice."""
+    end = max(min(to_samples(segments[-1].end) + _AFTER_LAST_WORD, buffer.end), buffer.start)
+    last = max(end - EXCERPT_SAMPLES, buffer.start)
+    first = min(max(to_samples(segments[0].start), buffer.start), last)
+    steps = math.ceil((last - first) / _LONGEST_STEP)
+    starts = [first + (last - first) * step // max(steps, 1) for step in range(steps + 1)]
+    audio = buffer.read(first, end)
+    return [(start, VoicesRequest(audio[start - first :][:EXCERPT_SAMPLES], Priority.FINAL)) for start in starts]
