@@ -4,10 +4,10 @@ import math
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
-from whisper_trt.options import TranscriptionOptions, check_number
+from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment
 from whisper_trt.transcription.live.events import (
     Completed,
@@ -21,9 +21,11 @@ from whisper_trt.transcription.live.events import (
     SpeechStopped,
     TurnEvent,
 )
+from whisper_trt.transcription.live.holds import divided, hold_seconds, last_break, may_hold, rejoined
+from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.live.steady import OpenText
 from whisper_trt.transcription.speech.spans import Span, SpeechTracker
-from whisper_trt.transcription.speech.windows import PADDING, PADDING_BEFORE, PAUSE, SEAM, Window, plan_window
+from whisper_trt.transcription.speech.windows import PADDING, PADDING_BEFORE, SEAM, Window, plan_window
 from whisper_trt.transcription.text.draft import Draft
 from whisper_trt.transcription.text.seams import Stitcher
 from whisper_trt.transcription.text.segments import joined
@@ -41,30 +43,6 @@ _SECONDS_TO_GUESS_LANGUAGE = 0.6
 _LONGEST_UNHEARD_TURN = to_samples(29)
 
 
-@dataclass(frozen=True, kw_only=True)
-class LiveSettings:
-    pause_seconds: float = PAUSE / SAMPLE_RATE  # Silence that closes an utterance.
-    # An utterance may be held open past its pause, if its text needs the speech that follows.
-    holds: bool = True  # While the language is unsure,
-    holds_numbers: bool = True  # and, with `holds`, after a number or a spelled letter.
-    whole_sentences: bool = False  # After any text, whatever `holds` is.
-    hold_seconds: float = 1.5  # Of silence, after which those close too.
-    unfinished_seconds: float = 0.0  # The same, after text that is evidently unfinished, whatever `holds` is.
-    long_pause_seconds: float = math.inf
-    # A sender that stops for this long, beyond the length of its own chunks, gets its last words without asking.
-    idle_seconds: float = 1.5
-    partials: bool = True
-    reports_progress: bool = False
-    separate_turns: bool = False  # Otherwise, utterances that are waiting share a window, which is faster.
-    takes_commits: bool = False  # Keeps audio with no speech in it, in case the client commits it.
-    buffer_seconds: float = 120.0  # Of audio not yet completed. Past it the sender is held.
-
-    def __post_init__(self) -> None:
-        # The buffer must hold the longest open utterance and its pause, or a held sender would never be let go.
-        check_number("pause_seconds", self.pause_seconds, 0, 10)
-        check_number("buffer_seconds", self.buffer_seconds, 40, 3600)
-
-
 @dataclass(frozen=True)
 class Work:
     window: Window
@@ -79,9 +57,17 @@ class _Closing:
     """Where an utterance was closed, until its text has been completed."""
 
     position: int
-    held_until: int = 0  # If its text is held, speech that starts before this continues it. 0 if it cannot be held.
+    silent_from: int = 0  # The end of its speech, if it may be held. Otherwise 0.
     options: TranscriptionOptions | None = None  # New ones, for what follows it.
     withheld: list[TurnEvent] = field(default_factory=list)  # Its own and the next start, while a hold could undo them.
+
+
+class _Held(NamedTuple):
+    """The text before the first closing. Speech that starts before `until` continues it."""
+
+    work: Work
+    text: "WindowText"
+    until: int
 
 
 class LivePolicy:
@@ -98,7 +84,7 @@ class LivePolicy:
         self._floor_in_speech = False
         self._closings: deque[_Closing] = deque()
         self._unsure_of_language = not options.forced_language
-        self._held: tuple[Work, WindowText] | None = None  # The text before the first closing, until it is decided.
+        self._held: _Held | None = None
         self._resumed_at = 0  # Where that closing was, once the speech has resumed. Partials go on from there.
         self._closed_until = 0
         self._utterance_open = False
@@ -231,21 +217,43 @@ class LivePolicy:
     def complete(self, work: Work, text: "WindowText") -> list[Event]:
         """Takes the result of a final. If that needs the speech that follows, it is only shown, as a partial."""
         self._unsure_of_language &= text.unsure_of_language or not text.segments
-        closings = [closing for closing in self._closings if closing.position <= work.closes_at]
-        if not (closings and all(closing.held_until for closing in closings) and self._wants_more(text)):
+        text = rejoined(self.settings, text, self._options.task == "translate")
+        until = self._held_until(work, text)
+        is_too_long = self.settings.whole_sentences and work.closes_at < 0 and not work.backlogged
+        events: list[Event] = []
+        if (until or is_too_long) and not self._unsure_of_language and (position := last_break(work.window, text)):
+            (first, rest), (done, text) = work.window.divided(position), divided(text, position)
+            events, work = self._complete(Work(first, work.options), done), replace(work, window=rest)
+            if not until:  # The rest is decoded again with what follows.
+                return events + self._show_careful(work, text, steady=False)
+        if not until:
             return self._complete(work, text)
-        for _ in closings[1:]:  # They shared a window, and are one utterance from here on.
+        while self._closings[0].position < work.closes_at:  # They shared a window, and are one utterance from here on.
             self._closings.popleft()
-        self._held = work, text
-        shown = joined(text.segments)
-        return self._show(shown, len(shown.text), text.language_probabilities[shown.language]) + self._settle()
+        self._held = _Held(work, text, until)
+        return events + self._show_careful(work, text, steady=True) + self._settle()
 
     def fail(self, work: Work, reason: str) -> list[Event]:
         failure = Failed(work.window.start / SAMPLE_RATE, work.window.end / SAMPLE_RATE, reason)
         return [*self._release(work.closes_at), failure, *self._advance(work.window.end, in_speech=False)]
 
-    def _wants_more(self, text: "WindowText") -> bool:
-        return bool(text.segments) and self._unsure_of_language
+    def _held_until(self, work: Work, text: "WindowText") -> int:
+        """0 if the text is not held."""
+        closings = [closing for closing in self._closings if closing.position <= work.closes_at]
+        if not (closings and all(closing.silent_from for closing in closings) and self._as_partial(work, text)):
+            return 0
+        translated = self._options.task == "translate"
+        seconds = hold_seconds(self.settings, text.segments[-1], self._unsure_of_language, translated)
+        return closings[-1].silent_from + to_samples(seconds) if seconds else 0
+
+    def _as_partial(self, work: Work, text: "WindowText") -> Segment | None:
+        segments = self._stitcher.unrepeated(work.window, text.segments)
+        return joined(segments) if segments else None
+
+    def _show_careful(self, work: Work, text: "WindowText", *, steady: bool) -> list[Event]:
+        if not (shown := self._as_partial(work, text)):
+            return []
+        return self._show(shown, len(shown.text) * steady, text.language_probabilities[shown.language])
 
     def _show(self, segment: Segment, steady: int, language_probability: float) -> list[Event]:
         if not self.settings.partials:
@@ -268,13 +276,13 @@ class LivePolicy:
             return events + self._advance(to_samples(self._stitcher.seam) - SEAM, in_speech=True)
         return events + self._advance(window.end, in_speech=False)
 
-    def _decide_hold(self, work: Work, text: "WindowText") -> list[Event]:
+    def _decide_hold(self, work: Work, text: "WindowText", until: int) -> list[Event]:
         """The audio alone decides, so the engine's delay makes no difference."""
         closing, *later = self._closings
-        until = min([closing.held_until, *(each.position for each in later)])
+        until = min([until * bool(closing.silent_from), *(each.position for each in later)])
         if any(span.start < until for span in self._open_speech(closing.position)):
             self._closings.popleft()
-            self._open_text, self._resumed_at = OpenText(joined(text.segments)), closing.position
+            self._open_text, self._resumed_at = OpenText(self._as_partial(work, text)), closing.position
             self._held, self._partial_asked_at = None, 0
         elif later or self._tracker.position >= until:
             self._held = None
@@ -287,7 +295,7 @@ class LivePolicy:
         (options, settings), self._next_change = self._next_change, None
         self.settings = replace(settings, buffer_seconds=self.settings.buffer_seconds)
         if self._closings:
-            self._closings[-1].options, self._closings[-1].held_until = options, 0
+            self._closings[-1].options, self._closings[-1].silent_from = options, 0
         else:
             self._adopt(options)
 
@@ -307,9 +315,8 @@ class LivePolicy:
         return self._tell(SpeechStarted(self._tracker.spans[-1].start / SAMPLE_RATE))
 
     def _close(self, position: int, *, by_pause: bool = False) -> list[Event]:
-        speech_end, may_hold = self._tracker.speech_end, by_pause and self._unsure_of_language
-        may_hold &= self.settings.holds and self.settings.hold_seconds > self.settings.pause_seconds
-        self._closings.append(_Closing(position, may_hold * (speech_end + to_samples(self.settings.hold_seconds))))
+        speech_end, holds = self._tracker.speech_end, by_pause and may_hold(self.settings, self._unsure_of_language)
+        self._closings.append(_Closing(position, speech_end * holds))
         events: list[Event] = []
         if self._utterance_open:
             events = self._tell(SpeechStopped(speech_end / SAMPLE_RATE, position / SAMPLE_RATE))
@@ -321,7 +328,7 @@ class LivePolicy:
         return events
 
     def _tell(self, event: TurnEvent) -> list[Event]:
-        if not any(closing.held_until or closing.withheld for closing in self._closings):
+        if not any(closing.silent_from or closing.withheld for closing in self._closings):
             return [event]
         self._closings[-1].withheld.append(event)
         return []

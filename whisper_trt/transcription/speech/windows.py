@@ -91,9 +91,11 @@ class Window:
 
     def part(self, stretch: Span, audio: Samples) -> tuple["Window", Samples]:
         """The stretch must include some speech."""
-        seams = self.starts_in_speech and stretch.start <= self.start, self.ends_in_speech and stretch.end >= self.end
-        part = Window(_within(self.pieces, stretch), self.speech_in(stretch), *seams, self.pause)
-        return part, audio[self.offset(stretch.start) : self.offset(stretch.end)]
+        return self._only(stretch), audio[self.offset(stretch.start) : self.offset(stretch.end)]
+
+    def divided(self, position: int) -> tuple["Window", "Window"]:
+        """At a position in one of its gaps."""
+        return self._only(Span(self.start, position)), self._only(Span(position, self.end))
 
     def speech_in(self, stretch: Span) -> tuple[Span, ...]:
         return _within(self.speech, stretch)
@@ -101,6 +103,10 @@ class Window:
     def seconds_in(self, stretch: Span) -> float:
         """Of speech."""
         return sum(span.length for span in self.speech_in(stretch)) / SAMPLE_RATE
+
+    def _only(self, stretch: Span) -> "Window":
+        seams = self.starts_in_speech and stretch.start <= self.start, self.ends_in_speech and stretch.end >= self.end
+        return Window(_within(self.pieces, stretch), self.speech_in(stretch), *seams, self.pause)
 
 
 def _within(spans: Sequence[Span], stretch: Span) -> tuple[Span, ...]:

@@ -60,6 +60,13 @@ class Stitcher:
         own = (replace(each, start=max(each.start, own_from), end=min(each.end, own_until)) for each in unheard)
         return final, [each for each in own if each.start < each.end]
 
+    def unrepeated(self, window: Window, segments: Sequence[Segment]) -> Sequence[Segment]:
+        """Without the words that have been given out. It gives nothing out itself."""
+        if not window.starts_in_speech:
+            return segments
+        words = words_of(segments)
+        return slice_words(segments, self._count_repeated(words), len(words))
+
     def _count_repeated(self, words: Sequence[Word]) -> int:
         """How many of a window's first words were already given out. Times alone are too coarse to tell."""
         given_until = self._tail[-1].end if self._tail else self.seam

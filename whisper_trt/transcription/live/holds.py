@@ -1,0 +1,72 @@
+"""Which text is held open past a pause, for how long, and how much of it can be completed meanwhile."""
+
+import itertools
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
+from whisper_trt.results import Segment
+from whisper_trt.transcription.live.settings import LiveSettings
+from whisper_trt.transcription.speech.windows import PADDING, SEAM, Window
+from whisper_trt.transcription.text.numbers import continues_number, ends_in_number
+from whisper_trt.transcription.text.segments import LONGEST_SEGMENT_SECONDS, joined, words_of
+from whisper_trt.transcription.text.words import ends_sentence
+
+if TYPE_CHECKING:
+    from whisper_trt.transcription.window.transcriber import WindowText
+
+
+def may_hold(settings: LiveSettings, unsure_of_language: bool) -> bool:
+    """Whether any text could be held. This is known before the text is."""
+    usual = settings.whole_sentences or (settings.holds and (settings.holds_numbers or unsure_of_language))
+    return max(usual * settings.hold_seconds, settings.unfinished_seconds) > settings.pause_seconds
+
+
+def hold_seconds(settings: LiveSettings, last: Segment, unsure_of_language: bool, translated: bool) -> float:
+    """The silence that ends an utterance whose last segment this is. 0 if a pause does."""
+    number = settings.holds_numbers and ends_in_number(last.text, "en" if translated else last.language)
+    usual = settings.whole_sentences or (settings.holds and (number or unsure_of_language))
+    seconds = max(usual * settings.hold_seconds, (not _is_finished(last)) * settings.unfinished_seconds)
+    return seconds if seconds > settings.pause_seconds else 0.0
+
+
+def rejoined(settings: LiveSettings, text: "WindowText", translated: bool) -> "WindowText":
+    """Whisper may end a sentence inside a number, and text with no marks has been broken at every pause."""
+    segments = list(text.segments[:1])
+    for after in text.segments[1:]:
+        before, language = segments[-1], "en" if translated else after.language
+        number = settings.holds and settings.holds_numbers and continues_number(before.text, after.text, language)
+        sentence = settings.whole_sentences and not _is_finished(before)
+        is_close = after.start - before.end <= settings.hold_seconds and before.language == after.language
+        if is_close and (number or (sentence and after.end - before.start <= LONGEST_SEGMENT_SECONDS)):
+            segments[-1] = replace(joined([before, after]), words=tuple(words_of([before, after])))
+        else:
+            segments.append(after)
+    return replace(text, segments=tuple(segments))
+
+
+def last_break(window: Window, text: "WindowText") -> int | None:
+    """The last position between two segments at which there is a gap in the speech, so that no word lies across it."""
+    latest = window.end - SEAM * window.ends_in_speech
+    earliest = window.start + 2 * SEAM * window.starts_in_speech
+    for before, after in reversed(list(itertools.pairwise(text.segments))):
+        gaps = [gap for gap in window.gaps if to_samples(before.end) <= gap.middle <= to_samples(after.start)]
+        if gaps and earliest < (position := gaps[0].start + min(PADDING, gaps[0].length // 2)) < latest:
+            return position
+    return None
+
+
+def divided(text: "WindowText", position: int) -> tuple["WindowText", "WindowText"]:
+    """Before a break, and after it."""
+    time = position / SAMPLE_RATE
+    count = sum((segment.start + segment.end) / 2 < time for segment in text.segments)
+    earlier = tuple(replace(each, end=min(each.end, time)) for each in text.unheard if each.start < time)
+    later = tuple(replace(each, start=max(each.start, time)) for each in text.unheard if each.end > time)
+    return (
+        replace(text, segments=text.segments[:count], unheard=earlier),
+        replace(text, segments=text.segments[count:], unheard=later),
+    )
+
+
+def _is_finished(segment: Segment) -> bool:
+    return ends_sentence(segment.text) and not segment.text.rstrip().endswith("..")
