@@ -178,12 +178,10 @@ class LivePolicy:
         if not self._closings and not full and self._tracker.speaking:
             window = window.cut_in_speech()
         closes_at = until if self._closings and not full else -1
-        return Work(
-            replace(window, pause=to_samples(self.settings.pause_seconds)),
-            self._options,
-            backlogged=full,
-            closes_at=closes_at,
-        )
+        window = replace(window, pause=to_samples(self.settings.pause_seconds))
+        if (self._resumed_at or self.settings.whole_sentences) and not full:
+            window = window.with_pauses_shortened()
+        return Work(window, self._options, backlogged=full, closes_at=closes_at)
 
     @property
     def partial_due(self) -> bool:

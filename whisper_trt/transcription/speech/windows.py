@@ -21,6 +21,7 @@ LONGEST_KEPT_GAP = to_samples(2.0)
 # this much of what came before them.
 SEAM = to_samples(1.5)
 
+_SHORT_GAP = to_samples(0.3)
 _LONGEST_USEFUL_GAP_SECONDS = 1.2
 _WORTH_OF_A_SECOND_FILLED = 0.03  # In seconds of gap: a window gives up 10 s to end at a pause 0.3 s longer.
 _START, _END = attrgetter("start"), attrgetter("end")
@@ -74,6 +75,13 @@ class Window:
             return replace(self, ends_in_speech=True)
         speech = tuple(span for span in self.speech if span.end <= self.pieces[-2].end)
         return replace(self, pieces=self.pieces[:-1], speech=speech)
+
+    def with_pauses_shortened(self) -> "Window":
+        """Whisper takes a long silence for the end of a sentence, whatever the words on either side of it."""
+        edges = [edge for pause in self.pauses for edge in (pause.start + _SHORT_GAP // 2, pause.end - _SHORT_GAP // 2)]
+        edges = [self.start, *(edge for pair in zip(edges[::2], edges[1::2], strict=True) if pair[0] < pair[1] for edge in pair), self.end]
+        kept = (Span(*pair) for pair in zip(edges[::2], edges[1::2], strict=True))
+        return replace(self, pieces=tuple(piece for stretch in kept for piece in _within(self.pieces, stretch)))
 
     def extends(self, earlier: "Window") -> bool:
         """Its audio begins with all of that window's."""
