@@ -83,7 +83,7 @@ def test_the_session_reports_its_whole_configuration(server, model, accepted):
         session.append(say("apple"), silence(1))
         session.transcript()
     options = model.engine.requests[-1].options
-    assert (options.language, options.initial_prompt, accepted[-1].terms) == ("de", "Hallo.", (("Bonn", 1),))
+    assert (options.language, accepted[-1].initial_prompt, accepted[-1].terms) == ("de", "Hallo.", (("Bonn", 1),))
     assert options.vad_threshold == 0.7
 
 

@@ -106,16 +106,16 @@ def test_raw_pcm_input_makes_int16_the_default(serve):
         assert stream.finish() == "apple bread"
 
 
-def test_options_reach_the_decoder(serve, model, accepted):
+def test_options_reach_the_decoder(serve, accepted):
     server = serve(beam_size=2)
     handshake = {"language": "German", "task": "translate", "hotwords": "Zork", "initial_prompt": "Hallo."}
     for extra, beam_size in (({}, 2), ({"beam_size": 3}, 3)):
         with streaming(server, **handshake, **extra, no_speech_thresh=0.3, vad_parameters={"threshold": 0.2}) as stream:
             stream.send(say("apple"))
             stream.finish()
-        options = model.engine.requests[-1].options
+        options = accepted[-1]
         assert (options.language, options.task, options.beam_size) == ("de", "translate", beam_size)
-        assert (accepted[-1].hotwords, options.initial_prompt) == ("Zork", "Hallo.")
+        assert (options.hotwords, options.initial_prompt) == ("Zork", "Hallo.")
         assert (options.no_speech_threshold, options.vad_threshold) == (0.3, 0.2)
 
 
