@@ -38,7 +38,7 @@ def engine_fault(engine: Engine, timeout: float) -> str | None:
 class Service:
     def __init__(self, runtime: Runtime, settings: ServerSettings, shared: Shared) -> None:
         self.engine, self.settings, self.shared = runtime.engine, settings, shared
-        self.has_speakers = getattr(runtime, "has_speakers", False)
+        self.has_speakers = runtime.has_speakers
         self.streams = AdmissionLimit(
             settings.max_clients or runtime.stream_capacity, "streams", shared.streams, shared.stream_surcharge
         )

@@ -38,7 +38,7 @@ class Session:
     def __init__(self, service: Service, request: StreamRequest) -> None:
         self._service, self._metrics = service, service.metrics
         live = replace(request.live, buffer_seconds=service.settings.max_buffer_seconds)
-        self._streams = [service.recognizer.open_stream(request.options, live) for _ in range(request.channels)]
+        self._streams = service.recognizer.open_streams(request.options, live, request.channels)
         # A limit that the operator has set counts streams, whatever they ask for.
         self._extra_cost = 0 if service.settings.max_clients else service.recognizer.runtime.extra_cost(request.options)
         self._decoder = PcmDecoder(request.pcm, request.options.split_channels)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from statistics import fmean
 
 import numpy as np
@@ -109,7 +110,10 @@ class ResultWriter:
         messages = []
         while self._closings and self._closings[0].time <= time:
             closing, segments, self._segments = self._closings.popleft(), self._segments, []
-            messages.append(self._final(segments, closing.time, ends_speech=self.query.endpointing))
+            # A result for each voice, since LiveKit gives a whole result to the speaker of most of its words.
+            *earlier, last = [list(own) for _, own in groupby(segments, lambda each: each.voice)] or [[]]
+            messages += [self._final(own, own[-1].end, ends_speech=False) for own in earlier]
+            messages.append(self._final(last, closing.time, ends_speech=self.query.endpointing))
             messages += self._end_utterance() if closing.long_pause else []
         return messages
 
