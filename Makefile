@@ -94,7 +94,7 @@ $(TORCH_READY): | $(BIN)/uv
 	@touch $@
 
 $(SERVER_READY): pyproject.toml $(CONSTRAINTS) $(TORCH_READY)
-	$(INSTALL) --editable '.$(if $(TENSORRT),[$(TENSORRT)])'
+	$(INSTALL) --editable '.[speakers$(TENSORRT:%=,%)]'
 	@touch $@
 
 # The tests talk to WhisperLive's own client. Its package also requires a whole server, hence --no-deps.

@@ -19,6 +19,7 @@ from benchmarks import (
     partials,
     report,
     sentences,
+    speakers,
     startup,
     streams,
     terms,
@@ -42,6 +43,9 @@ _SECTIONS = {
     "terms": terms.measure,
     "terms-streams": streams.measure_with_terms,
     "channels": channels.measure,
+    "speakers": speakers.measure,
+    "speakers-file": speakers.measure_speed,
+    "speakers-streams": streams.measure_with_speakers,
     "scaling": windows.measure_scaling,
     "overload": streams.measure_overload,
     "startup": startup.measure,
@@ -67,6 +71,7 @@ def _parse() -> argparse.Namespace:
     add("--variants", nargs="+", choices=VARIANTS, help="default: auto, tensorrt and fp8, or torch on a CPU")
     add("--speech", type=Path, default=os.environ.get("WHISPER_TRT_SPEECH"), help="default: $WHISPER_TRT_SPEECH")
     add("--work", type=Path, default=Path(tempfile.gettempdir(), "whisper-trt-benchmarks"), help="takes about 15 GB")
+    add("--speaker-models", type=Path, metavar="DIR", help="default: fetched from their hubs")
     add("--no-peers", action="store_true")
     add("--streams", nargs="+", type=_counts, default=[], metavar="NAME=N,N", help="such as auto=100,150")
     add("--seconds", type=float, default=60, help="that each stream speaks for (default: 60)")
@@ -95,6 +100,7 @@ def main() -> int:
         streams=_STREAM_COUNTS | dict(arguments.streams),
         seconds=arguments.seconds,
         peer_files=arguments.peer_files,
+        speaker_models=arguments.speaker_models,
     )
     versions = {name: each.version for each in distributions() if (name := each.name.replace("_", "-")) in _PACKAGES}
     figures: Figures = {

@@ -35,8 +35,10 @@ class Setting:
     streams: dict[str, tuple[int, ...]]  # The counts to try, by variant or peer.
     seconds: float
     peer_files: int | None = None  # The peer takes files one by one, so its rate is the same on fewer.
+    speaker_models: Path | None = None
 
     def options(self, variant: str, **changes: Any) -> EngineOptions:
+        changes |= {"speaker_models": self.speaker_models} if changes.get("speakers") else {}
         return replace(EngineOptions(model=self.model, device=self.device, **VARIANTS[variant]), **changes)
 
 

@@ -36,6 +36,11 @@ def measure_with_terms(setting: Setting) -> Figures:
     )
 
 
+def measure_with_speakers(setting: Setting) -> Figures:
+    clips = as_clips(readings(setting.speech, setting.seconds))
+    return _measure(replace(setting, peers=False), clips, {"enable_diarization": True}, speakers=True)
+
+
 def measure_overload(setting: Setting) -> Figures:
     """The server sets its own limit, and twice that many clients arrive."""
     with our_server(setting.options(setting.variants[0])) as server:
@@ -43,10 +48,15 @@ def measure_overload(setting: Setting) -> Figures:
         return {"capacity": capacity} | load(server, as_clips(readings(setting.speech, setting.seconds)), 2 * capacity)
 
 
-def _measure(setting: Setting, clips: Sequence[Clip], handshake: dict[str, Any] | None = None) -> Figures:
+def _measure(
+    setting: Setting, clips: Sequence[Clip], handshake: dict[str, Any] | None = None, **changes: Any
+) -> Figures:
     figures = {}
     for name in (name for name in setting.variants if name in setting.streams):
-        with peak_gpu_memory(setting) as peak, our_server(setting.options(name), "--max-clients=2000") as server:
+        with (
+            peak_gpu_memory(setting) as peak,
+            our_server(setting.options(name, **changes), "--max-clients=2000") as server,
+        ):
             figures[name] = (
                 climb(server, clips, setting.streams[name], handshake) | server.get("/health").json()["backends"] | peak
             )

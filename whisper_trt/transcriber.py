@@ -35,7 +35,8 @@ class Transcriber:
     """
 
     def __init__(self, model: str | os.PathLike[str] | None = None, **options: Any) -> None:
-        self._model = load_model(EngineOptions(model=model, **own_keywords(options, EngineOptions)))
+        self._options = EngineOptions(model=model, **own_keywords(options, EngineOptions))
+        self._model = load_model(self._options)
 
         from whisper_trt.transcription.recognizer import Recognizer
 
@@ -48,11 +49,17 @@ class Transcriber:
     def transcribe(self, audio: "str | os.PathLike[str] | BinaryIO | np.ndarray", **options: Any) -> Transcript:
         """`audio` is a file of any format and length, or mono samples at 16 kHz.
 
-        The keywords are the fields of `TranscriptionOptions`.
+        The keywords are the fields of `TranscriptionOptions`. `speakers` is as it was given to this Transcriber, unless
+        it is given here. Its models are loaded when they are first needed.
         """
         if self._loop.is_closed():
             raise EngineError("This Transcriber has been closed.")
-        file = self._recognizer.open_file(audio, TranscriptionOptions(**own_keywords(options, TranscriptionOptions)))
+        asked = TranscriptionOptions(
+            **{"speakers": self._options.speakers} | own_keywords(options, TranscriptionOptions)
+        )
+        if asked.speakers:
+            self._model.load_speakers(self._options.speaker_models)
+        file = self._recognizer.open_file(audio, asked)
         future = asyncio.run_coroutine_threadsafe(file.transcript(), self._loop)
         try:
             return log_warnings(future.result())

@@ -2,6 +2,7 @@
 
 import asyncio
 import tempfile
+from dataclasses import replace
 from typing import IO
 
 from whisper_trt.audio.readers import Descriptor
@@ -16,7 +17,7 @@ class Worker:
 
     async def load(self, engine: EngineOptions, options: TranscriptionOptions) -> tuple[int, str]:
         """Gives how many files it takes at once, and a description of what it runs."""
-        model = load_model(engine)
+        model = load_model(replace(engine, speakers=engine.speakers or options.speakers))
 
         from whisper_trt.transcription.recognizer import Recognizer
 

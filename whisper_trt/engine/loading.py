@@ -23,8 +23,8 @@ from whisper_trt.engine.tensorrt.flavour import load_flavour
 from whisper_trt.engine.tensorrt.store import EngineStore
 from whisper_trt.engine.threads import in_passing_thread
 from whisper_trt.engine.torch_backend import TorchDecoder, TorchEncoder, placed
-from whisper_trt.engine.warm_up import warm_up
-from whisper_trt.errors import StartupError, WhisperTRTError
+from whisper_trt.engine.warm_up import warm_up, warm_up_speakers
+from whisper_trt.errors import DecodingError, StartupError, WhisperTRTError
 from whisper_trt.kernels.kept import page_bytes
 from whisper_trt.kernels.plugins import Plugins, reference_plugins
 from whisper_trt.kernels.reference.fp8 import FP8
@@ -34,6 +34,8 @@ from whisper_trt.model.checkpoint import Checkpoint, load_checkpoint, read_check
 from whisper_trt.model.hub import find_checkpoint
 from whisper_trt.model.layers import decoder_layers, encoder_layers
 from whisper_trt.options import EngineOptions
+from whisper_trt.speakers.model import GPU_BYTES, TorchSpeakerModel
+from whisper_trt.speakers.weights import Weights, read_weights
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +44,33 @@ _CPU_SPARE_BYTES = 2 * memory.GIB
 
 def load_engine(options: EngineOptions, streams: int = 0) -> EngineCore:
     """`options` have been through `startup.prepare`. A GPU sets memory aside for up to this many live `streams`."""
+    speaker_weights = read_weights(options.speaker_models) if options.speakers else None  # A fault shows early.
+    engine = _load_whisper(options, streams)
+    if speaker_weights:
+        try:
+            load_speakers(engine, *speaker_weights)
+        except BaseException:
+            engine.close()
+            raise
+    return engine
+
+
+def load_speakers(engine: EngineCore, segmentation: Weights, embedding: Weights) -> None:
+    """The engine may be at work. On a GPU, its memory plan has left room only if it was made with `speakers`."""
+    device, cudnn = torch.device(engine.device), not engine.backends["encoder"].startswith("tensorrt")
+    try:
+        model = in_passing_thread(lambda: TorchSpeakerModel(segmentation, embedding, device, cudnn))
+        engine.use_speakers(model)
+        warm_up_speakers(engine, model.batch_size)
+    except (DecodingError, torch.OutOfMemoryError) as error:
+        engine.has_speakers = False
+        raise StartupError(
+            f"The speaker models cannot run on {device}. {error} If memory is short, load them with the model, by "
+            "--speakers or Transcriber(speakers=True), and lower --max-batch-size."
+        ) from error
+
+
+def _load_whisper(options: EngineOptions, streams: int) -> EngineCore:
     if options.device != "cpu":
         return _start(load_checkpoint(options.model or "turbo", options.lora), options, streams)
     name = options.model or "base"
@@ -95,7 +124,7 @@ def _load_on_cpu(checkpoint: Checkpoint, options: EngineOptions, device: torch.d
 
 
 def _load_on_gpu(checkpoint: Checkpoint, options: EngineOptions, device: torch.device, streams: int) -> ModelRunner:
-    budget = memory.MemoryBudget(device, options.gpu_memory_gb)
+    budget = memory.MemoryBudget(device, options.gpu_memory_gb, reserved=GPU_BYTES * options.speakers)
     vocabulary = Vocabulary.of(checkpoint.tokenizer, checkpoint.dimensions.vocabulary, device)
     plugins = verified_plugins(checkpoint.dimensions, vocabulary, _cross_dtype(options))
 

@@ -85,10 +85,12 @@ def fit_slots(wanted: int, available: int, checkpoint: Checkpoint, cross_dtype: 
 class MemoryBudget:
     """Made before anything is loaded. With a limit, the process behaves as it would on a card of that size."""
 
-    def __init__(self, device: torch.device, limit_gb: float | None) -> None:
+    def __init__(self, device: torch.device, limit_gb: float | None, reserved: int = 0) -> None:
+        """The `reserved` bytes are for what is loaded after the plan has been made."""
         self._device = device
         self._free_at_first = torch.cuda.mem_get_info(device)[0]
         self._withheld = max(self._free_at_first + _CONTEXT_BYTES - int(limit_gb * GIB), 0) if limit_gb else 0
+        self._withheld += reserved
 
     def available(self) -> int:
         torch.cuda.empty_cache()

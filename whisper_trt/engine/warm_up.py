@@ -5,13 +5,17 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from whisper_trt.audio.decoding import read_audio
 from whisper_trt.audio.mel import FRAME_SAMPLES
 from whisper_trt.audio.samples import to_samples
 from whisper_trt.engine.core import EngineCore
-from whisper_trt.engine.requests import OpenUtterance, Request
+from whisper_trt.engine.requests import OpenUtterance, Priority, Request, VoicesRequest
 from whisper_trt.engine.runner import ModelRunner
+from whisper_trt.errors import DecodingError
 from whisper_trt.options import TranscriptionOptions
+from whisper_trt.speakers.voices import EXCERPT_SAMPLES
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +59,16 @@ def warm_up(engine: EngineCore, runner: ModelRunner) -> None:
     elif runner.limits.keeps_frames and _words(by_partials()) != _words(full):
         logger.info("Encoding each partial whole, which is slower: kept frames change this model's test sentence.")
         engine.limits = runner.limits = replace(runner.limits, keeps_frames=False)
+
+
+def warm_up_speakers(engine: EngineCore, batch_size: int) -> None:
+    """The smallest batch, and on a GPU the largest. Raises DecodingError unless the sentence's voice is found."""
+    request = VoicesRequest(read_audio(SENTENCE)[:EXCERPT_SAMPLES], Priority.FILE)
+    for count in (1,) if engine.device == "cpu" else (1, batch_size + 1):
+        for future in [engine.find_voices(request) for _ in range(count)]:
+            embeddings = future.result().embeddings
+            if not (len(embeddings) and np.isfinite(embeddings).all()):
+                raise DecodingError("They find no voice in a test sentence.")
 
 
 def _words(text: str) -> list[str]:

@@ -1,6 +1,7 @@
 """The loaded model, and the thread pools and child processes that all its callers share."""
 
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,11 +9,12 @@ import numpy as np
 from whisper_trt.audio.readers import ReaderPool
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.audio.vad import SileroVad, VadState
-from whisper_trt.engine.core import Engine
-from whisper_trt.engine.loading import load_engine
+from whisper_trt.engine.core import Engine, EngineCore
+from whisper_trt.engine.loading import load_engine, load_speakers
 from whisper_trt.engine.scheduler import LIVE_STEPS_PER_ENCODE
 from whisper_trt.engine.threads import in_passing_thread, use_one_core
 from whisper_trt.options import EngineOptions, TranscriptionOptions
+from whisper_trt.speakers.weights import read_weights
 
 MOST_READERS = 16
 # What a stream on a GPU takes to keep its lag within a second, counted in full windows.
@@ -32,6 +34,7 @@ _FEWEST_CPU_STREAMS = 4
 class Runtime:
     def __init__(self, engine: Engine, vad: SileroVad, front_ends: int = 1) -> None:
         self.engine, self.vad = engine, vad
+        self._loading_speakers = threading.Lock()
         self.front_ends = front_ends  # The processes that share the engine.
         # How many files to work on at once, to keep the device busy.
         self.file_concurrency = 2 if engine.device == "cpu" else min(os.cpu_count() or 1, MOST_READERS)
@@ -51,6 +54,12 @@ class Runtime:
     def has_speakers(self) -> bool:
         """Whether the models that tell voices apart are loaded."""
         return self.engine.has_speakers
+
+    def load_speakers(self, folder: str | os.PathLike[str] | None) -> None:
+        """Unless they are loaded, or the engine is another process's. Safe from any thread."""
+        with self._loading_speakers:
+            if isinstance(self.engine, EngineCore) and not self.has_speakers:
+                load_speakers(self.engine, *read_weights(folder))
 
     @property
     def stream_capacity(self) -> int:
