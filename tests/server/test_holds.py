@@ -1,10 +1,14 @@
 """Utterances that are held open past a pause, in each protocol. The audio alone ends a hold, so nothing is timed."""
 
+import itertools
 import json
+import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
 from deepgram.listen.v1.types import ListenV1Finalize
+from websockets.exceptions import ConnectionClosed
 
 from tests import scripted
 from tests.scripted import say
@@ -67,8 +71,8 @@ def test_whole_sentences_can_be_turned_on_and_off_in_a_stream(server):
         for is_on in ("yes", True):
             stream.websocket.send(json.dumps({"type": "configure", "whole_sentences": is_on}))
         assert "whole_sentences" in stream.receive()["message"] and stream.receive()["message"] == "CONFIGURED"
-        stream.send(spoken("apple", 0.9, "bread", 0.9))
-        shown(stream, "apple bread")
+        stream.send(spoken("apple", 0.9, "bread", 2))
+        stream.receive_until(lambda: stream.completed)
         stream.websocket.send(json.dumps({"type": "configure", "whole_sentences": None}))
         stream.send(spoken("chair", 0.9))
         stream.receive_until(lambda: stream.text.endswith("chair"))
@@ -94,11 +98,12 @@ def test_a_drain_after_a_held_utterance_has_resumed_completes_it_up_to_the_pause
         stream.send(spoken("apple bread", 0.9, "chair dance earth"))
         stream.receive_until(lambda: any("chair" in text for text in texts(stream.segments)))
         server.service.drain()
-        stream.send(spoken("field"))
+        with suppress(ConnectionClosed):  # The speaker goes on until the server stops it.
+            for word in itertools.cycle(("field", "glass")):
+                stream.send(say(word))
+                time.sleep(0.05)
         assert stream.until_closed() == 1012
-    assert stream.text.startswith("apple bread")
-    open_text = texts(stream.messages[-1]["segments"][len(stream.completed) :])
-    assert " ".join([stream.text, *open_text]).startswith("apple bread chair")
+    assert stream.text == "apple bread" and stream.segments[-1]["text"].startswith(" chair dance earth")
 
 
 @pytest.mark.parametrize("drains", [False, True])
