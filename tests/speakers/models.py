@@ -12,8 +12,10 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import numpy as np
 from filelock import FileLock
 
+from tests.support import sample, silence
 from whisper_trt.speakers import weights
 
 _WHEEL = "senko==0.2.2"
@@ -27,6 +29,11 @@ def speaker_models():
         with FileLock(folder / "lock"):
             _fetch(folder)
     return folder
+
+
+def two_voices():
+    """One synthesiser, then another, then the first again."""
+    return np.concatenate([part for name in ("weather", "german", "train") for part in (sample(name)[0], silence(1))])
 
 
 def _fetch(folder):

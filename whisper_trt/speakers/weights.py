@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,7 +52,7 @@ def read_weights(folder: str | os.PathLike[str] | None) -> tuple[Weights, Weight
     except ImportError as error:
         raise StartupError("Telling speakers apart needs an extra: pip install 'whisper-trt[speakers]'.") from error
     if folder is None:
-        segmentation, embedding = _checked(SEGMENTATION, _from_hub()), _checked(EMBEDDING, _cached(EMBEDDING))
+        segmentation, embedding = _checked(SEGMENTATION, _from_hub()), _cached(EMBEDDING)
     else:
         segmentation, embedding = (
             _checked(each, Path(folder).expanduser() / each.name) for each in (SEGMENTATION, EMBEDDING)
@@ -88,13 +89,13 @@ def _from_hub() -> Path:
         raise _not_downloaded(SEGMENTATION, error) from error
 
 
-def _cached(file: Published) -> Path:
+def _cached(file: Published) -> bytes:
     """Only a whole, right file gets its name, so several processes may download at once."""
     from huggingface_hub import constants
 
     path = cache_folder() / "speakers" / file.name
-    if path.exists():
-        return path
+    with suppress(StartupError):  # Like all the cache, it is made again if it is missing or damaged.
+        return _checked(file, path)
     if constants.HF_HUB_OFFLINE:
         raise _not_downloaded(file, "HF_HUB_OFFLINE is set")
     logger.info("Downloading %s", file.address)
@@ -113,7 +114,7 @@ def _cached(file: Published) -> Path:
             written.replace(path)
     except (httpx.HTTPError, OSError) as error:
         raise _not_downloaded(file, error) from error
-    return path
+    return bytes(data)
 
 
 def _not_downloaded(file: Published, cause: object) -> StartupError:

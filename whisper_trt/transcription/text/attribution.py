@@ -13,9 +13,9 @@ from whisper_trt.transcription.speech.windows import PAUSE
 from whisper_trt.transcription.text.segments import with_words
 from whisper_trt.transcription.text.words import ends_sentence
 
-# What a change of speaker costs, in words that are wholly the new speaker's. So "Yes." can be a turn, and a word
-# within a sentence cannot.
-_CHANGE_AT_BREAK, _CHANGE_IN_SENTENCE = 0.3, 1.2
+# What a change of speaker costs, in words that are wholly the new speaker's. So "Yes." can be a turn, a word within
+# a sentence cannot, and a change that misses a sentence's end by one word is moved there.
+_CHANGE_AT_BREAK, _CHANGE_IN_SENTENCE = 0.3, 1.5
 _SHORTEST_WORD_SECONDS = 0.1
 
 
