@@ -31,6 +31,8 @@ HANDSHAKE = {
     "hotwords": "apple",
     "word_timestamps": True,
     "known_speakers": [],
+    "enable_diarization": False,
+    "whole_sentences": True,
     "vad_parameters": {"threshold": 0.5, "min_silence_duration_ms": 200},
 }
 INPUT = {

@@ -6,9 +6,10 @@ from unittest import mock
 
 import pytest
 
-from tests.scripted import say
+from tests.scripted import say, scripted_model
 from tests.server.clients import encoded, raw, sentences, streaming
-from tests.server.running import wait_until
+from tests.server.running import running, wait_until
+from tests.server.test_speakers import AUDIO, LABELLED, labelled
 from tests.support import silence
 from whisper_trt.results import Segment
 from whisper_trt.server.whisperlive.messages import MessageWriter
@@ -54,6 +55,16 @@ def test_the_streaming_client_commits_each_segment_once(whisper_live, server):
         client.send(raw(audio[:-16000]))
     assert " ".join(commits) == text
     assert partials[-1] == commits[-1]
+
+
+def test_the_client_gets_speakers_with_its_own_keys(whisper_live):
+    with scripted_model(speakers=True) as model, running(model) as server:
+        client = whisper_live.Client("127.0.0.1", server.port, enable_diarization=True, log_transcription=False)
+        wait_until(lambda: client.recording)
+        client.send_packet_to_server(AUDIO.tobytes())
+        client.send_packet_to_server(b"END_OF_AUDIO")
+        wait_until(lambda: not client.recording)
+    assert labelled(client.transcript) == LABELLED
 
 
 def test_the_streaming_client_learns_that_the_server_is_full(whisper_live, serve, capsys):
