@@ -19,7 +19,7 @@ WAV = encoded(say("apple bread"))
 
 
 def test_a_failed_window_fails_its_own_request_alone(server, model):
-    model.engine.refuse = lambda request: DecodingError("No room.") if request.options.initial_prompt else None
+    model.engine.refuse = lambda request: DecodingError("No room.") if request.context else None
     with healthy_stream(server), streaming(server, initial_prompt="doomed") as stream:
         reply = upload(server, WAV, prompt="doomed")
         assert (reply.status_code, reply.json()["error"]["message"]) == (500, "No room.")

@@ -10,6 +10,7 @@ def test_health(serve, model):
         "model": model.engine.checkpoint.name,
         "device": "cpu",
         "backends": {"encoder": "scripted", "decoder": "scripted"},
+        "speakers": False,
         "clients": 0,
         "max_clients": 3,
         "files": 0,

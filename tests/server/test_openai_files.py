@@ -94,13 +94,13 @@ def test_translation(client, model):
     result = create(model="whisper-1", file=FILE, response_format="verbose_json", prompt="Hello.")
     assert (result.task, result.language, result.duration, result.text) == ("translate", "english", 3.8, TEXT)
     assert len(result.segments) == 2 and result.language_code == "de"
-    options = model.engine.requests[-1].options
-    assert (options.task, options.initial_prompt) == ("translate", "Hello.")
+    request = model.engine.requests[-1]
+    assert (request.options.task, model.engine.checkpoint.tokenizer.decode(request.context)) == ("translate", " Hello.")
     assert create(model="whisper-1", file=FILE).text == TEXT
     assert create(model="whisper-1", file=FILE, response_format="vtt").startswith("WEBVTT")
 
 
-def test_options_reach_the_decoder(client, model, accepted):
+def test_options_reach_the_decoder(client, accepted):
     transcribe(
         client,
         languages=["pt-BR"],
@@ -110,9 +110,9 @@ def test_options_reach_the_decoder(client, model, accepted):
         chunking_strategy={"type": "server_vad", "threshold": 0.3},
         extra_body={"beam_size": 2, "hotwords": "Faro"},
     )
-    options = model.engine.requests[-1].options
+    options = accepted[-1]
     assert (options.language, options.initial_prompt) == ("pt", "Olá.")
-    assert [term.text for term in accepted[-1].terms] == ["Faro", "Lisboa", "Porto"]
+    assert [term.text for term in options.terms] == ["Faro", "Lisboa", "Porto"]
     assert (options.temperature, options.vad_threshold, options.beam_size) == (0.4, 0.3, 2)
 
 
