@@ -18,7 +18,7 @@ from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.results import Segment
 from whisper_trt.transcriber import load_model
 from whisper_trt.transcription.live.events import Completed, Event
-from whisper_trt.transcription.live.policy import LiveSettings
+from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.recognizer import Recognizer
 from whisper_trt.transcription.runtime import Runtime
 

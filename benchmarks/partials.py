@@ -19,7 +19,7 @@ from whisper_trt.clients.live_segments import LiveSegment
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.transcriber import load_model
 from whisper_trt.transcription.live.events import Completed, Partial
-from whisper_trt.transcription.live.policy import LiveSettings
+from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.recognizer import Recognizer
 
 _UNBROKEN = LiveSettings(pause_seconds=10, holds=False)

@@ -6,7 +6,8 @@ from tests.support import SPEECH, model_path, needs_speech, recordings, wer
 from tests.transcription.streaming import chunked, completed, stream_events, text_of
 from whisper_trt import Transcriber
 from whisper_trt.audio.decoding import read_audio
-from whisper_trt.transcription.live.policy import LiveSettings
+from whisper_trt.transcription.live.settings import LiveSettings
+from whisper_trt.transcription.text.words import comparable
 
 pytestmark = needs_speech
 
@@ -22,8 +23,8 @@ def hear(base):
     return lambda name, **options: base.transcribe(SPEECH / "faults" / name, **options)
 
 
-def hear_live(transcriber, audio, **options):
-    settings = LiveSettings(partials=False, separate_turns=True)
+def hear_live(transcriber, audio, whole_sentences=False, **options):
+    settings = LiveSettings(partials=False, separate_turns=True, whole_sentences=whole_sentences)
     return completed(stream_events(transcriber._model, chunked(audio), settings=settings, **options))
 
 
@@ -63,6 +64,18 @@ def test_every_digit_and_every_repeat(hear):
 def test_short_answers_with_no_language(base):
     text = text_of(hear_live(base, read_audio(SPEECH / "faults/short_answers.flac")))
     assert len(text.split()) == 4
+
+
+@pytest.mark.parametrize("whole_sentences", [False, True])
+def test_numbers_with_pauses_keep_their_values(base, whole_sentences):
+    segments = hear_live(base, read_audio(SPEECH / "faults/numbers_with_pauses.opus"), whole_sentences)
+    assert any("3.14%" in each.text for each in segments)
+    assert all(any(code in comparable(each.text) for each in segments) for code in ("5550142", "bkr7q"))
+
+
+def test_a_sentence_with_pauses_stays_whole(base):
+    text = text_of(hear_live(base, read_audio(SPEECH / "faults/pauses_mid_sentence.opus"), whole_sentences=True))
+    assert text.count(".") <= 2 and wer(reference("pauses_mid_sentence.opus"), text) == 0
 
 
 def test_an_opening_that_sounds_like_another_language(base, hear):

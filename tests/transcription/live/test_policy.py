@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests import scripted
 from tests.scripted import WORD_SECONDS, ScriptedVad, answer, decoding_with, say, speech, tiny_checkpoint
 from tests.support import silence
 from tests.transcription.streaming import completed, text_of
@@ -79,21 +80,35 @@ class Driver:
 def conversation(generator):
     """The audio, the words, and when each word starts."""
     parts, words, starts = [], [], []
-    for _ in range(generator.randint(1, 6)):
-        parts.append(silence(generator.choice([0.1, 0.2, 0.4, 0.52, 0.7, 1.5, 3, 40])))
-        audio, text = speech(generator.choice([1, 2, 9, 30, 73, 99, 101, 160]), seed=generator.random())
+    for _ in range(generator.randint(1, 8)):
+        parts.append(silence(generator.choice([0.1, 0.2, 0.4, 0.52, 0.7, 1, 1.5, 3, 40])))
+        audio, text = speech(generator.choice([1, 2, 2, 9, 9, 30, 73, 99, 101, 160]), seed=generator.random())
         starts += [sum(map(len, parts)) / SAMPLE_RATE + WORD_SECONDS * index for index in range(len(text.split()))]
         parts.append(audio)
         words += text.split()
     return np.concatenate([*parts, silence(generator.choice([0, 0.2, 2]))]), words, starts
 
 
+@pytest.fixture
+def _numbers_and_marks(monkeypatch):
+    monkeypatch.setattr(scripted, "WORDS", [*scripted.WORDS[:-9], *MARKED])
+
+
+MARKED = ["Five", "seven", "nine.", "Then", "Next", "done.", "over.", "um...", "point"]
+
+
+def any_holds(generator):
+    return generator.choice([{}, {"whole_sentences": True}, {"unfinished_seconds": 4}, {"holds": False}])
+
+
+@pytest.mark.usefixtures("_numbers_and_marks")
 @pytest.mark.parametrize("seed", range(60))
 def test_each_word_is_completed_once_in_its_place(seed):
     generator = random.Random(seed)
     audio, words, starts = conversation(generator)
     longest_chunk, diligence = generator.choice([0.3, 1, 12]), generator.choice([1, 0.3, 0.01])
     settings = LiveSettings(pause_seconds=generator.choice([0.1, 0.5, 0.5, 4]), separate_turns=seed % 3 == 0)
+    settings = replace(settings, **any_holds(generator))
     heard_as = {"en": 0.99} if seed % 2 else {"en": 0.02}  # While it is unsure, a stream holds its utterances open.
     driver = Driver(settings, heard_as, word_timestamps=True).play(
         audio, lambda: generator.uniform(0.001, longest_chunk), lambda: generator.random() < diligence
@@ -191,6 +206,60 @@ def test_an_utterance_that_is_held_is_shown_at_once_and_ends_only_when_it_is_com
     ]
 
 
+def spoken(*parts):
+    return np.concatenate([say(part) if isinstance(part, str) else silence(part) for part in parts])
+
+
+@pytest.mark.usefixtures("_numbers_and_marks")
+@pytest.mark.parametrize(
+    ("settings", "parts", "expected"),
+    [
+        ({}, ["apple seven", 1.2, "nine.", 1.2, "Five", 1.7, "seven"], ["apple seven nine. Five", "seven"]),
+        ({}, ["seven point", 1, "nine.", 1, "Then apple", 1, "chair"], ["seven point nine.", "Then apple", "chair"]),
+        ({"holds": False}, ["apple seven", 1, "nine."], ["apple seven", "nine."]),
+        ({"holds_numbers": False}, ["apple seven", 1, "nine."], ["apple seven", "nine."]),
+        ({"whole_sentences": True}, ["apple", 1, "done.", 1, "Then", 1, "chair"], ["apple done.", "Then chair"]),
+        ({"whole_sentences": True}, ["apple", 1.7, "done."], ["apple", "done."]),
+    ],
+)
+def test_what_is_held(settings, parts, expected):
+    driver = Driver(LiveSettings(**settings), language="en").play(spoken(*parts, 2))
+    assert [segment.text.strip() for segment in completed(driver.events)] == expected
+
+
+@pytest.mark.usefixtures("_numbers_and_marks")
+@pytest.mark.parametrize(("text", "turns"), [("apple um...", 1), ("apple", 1), ("apple done.", 2)])
+def test_an_unfinished_turn_goes_on_after_a_long_silence(text, turns):
+    driver = Driver(LiveSettings(unfinished_seconds=4), language="en").play(spoken(text, 3, "over.", 1))
+    assert len(driver.of(SpeechStopped)) == turns and text_of(completed(driver.events)) == f"{text} over."
+
+
+@pytest.mark.usefixtures("_numbers_and_marks")
+def test_a_sentence_is_completed_at_the_next_pause_and_its_pauses_are_heard_short():
+    driver = Driver(LiveSettings(whole_sentences=True), language="en")
+    texts = driver.play(spoken("apple", 1.4, "done.", 1.4, "Then chair", 1)).of(Partial | Completed)
+    assert [(type(each), each.segment.text) for each in texts[-3:]] == [
+        *((Completed, " apple done."), (Partial, " Then chair"), (Completed, " Then chair"))
+    ]
+    assert len(driver.requests[-1].audio) / SAMPLE_RATE < 4 * WORD_SECONDS + 1.2
+
+
+@pytest.mark.parametrize("gap", [0, 0.2, 0.8])
+def test_speech_with_no_sentence_end_is_completed_before_it_fills_a_window(gap):
+    audio, text = speech(240)
+    parts = [part for phrase in np.split(audio, 24) for part in (phrase, silence(gap))]
+    driver = Driver(LiveSettings(whole_sentences=True), language="en").play(np.concatenate(parts))
+    assert text_of(completed(driver.events)) == text
+    assert max(each.segment.end - each.segment.start for each in driver.of(Partial)) < 24
+
+
+def test_held_text_after_a_seam_repeats_nothing():
+    audio, text = speech(90)
+    driver = Driver(LiveSettings(whole_sentences=True), language="en").play(np.concatenate([audio, silence(1)]))
+    last = driver.events.index(driver.of(Partial)[-1])
+    assert text_of([*completed(driver.events[:last]), driver.events[last].segment]) == text
+
+
 def test_a_translation_has_no_lead_in():
     driver = Driver(language="de", task="translate").play(np.concatenate([say("apple"), silence(1), say("chair")]))
     assert len(driver.of(Completed)) == 2 and not any(request.prefix for request in driver.requests)
@@ -227,7 +296,9 @@ def test_a_final_follows_the_utterances_before_it_and_repeats_none_of_them():
 def test_a_client_that_resends_after_an_interruption_gets_each_word_once(seed):
     generator = random.Random(seed)
     audio, words, _ = conversation(generator)
-    first = Driver(language="en").play(audio[: generator.randrange(len(audio))], interrupted=True)
+    first = Driver(LiveSettings(**any_holds(generator)), language="en").play(
+        audio[: generator.randrange(len(audio))], interrupted=True
+    )
     done = completed(first.events)
     second = Driver(language="en").play(audio[to_samples(done[-1].end) if done else 0 :])
     assert text_of([*done, *completed(second.events)]).split() == words

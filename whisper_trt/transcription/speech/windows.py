@@ -78,10 +78,11 @@ class Window:
 
     def with_pauses_shortened(self) -> "Window":
         """Whisper takes a long silence for the end of a sentence, whatever the words on either side of it."""
-        edges = [edge for pause in self.pauses for edge in (pause.start + _SHORT_GAP // 2, pause.end - _SHORT_GAP // 2)]
-        edges = [self.start, *(edge for pair in zip(edges[::2], edges[1::2], strict=True) if pair[0] < pair[1] for edge in pair), self.end]
-        kept = (Span(*pair) for pair in zip(edges[::2], edges[1::2], strict=True))
-        return replace(self, pieces=tuple(piece for stretch in kept for piece in _within(self.pieces, stretch)))
+        pauses, margin = [pause for pause in self.pauses if pause.length > _SHORT_GAP], _SHORT_GAP // 2
+        starts = [self.start, *(pause.end - margin for pause in pauses)]
+        ends = [*(pause.start + margin for pause in pauses), self.end]
+        kept = (_within(self.pieces, Span(start, end)) for start, end in zip(starts, ends, strict=True))
+        return replace(self, pieces=tuple(itertools.chain(*kept)))
 
     def extends(self, earlier: "Window") -> bool:
         """Its audio begins with all of that window's."""
