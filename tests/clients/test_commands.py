@@ -79,6 +79,18 @@ def test_captions_dim_only_what_is_not_steady(monkeypatch, capsys, channel, labe
     assert f"{label}one two\x1b[2m three\x1b[0m" in capsys.readouterr().out
 
 
+def test_a_partial_that_is_taller_than_the_terminal_shows_its_newest_words(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    for name, value in {"TERM": "xterm", "COLUMNS": "40", "LINES": "8"}.items():
+        monkeypatch.setenv(name, value)
+    captions = Captions(lambda: 0.1)
+    for channel, last in enumerate(("left", "right")):
+        captions.add(LiveSegment(0, 25, " and so on" * 50 + f" {last}", completed=False, channel=channel))
+    with captions.shown():
+        drawn = capsys.readouterr().out
+    assert "left" in drawn and "right" in drawn and "-20 dB" in drawn
+
+
 def test_version():
     assert run_without(SLOW_LIBRARIES, "main()", "--version").stdout == f"whisper-trt {version('whisper-trt')}\n"
 
