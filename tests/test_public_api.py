@@ -11,7 +11,11 @@ import whisper_trt
 
 DECODING = "language task beam_size initial_prompt hotwords word_timestamps"
 VOCABULARY = "hotwords_file replace replace_file"
-ENGINE = "model backend device precision max_batch_size gpu_memory_gb lora engine_dir full_windows"
+ENGINE = (
+    "model backend device precision max_batch_size gpu_memory_gb lora engine_dir full_windows speakers speaker_models"
+)
+SPEAKERS = "speakers max_speakers"
+LIVE = f"{SPEAKERS} whole_sentences no_whole_sentences pause_seconds"
 CUES = "max_line_width max_line_count"
 SERVER = (
     "beam_size api_key allowed_origins max_clients max_files max_prompt_chars max_frame_mb max_upload_mb "
@@ -30,12 +34,13 @@ PARAMETERS = {
     "whisper_trt:Transcript": "segments language duration warnings language_probability",
     "whisper_trt:Transcript.save": "self path max_line_width max_line_count",
     "whisper_trt:Transcript.render": "self format max_line_width max_line_count",
-    "whisper_trt:Segment": f"{SEGMENT} language logprobs channel",
+    "whisper_trt:Segment": f"{SEGMENT} language logprobs channel voice",
     "whisper_trt:LiveSegment": f"{SEGMENT} completed language steady_text",
     "whisper_trt:Word": "start end word probability",
     "whisper_trt.options:EngineOptions": ENGINE,
     "whisper_trt.options:TranscriptionOptions": (
         f"{DECODING} track split_channels patience length_penalty temperature vad_threshold no_speech_threshold replace"
+        f" {SPEAKERS}"
     ),
     "whisper_trt.transcriber:load_model": "options",
     "whisper_trt.server.settings:ServerSettings": f"{SERVER} raw_pcm_input",
@@ -46,10 +51,11 @@ FLAGS = {
     "serve": f"host port ssl_certfile ssl_keyfile front_ends log_level log_format {ENGINE} {SERVER}",
     "transcribe": (
         f"{CUES} split_channels format output_dir skip_existing ray track url api_key {DECODING} {ENGINE} {VOCABULARY}"
+        f" {SPEAKERS}"
     ),
-    "stream": f"{CUES} split_channels output real_time track url api_key {DECODING} {VOCABULARY}",
-    "mic": f"{CUES} split_channels list_devices device output save_audio url api_key {DECODING} {VOCABULARY}",
-    "bench": f"streams seconds stagger handshake json url api_key {DECODING}",
+    "stream": f"{CUES} split_channels output real_time track url api_key {DECODING} {VOCABULARY} {LIVE}",
+    "mic": f"{CUES} split_channels list_devices device output save_audio url api_key {DECODING} {VOCABULARY} {LIVE}",
+    "bench": f"streams seconds stagger handshake json url api_key {DECODING} {SPEAKERS}",
     "build": "model lora output max_batch_size device compute_capability",
     "doctor": "json device backend precision",
 }

@@ -1,0 +1,115 @@
+"""Labels of voices, from a server to the clients' results and files."""
+
+import json
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+import soundfile
+
+from tests.clients.support import completed_text, mock_server, unreliable_network
+from tests.scripted import scripted_model, speech
+from tests.server.running import running
+from tests.support import silence
+from whisper_trt import Client, WhisperTRTError
+from whisper_trt.audio.samples import to_samples
+from whisper_trt.cli import main, transcribe
+from whisper_trt.clients import live
+
+
+@pytest.fixture(scope="module")
+def labelling():
+    with scripted_model(speakers=True) as model, running(model) as server:
+        yield server
+
+
+def conversation(voices, pause=2, seed=0):
+    """The audio, and the text of each turn."""
+    turns = [speech(12, seed + index, voice) for index, voice in enumerate(voices)]
+    return np.concatenate([part for audio, _ in turns for part in (audio, silence(pause))]), [text for _, text in turns]
+
+
+def saved(audio, folder):
+    soundfile.write(path := str(folder / "a.wav"), audio, 16_000)
+    return path
+
+
+def labelled(segments):
+    return [(each.speaker, each.text.strip()) for each in segments if getattr(each, "completed", True)]
+
+
+@pytest.mark.parametrize("command", ["transcribe", "transcribe --url", "stream --url"])
+def test_commands_write_who_spoke(labelling, tmp_path, capsys, monkeypatch, command):
+    audio, texts = conversation([2, 1, 2])
+    monkeypatch.setattr(transcribe, "load_model", lambda engine: scripted_model(engine.speakers).thing)
+    name, *url = command.split()
+    output = ["--output", str(tmp_path / "a.md")] if name == "stream" else ["--format", "md"]
+    assert main([name, saved(audio, tmp_path), "--speakers", *output, *(url and [*url, labelling.url])]) == 0
+    printed = capsys.readouterr().out
+    said = list(zip((0, 5, 11), (0, 1, 0), texts, strict=True))
+    minutes = "\n".join(f"**00:00:{at:02} SPEAKER_0{voice}:** {text}\n" for at, voice, text in said)
+    if name == "stream":
+        assert printed == "".join(f"SPEAKER_0{voice}: {text}\n" for _, voice, text in said)
+    assert ((tmp_path / "a.md").read_text() if name == "stream" else printed) == minutes
+
+
+@pytest.mark.parametrize("method", ["transcribe", "stream"])
+def test_voices_come_back_with_and_without_split_channels(labelling, tmp_path, method):
+    def heard(**options):
+        result = getattr(Client(labelling.url), method)(path, **options)
+        segments = list(getattr(result, "segments", result))
+        partials = [each for each in segments if not getattr(each, "completed", True)]
+        assert not (options.get("speakers") and any(each.speaker for each in partials))
+        return [(each.channel, each.voice, each.speaker) for each in segments if each not in partials]
+
+    first, second = conversation([0, 1])[0], conversation([2], seed=5)[0]
+    left, right = np.concatenate([first, 0 * second]), np.concatenate([0 * first, second])
+    path = saved(np.stack([left, right], axis=1), tmp_path)
+    split = heard(speakers=True, split_channels=True)
+    assert split == [(0, 0, "SPEAKER_00"), (0, 1, "SPEAKER_01"), (1, 2, "SPEAKER_02")]
+    assert heard(split_channels=True) == [(0, None, "SPEAKER_00"), (0, None, "SPEAKER_00"), (1, None, "SPEAKER_01")]
+    path = saved(first, tmp_path)
+    assert heard(speakers=True) == [(None, 0, "SPEAKER_00"), (None, 1, "SPEAKER_01")]
+    assert heard(speakers=True, max_speakers=1) == [(None, 0, "SPEAKER_00")] * 2
+
+
+@pytest.mark.parametrize("flags", ["transcribe", "stream", "stream --split-channels"])
+def test_a_server_without_the_models_says_how_to_get_them(server, tmp_path, capsys, flags):
+    assert main([*flags.split(), saved(conversation([0])[0], tmp_path), "--speakers", "--url", server.url]) == 1
+    printed = capsys.readouterr()
+    assert "whisper-trt serve --speakers" in printed.err and not printed.out
+
+
+@pytest.mark.parametrize("ready", [{}, {"backends": {}}], ids=["WhisperLive", "an older whisper-trt"])
+def test_other_servers_never_leave_text_unlabelled_in_silence(caplog, ready):
+    def converse(_, socket):
+        while socket.recv() != b"END_OF_AUDIO":
+            pass
+        listed = [{"start": at, "end": at + 1, "text": " Hi", "completed": True} for at in (0, 1)]
+        socket.send(json.dumps({"segments": listed}))
+
+    refusal = pytest.raises(WhisperTRTError, match="serve --speakers") if ready else nullcontext()
+    with mock_server(converse, **ready) as url, refusal:
+        assert completed_text(Client(url).stream(silence(2), speakers=True)) == "Hi Hi"
+    assert caplog.text.count("text with no speaker") == (not ready)
+
+
+def test_after_a_reconnection_no_label_passes_to_somebody_else(labelling, monkeypatch, caplog):
+    monkeypatch.setattr(live, "_RETRY_INTERVAL_SECONDS", 0.02)
+    audio, texts = conversation(voices := [0, 1, 2] * 4)
+    with unreliable_network(labelling.port, 8000) as (url, connections):
+        segments = [each for each in Client(url).stream(audio, speakers=True) if each.completed]
+    assert [each.text.strip() for each in segments] == texts and len(connections) > 1
+    labels = list(dict.fromkeys(each.voice for each in segments))
+    assert labels == list(range(len(labels))) and len(labels) > 3
+    assert len({(each.voice, voice) for each, voice in zip(segments, voices, strict=True)}) == len(labels)
+    assert 0 < caplog.text.count("everyone gets a new label") < len(connections)
+
+
+def test_a_full_backlog_keeps_the_connection_and_so_the_labels(labelling, monkeypatch):
+    monkeypatch.setattr(live, "_LONGEST_BACKLOG", to_samples(60))
+    audio, texts = conversation([0, 1], pause=70)
+    with unreliable_network(labelling.port, 10**9) as (url, connections):
+        segments = list(Client(url).stream(np.tile(audio, 2), speakers=True))
+    assert len(connections) == 1
+    assert labelled(segments) == [("SPEAKER_00", texts[0]), ("SPEAKER_01", texts[1])] * 2
