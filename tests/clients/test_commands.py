@@ -87,8 +87,9 @@ def test_a_partial_that_is_taller_than_the_terminal_shows_its_newest_words(monke
     for channel, last in enumerate(("left", "right")):
         captions.add(LiveSegment(0, 25, " and so on" * 50 + f" {last}", completed=False, channel=channel))
     with captions.shown():
-        drawn = capsys.readouterr().out
-    assert "left" in drawn and "right" in drawn and "-20 dB" in drawn
+        pass
+    rows = capsys.readouterr().out.rpartition("\n")[0].split("\n")[-8:]
+    assert len(rows) == 7 and "left" in rows[2] and "right" in rows[5] and "-20 dB" in rows[6]
 
 
 def test_version():
