@@ -62,6 +62,7 @@ def write_hls(folder, audio):
 def test_standard_input_is_captioned_while_it_is_still_open(server, tmp_path, container, ending):
     audio, text = talk(2)
     command = [sys.executable, "-m", "whisper_trt", "stream", "-", "--url", server.url, "--output", tmp_path / "a.json"]
+    command.append("--no-whole-sentences")  # The audio stops too soon after the last word to end a sentence.
     with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdin.write(streamable(audio, container))
         process.stdin.flush()

@@ -67,7 +67,10 @@ def live_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """`transcription_options`, and those that only a stream has."""
     pause = {} if arguments.pause_seconds is None else {"pause_seconds": arguments.pause_seconds}
     whole = not pause if arguments.whole_sentences is None else arguments.whole_sentences
-    return transcription_options(arguments) | pause | {"whole_sentences": whole}
+    options = transcription_options(arguments) | pause | {"whole_sentences": whole}
+    if whole and arguments.output and arguments.output.suffix.lower() in (".srt", ".vtt"):
+        options["word_timestamps"] = True  # A sentence may have pauses in it, which its cues must follow.
+    return options
 
 
 def add_cue_arguments(parser: argparse.ArgumentParser) -> None:
