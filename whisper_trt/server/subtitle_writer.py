@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import sys
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from whisper_trt.audio.samples import MOST_CHANNELS
 from whisper_trt.errors import OptionError
 from whisper_trt.formats.subtitles import one_line
-from whisper_trt.options import check_number
+from whisper_trt.options import check_number, check_text
 from whisper_trt.results import Segment, Transcript
 from whisper_trt.server.fields import given, parse_object
 
@@ -53,8 +54,21 @@ def _read_transcript(body: bytes, format: str) -> Transcript:
     if not isinstance(fields.get("segments"), list):
         raise OptionError("segments must be a list.", "segments")
     check_number("duration", duration := fields.get("duration", _LATEST_SECONDS), 0, _LATEST_SECONDS)
-    segments = (_read_segment(given("A segment", each), format) for each in fields["segments"])
-    return Transcript(tuple(segments), None, duration)
+    warnings = fields.get("warnings", [])
+    if not isinstance(warnings, list) or not all(isinstance(each, str) for each in warnings):
+        raise OptionError("warnings must be a list of texts.", "warnings")
+    segments = tuple(_read_segment(given("A segment", each), format) for each in fields["segments"])
+    if format == "json" and "duration" not in fields:  # Cues only need a limit, but here it is stated.
+        duration = max((segment.end for segment in segments), default=0)
+    return Transcript(segments, _longest_spoken(segments), duration, tuple(warnings))
+
+
+def _longest_spoken(segments: tuple[Segment, ...]) -> str | None:
+    seconds: defaultdict[str, float] = defaultdict(float)
+    for segment in segments:
+        if segment.language:
+            seconds[segment.language] += segment.end - segment.start
+    return max(seconds, key=seconds.__getitem__, default=None)
 
 
 def _read_segment(fields: dict[str, Any], format: str) -> Segment:
@@ -65,8 +79,10 @@ def _read_segment(fields: dict[str, Any], format: str) -> Segment:
         raise OptionError("Each segment needs a text.", "text")
     if not isinstance(name := fields.get("speaker", ""), str) or len(name) > _LONGEST_NAME:
         raise OptionError(f"speaker must be a text of up to {_LONGEST_NAME} characters.", "speaker")
+    check_text("language", fields.get("language"))
     name = html.escape(one_line(name), quote=False) if format == "vtt" else one_line(name)  # There it is in a tag.
-    return _NamedSegment(fields["start"], fields["end"], fields["text"], channel=fields.get("channel"), name=name)
+    language, channel = fields.get("language"), fields.get("channel")
+    return _NamedSegment(fields["start"], fields["end"], fields["text"], language=language, channel=channel, name=name)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""`/v1/subtitles`, which lets the web page use the same writers of subtitles and minutes as everything else.
+"""`/v1/subtitles`, which lets the web page use the same writers of each format as everything else.
 
 A child process does the work. A thread would take the interpreter's lock from live streams, and could not be stopped.
 """
@@ -12,6 +12,7 @@ from starlette.responses import Response
 
 from whisper_trt.audio.readers import start_child
 from whisper_trt.errors import OptionError, WhisperTRTError
+from whisper_trt.formats.writers import FORMATS
 from whisper_trt.options import check_choice
 from whisper_trt.server.refusals import Cause, Refusal, error_response
 from whisper_trt.server.request_log import current_request
@@ -37,7 +38,7 @@ async def write_subtitles(request: Request) -> Response:
             subtitles = await _write_in_child(body, format)
 
     try:
-        check_choice("format", format := request.query_params.get("format", "srt"), ("srt", "vtt", "md"))
+        check_choice("format", format := request.query_params.get("format", "srt"), FORMATS)
         with service.connection(), service.files.take():
             await run_with_helpers(receive_and_write(), service.watch())
     except WhisperTRTError as error:

@@ -1,15 +1,18 @@
 // What the page's address asks for. It is after the #, so that a key is never sent in a request.
 import { Problem } from "./problem.js";
 
-const DEFAULTS = { language: "", task: "transcribe", terms: "" };
+const DEFAULTS = { language: "", task: "transcribe", terms: "", sentences: "on" };
+const CHOICES = { task: ["transcribe", "translate"], sentences: ["on", "off"] };
 
 /** An option that only the `previous` address had goes back to its default. One that neither has is undefined. */
 export function readAddress(current, previous = current) {
   const [asked, before] = [current, previous].map(fieldsOf);
   const option = (name) => (asked.has(name) || before.has(name) ? asked.get(name) || DEFAULTS[name] : undefined);
-  const options = { language: option("language"), task: option("task"), terms: option("terms") };
-  if (![undefined, "transcribe", "translate"].includes(options.task)) {
-    throw new Problem("The address cannot be used", `Its task must be transcribe or translate, not “${options.task}”.`);
+  const options = Object.fromEntries(Object.keys(DEFAULTS).map((name) => [name, option(name)]));
+  for (const [name, choices] of Object.entries(CHOICES)) {
+    if ([undefined, ...choices].includes(options[name])) continue;
+    const reason = `Its ${name} must be ${choices.join(" or ")}, not “${options[name]}”.`;
+    throw new Problem("The address cannot be used", reason);
   }
   return { wantsCaptions: asked.has("captions"), key: asked.get("key"), options };
 }

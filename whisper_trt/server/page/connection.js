@@ -69,10 +69,12 @@ export class Connection {
 
   #shakeHands() {
     this.wasOpened = true;
-    const { language, task, terms, sampleRate } = this.#settings;
+    const { language, task, terms, sampleRate, wholeSentences, speakers, maxSpeakers } = this.#settings;
     const audio = { sample_rate: sampleRate, audio_format: "int16" };
     const timing = { heartbeat_seconds: HEARTBEAT_SECONDS, flush_after_seconds: FLUSH_SECONDS };
-    this.#transmit(JSON.stringify({ uid: "page", language, task, hotwords: terms || null, ...audio, ...timing }));
+    const text = { language, task, hotwords: terms || null, whole_sentences: wholeSentences };
+    const voices = speakers && { enable_diarization: true, ...(maxSpeakers && { max_speakers: maxSpeakers }) };
+    this.#transmit(JSON.stringify({ uid: "page", ...text, ...voices, ...audio, ...timing }));
   }
 
   #receive({ status, message, code, reason, segments, start, received, done_until: doneUntil }) {
@@ -114,13 +116,13 @@ export class Connection {
 
   #update(segments) {
     let [partial, steadyText] = [null, ""];
-    for (const { start, end, text, language, completed, steady_text: steady = "" } of segments) {
+    for (const { start, end, text, language, speaker, completed, steady_text: steady = "" } of segments) {
       if (Number(start) < this.#completedUntil) continue; // Every update repeats the last few completed segments.
       const { offset } = this.#settings;
       const segment = { start: offset + Number(start), end: offset + Number(end), text, language };
       if (completed) {
         this.#completedUntil = Number(end);
-        this.#listener.onCompleted(segment);
+        this.#listener.onCompleted({ ...segment, speaker });
         this.#listener.onDone(segment.end);
       } else {
         [partial, steadyText] = [segment, steady];

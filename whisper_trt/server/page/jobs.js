@@ -31,10 +31,10 @@ export function keepListening(isOn) {
   takeNext();
 }
 
-/** A talk cannot change its language or task, so it makes way for the next. */
+/** A talk cannot change these options, so it makes way for the next. */
 export function stopOutdatedTalk() {
-  const { language, task } = chosenOptions();
-  if (current?.options && (current.options.language !== language || current.options.task !== task)) stop();
+  const [running, chosen] = [current?.options, chosenOptions()];
+  if (running && ["language", "task", "wholeSentences"].some((name) => running[name] !== chosen[name])) stop();
 }
 
 export function addFiles(files) {

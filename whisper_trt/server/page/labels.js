@@ -1,4 +1,4 @@
-// How times and languages are written for the reader.
+// How times, texts and languages are written for the reader.
 
 const LANGUAGE_NAMES = new Intl.DisplayNames("en", { type: "language" });
 const SMALLEST_SHARE = 0.2; // A greeting in another language does not name the recording.
@@ -12,12 +12,24 @@ export function shortClock(seconds) {
 
 export const timeOfDay = (date) => date.toTimeString().slice(0, 8);
 
-/** The one that was spoken longest comes first. */
-export function spokenLanguages(segments) {
-  const seconds = new Map();
-  for (const { language, start, end } of segments) {
-    if (language) seconds.set(language, (seconds.get(language) ?? 0) + end - start);
+export const oneLine = (text) => text.replace(/[\s\p{Cc}]+/gu, " ").trim();
+
+/** Adds up each segment once, so that a long transcript costs no more for each new one. */
+export class SpokenLanguages {
+  #seconds = new Map();
+  #counted = 0;
+
+  /** The one that was spoken longest comes first. `segments` only grow from call to call. */
+  of(segments, partial) {
+    for (const segment of segments.slice(this.#counted)) count(this.#seconds, segment);
+    this.#counted = segments.length;
+    const seconds = new Map(this.#seconds);
+    if (partial) count(seconds, partial);
+    const ranked = [...seconds].sort(([, one], [, other]) => other - one);
+    return ranked.filter(([, own]) => own >= SMALLEST_SHARE * ranked[0][1]).map(([code]) => LANGUAGE_NAMES.of(code));
   }
-  const ranked = [...seconds].sort(([, one], [, other]) => other - one);
-  return ranked.filter(([, own]) => own >= SMALLEST_SHARE * ranked[0][1]).map(([code]) => LANGUAGE_NAMES.of(code));
+}
+
+function count(seconds, { language, start, end }) {
+  if (language) seconds.set(language, (seconds.get(language) ?? 0) + end - start);
 }

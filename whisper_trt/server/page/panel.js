@@ -2,6 +2,7 @@
 import { keepingFocus } from "./focus.js";
 
 export const find = (id) => document.getElementById(id);
+export const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 
 const BUTTON_LABELS = {
   idle: "Start listening",

@@ -14,16 +14,22 @@ export async function describeModel(signal) {
   return JSON.parse(await request("GET", "v1/models", { signal, timeout: PATIENCE_MS })).data[0];
 }
 
-export function writeSubtitles(format, { segments, duration }) {
-  const timed = segments.map(({ start, end, text, channel }) => ({ start, end, text, channel }));
-  const body = JSON.stringify({ segments: timed, duration });
+export async function tellsSpeakersApart(signal) {
+  return Boolean(JSON.parse(await request("GET", "health", { signal, timeout: PATIENCE_MS })).speakers);
+}
+
+export function writeTranscript(format, { segments, duration, warnings }) {
+  const body = JSON.stringify({ segments, duration, warnings });
   return request("POST", `v1/subtitles?format=${format}`, { body, timeout: 6 * PATIENCE_MS });
 }
 
 /** Calls `onSent(share)` during the upload, and then `onEvent` with each of the server's events. */
-export function transcribeFile(file, { language, task, splitChannels, terms }, { signal, onSent, onEvent }) {
+export function transcribeFile(file, options, { signal, onSent, onEvent }) {
+  const { language, task, splitChannels, terms, speakers, maxSpeakers } = options;
   const body = new FormData();
   if (terms) body.set("hotwords", terms);
+  if (speakers) body.set("speakers", true);
+  if (maxSpeakers) body.set("max_speakers", maxSpeakers);
   const fields = { stream: true, include: "progress", language: language ?? "", split_channels: splitChannels, file };
   for (const [name, value] of Object.entries(fields)) body.set(name, value);
   let read = 0;

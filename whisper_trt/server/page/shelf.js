@@ -5,13 +5,18 @@ import { Transcript } from "./transcript.js";
 
 export function showStoredTranscripts() {
   for (const record of loadRecords()) new Transcript(record).show();
-  watchRecords((id) => (id ? refresh(id) : refreshAll()));
+  watchRecords((id) => (id ? refresh(id) : refreshAll()), followNames);
   watchWriters(refresh);
   addEventListener("pageshow", ({ persisted }) => persisted && refreshAll()); // A page left behind gets no events.
 }
 
 function refreshAll() {
   new Set([...Transcript.shown.keys(), ...storedIds()]).forEach(refresh);
+  [...Transcript.shown.keys()].forEach(followNames);
+}
+
+function followNames(id) {
+  Transcript.shown.get(id)?.followNames();
 }
 
 function refresh(id) {

@@ -3,14 +3,17 @@ import { showProblem } from "./alerts.js";
 import { Problem } from "./problem.js";
 
 const PREFIX = "whisper-trt.transcript.";
+// Apart from the transcript, so that one tab can name its speakers while another is still writing it.
+const NAMES_PREFIX = "whisper-trt.names.";
 const FORMAT_VERSION = 1;
 const SAVE_DELAY_MS = 300;
 
-const unsaved = new Map(); // By id.
+const unsaved = new Map(); // By key.
 let timer = null;
 
 /** Oldest first. A record that this release cannot read is left as it is. */
 export function loadRecords() {
+  storedIds(NAMES_PREFIX).forEach(dropOrphanedNames);
   const records = storedIds().map(loadRecord);
   const usable = records.filter(Boolean);
   if (usable.length < records.length) {
@@ -19,20 +22,32 @@ export function loadRecords() {
   return usable.sort((one, other) => one.created - other.created);
 }
 
-/** Null if it has been deleted, or cannot be read. One that storage had no room for is still this tab's. */
+/** Null if it has been deleted, or cannot be read. */
 export function loadRecord(id) {
+  const record = load(PREFIX + id);
+  return Array.isArray(record?.segments) ? record : null;
+}
+
+/** By the speaker's label. */
+export function loadNames(id) {
+  return load(NAMES_PREFIX + id)?.names ?? {};
+}
+
+/** What storage had no room for is still this tab's. */
+function load(key) {
   try {
-    const record = unsaved.get(id) ?? JSON.parse(localStorage.getItem(PREFIX + id));
-    return record?.version === FORMAT_VERSION && Array.isArray(record.segments) ? record : null;
+    const value = unsaved.get(key) ?? JSON.parse(localStorage.getItem(key));
+    return value?.version === FORMAT_VERSION ? value : null;
   } catch {
     return null;
   }
 }
 
 /** Calls `onChange(id)` when another tab saves or deletes a record, with null if it has cleared all of storage. */
-export function watchRecords(onChange) {
+export function watchRecords(onChange, onNames) {
   addEventListener("storage", ({ key }) => {
     if (key === null || key.startsWith(PREFIX)) onChange(key?.slice(PREFIX.length) ?? null);
+    else if (key.startsWith(NAMES_PREFIX)) onNames(key.slice(NAMES_PREFIX.length));
   });
 }
 
@@ -43,18 +58,25 @@ export function newRecord(title, stem, task) {
 }
 
 export function saveSoon(record) {
-  unsaved.set(record.id, record);
+  unsaved.set(PREFIX + record.id, record);
   timer ??= setTimeout(saveNow, SAVE_DELAY_MS);
+}
+
+export function saveNames(id, names) {
+  unsaved.set(NAMES_PREFIX + id, { version: FORMAT_VERSION, names });
+  saveNow();
 }
 
 /** Whether every record is now stored. */
 export function saveNow() {
   clearTimeout(timer);
   timer = null;
-  for (const [id, record] of unsaved) {
+  // Names wait for their transcript, or another tab would take them for orphans.
+  for (const [key, value] of [...unsaved].sort(([one], [other]) => other.startsWith(PREFIX) - one.startsWith(PREFIX))) {
+    if (key.startsWith(NAMES_PREFIX) && unsaved.has(key.replace(NAMES_PREFIX, PREFIX))) continue;
     try {
-      localStorage.setItem(PREFIX + id, JSON.stringify(record));
-      unsaved.delete(id);
+      localStorage.setItem(key, JSON.stringify(value));
+      unsaved.delete(key);
     } catch {
       const advice = "Its storage is full or turned off. Download the text before you leave, or delete older ones.";
       showProblem(new Problem("This browser cannot keep the transcript", advice));
@@ -64,13 +86,20 @@ export function saveNow() {
 }
 
 export function forget(id) {
-  unsaved.delete(id);
-  if (storedIds().includes(id)) localStorage.removeItem(PREFIX + id);
+  for (const prefix of [PREFIX, NAMES_PREFIX]) {
+    unsaved.delete(prefix + id);
+    if (storedIds(prefix).includes(id)) localStorage.removeItem(prefix + id);
+  }
 }
 
-export function storedIds() {
+/** A tab of a release that knew no names deletes a transcript without them. */
+function dropOrphanedNames(id) {
+  if (localStorage.getItem(PREFIX + id) === null) localStorage.removeItem(NAMES_PREFIX + id);
+}
+
+export function storedIds(prefix = PREFIX) {
   try {
-    return Object.keys(localStorage).flatMap((key) => (key.startsWith(PREFIX) ? [key.slice(PREFIX.length)] : []));
+    return Object.keys(localStorage).flatMap((key) => (key.startsWith(prefix) ? [key.slice(prefix.length)] : []));
   } catch {
     return []; // Storage is turned off, which the first save reports.
   }

@@ -1,9 +1,11 @@
 // A live stream that outlasts its connections. It keeps the audio whose text is not complete, and sends it again.
 import { Connection } from "./connection.js";
+import { shortClock } from "./labels.js";
 import { Unavailable } from "./problem.js";
 import { describeModel } from "./server.js";
 
 const RETRY_MS = 1000;
+const CAUGHT_UP_SECONDS = 0.5; // Two partials of the same words may end this far apart.
 
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
@@ -15,6 +17,8 @@ export class Stream {
   #sampleRate = Infinity;
   #connection = null; // While one is ready.
   #hasEnded = false;
+  #labelCount = 0;
+  #partialEnd = 0; // In seconds. It is 0 while none is shown.
   #wantedTerms;
   #agreedTerms; // A handshake has these, since one with terms that are refused would lose the talk.
 
@@ -32,11 +36,11 @@ export class Stream {
    * Resolves once the last words have come after `end`. A first connection that fails is not tried again. Any later
    * one that is refused is, whatever the reason, since giving up would lose the audio that is waiting.
    */
-  async run({ language, task }, sampleRate, signal) {
+  async run(options, sampleRate, signal) {
     this.#sampleRate = sampleRate;
     for (let wasEverReady = false; ; await pause(RETRY_MS)) {
       const [terms, offset] = [this.#agreedTerms, this.#start / sampleRate];
-      const connection = new Connection({ language, task, terms, sampleRate, offset });
+      const connection = new Connection({ ...options, terms, sampleRate, offset });
       try {
         return await connection.run(this.#listenerFor(connection), signal);
       } catch (problem) {
@@ -72,6 +76,9 @@ export class Stream {
   }
 
   #listenerFor(connection) {
+    const labels = new Map(); // The talk's own, by this connection's.
+    // A lost connection's partial may hold many sentences, so it stays while this one's have only their opening.
+    let [inheritedEnd, done] = [this.#partialEnd, 0];
     return {
       ...this.#listener,
       onReady: () => {
@@ -82,8 +89,32 @@ export class Stream {
         this.#listener.onReady();
       },
       onTermsAgreed: (terms) => (this.#agreedTerms = terms),
-      onDone: (seconds) => this.#forgetBefore(Math.round(seconds * this.#sampleRate)),
+      onCompleted: (segment) => {
+        inheritedEnd = 0;
+        this.#listener.onCompleted({ ...segment, speaker: segment.speaker && this.#labelFor(segment, labels) });
+      },
+      onPartial: (partial, steadyText) => {
+        if (Math.max(partial?.end ?? 0, done) < inheritedEnd - CAUGHT_UP_SECONDS) return;
+        [inheritedEnd, this.#partialEnd] = [0, partial?.end ?? 0];
+        this.#listener.onPartial(partial, steadyText);
+      },
+      onDone: (seconds) => {
+        done = seconds;
+        this.#forgetBefore(Math.round(seconds * this.#sampleRate));
+      },
     };
+  }
+
+  /** Each connection numbers its voices from 0, so its labels would pass on those of other people, and their names. */
+  #labelFor({ speaker, start }, labels) {
+    if (!labels.size && this.#labelCount) {
+      this.#listener.onWarning(
+        `Speakers have new labels from ${shortClock(start)}, because the connection was lost. ` +
+          "Give two labels the same name if they are one person.",
+      );
+    }
+    if (!labels.has(speaker)) labels.set(speaker, `SPEAKER_${String(this.#labelCount++).padStart(2, "0")}`);
+    return labels.get(speaker);
   }
 
   #forgetBefore(position) {

@@ -2,7 +2,7 @@
 import { clearProblems, showProblem, stopAskingForKey, withdrawProblem } from "./alerts.js";
 import { timeOfDay } from "./labels.js";
 import { openMicrophone } from "./microphone.js";
-import { greetServer } from "./options.js";
+import { checkSpeakers, greetServer } from "./options.js";
 import { showLevel, showState } from "./panel.js";
 import { KeyNeeded, Problem } from "./problem.js";
 import { Stream, pause } from "./stream.js";
@@ -23,6 +23,7 @@ export function followTerms() {
 export async function captionMicrophone(options, stopped, signal) {
   showState("waiting", "Connecting…");
   await greetServer(signal); // A WebSocket's refusal would not say why.
+  await checkSpeakers(options, signal);
   const transcript = Transcript.begin(...names(new Date()), options.task);
   const talk = { isStopping: false };
   const stream = new Stream(listenerFor(transcript, talk), chosenTerms());

@@ -1,10 +1,11 @@
 import { showProblem } from "./alerts.js";
+import { copy, download } from "./downloads.js";
 import { keepingFocus } from "./focus.js";
-import { shortClock, spokenLanguages } from "./labels.js";
-import { find } from "./panel.js";
-import { Problem, Unavailable } from "./problem.js";
+import { SpokenLanguages, shortClock } from "./labels.js";
+import { Lines } from "./lines.js";
+import { Names } from "./names.js";
+import { element, find } from "./panel.js";
 import { followEnd } from "./scrolling.js";
-import { writeSubtitles } from "./server.js";
 import { forget, newRecord, saveNow, saveSoon, storedIds } from "./storage.js";
 import { isWrittenElsewhere, startWriting, stopWriting } from "./tabs.js";
 
@@ -14,6 +15,9 @@ export class Transcript {
 
   #card = find("transcript").content.firstElementChild.cloneNode(true);
   #record;
+  #names;
+  #lines;
+  #languages = new SpokenLanguages();
   #isOpen; // This tab is still writing it.
   #steadyText = ""; // The opening of the partial that no later partial changes. It is not stored.
 
@@ -35,18 +39,20 @@ export class Transcript {
   constructor(record, isOpen = false) {
     this.#record = record;
     this.#isOpen = isOpen;
+    this.#names = new Names(record.id, this.#find(".names"), () => this.#lines.showNames());
+    this.#lines = new Lines(this.#find(".lines"), this.#names);
     this.#find("h2").textContent = this.#find("h2").title = this.#card.ariaLabel = record.title;
-    this.#find(".copy").onclick = ({ target }) => this.#copy(target);
+    this.#find(".copy").onclick = ({ target }) => copy(target, this.#forExport);
     this.#find(".delete").onclick = () => this.#delete();
     for (const button of this.#card.querySelectorAll("[data-format]")) {
-      button.onclick = () => this.#download(button.dataset.format).catch(showProblem);
+      button.onclick = () => download(button.dataset.format, this.#forExport).catch(showProblem);
     }
     if (isOpen) followEnd(this.#find(".lines"));
     this.#render();
   }
 
   get isEmpty() {
-    return !this.#allSegments.length;
+    return !this.#record.segments.length && !this.#record.partial;
   }
 
   /** It has neither text nor warnings, and so nothing to keep. */
@@ -72,6 +78,11 @@ export class Transcript {
     if (!record) return this.#remove();
     this.#record = record;
     this.#render();
+  }
+
+  followNames() {
+    this.#names.reload();
+    this.#lines.showNames();
   }
 
   add({ start, end, text, language, channel, speaker }) {
@@ -106,9 +117,16 @@ export class Transcript {
     stopWriting();
   }
 
-  get #allSegments() {
+  get #forExport() {
+    const { segments, partial, warnings, isWhole } = this.#record;
+    const named = segments.map((segment) => ({ ...segment, speaker: this.#names.of(segment.speaker) }));
+    if (partial) named.push(partial);
+    return { ...this.#record, segments: named, warnings: isWhole ? warnings : [...warnings, this.#whereItStops] };
+  }
+
+  get #whereItStops() {
     const { segments, partial } = this.#record;
-    return partial ? [...segments, partial] : segments;
+    return `Not finished: the text stops at ${shortClock((partial ?? segments.at(-1))?.end ?? 0)}.`;
   }
 
   #changed() {
@@ -120,51 +138,17 @@ export class Transcript {
   #render() {
     const { id, segments, partial, warnings, isWhole, task } = this.#record;
     const isElsewhere = isWrittenElsewhere(id);
-    const stop = shortClock(this.#allSegments.at(-1)?.end ?? 0);
-    const state = isElsewhere ? "Still being written in another tab." : `Not finished: the text stops at ${stop}.`;
-    const languages = spokenLanguages(this.#allSegments).join(", ");
+    const state = isElsewhere ? "Still being written in another tab." : this.#whereItStops;
+    const languages = this.#languages.of(segments, partial).join(", ");
     this.#card.classList.toggle("open", this.#isOpen);
-    appendNew(this.#find(".finished"), segments, line);
-    // The partial is outside the log, so that a screen reader says each sentence once.
-    this.#find(".partial").replaceChildren(...(partial ? [partialLine(partial, this.#steadyText)] : []));
+    this.#lines.show(segments, partial, this.#steadyText);
     this.#find(".details").textContent = languages && task === "translate" ? `Translated from ${languages}` : languages;
     this.#find(".warning-count").textContent = warnings.length > 1 ? `${warnings.length} warnings` : "";
-    appendNew(this.#find(".warnings"), warnings, (warning) => element("li", { textContent: warning }));
+    const list = this.#find(".warnings");
+    for (const textContent of warnings.slice(list.childElementCount)) list.append(element("li", { textContent }));
     this.#find(".unfinished").textContent = isWhole || this.#isOpen ? "" : state;
-    for (const button of this.#card.querySelectorAll("button:not(.delete)")) button.disabled = this.isEmpty;
+    for (const button of this.#find(".actions").children) button.disabled = this.isEmpty;
     this.#find(".delete").disabled = this.#isOpen || isElsewhere;
-  }
-
-  get #text() {
-    const oneLine = (text) => text.replace(/[\s\p{Cc}]+/gu, " ").trim();
-    return this.#allSegments.map(({ speaker, text }) => `${speaker ? `${speaker}: ` : ""}${oneLine(text)}\n`).join("");
-  }
-
-  async #download(format) {
-    const text = format === "txt" ? this.#text : await this.#subtitles(format);
-    const href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
-    element("a", { href, download: `${this.#record.stem}.${format}` }).click();
-    URL.revokeObjectURL(href);
-  }
-
-  async #subtitles(format) {
-    try {
-      return await writeSubtitles(format, { segments: this.#allSegments, duration: this.#record.duration });
-    } catch (problem) {
-      if (problem.constructor !== Unavailable) throw problem;
-      throw new Problem(problem.title, "It writes the subtitles. The text can be downloaded without it.");
-    }
-  }
-
-  /** Not `navigator.clipboard`, which a server on plain HTTP does not get. */
-  #copy(button) {
-    document.oncopy = (event) => {
-      event.clipboardData.setData("text/plain", this.#text);
-      event.preventDefault();
-    };
-    button.textContent = document.execCommand("copy") ? "Copied" : "Blocked";
-    document.oncopy = null;
-    setTimeout(() => (button.textContent = "Copy"), 2000);
   }
 
   #delete() {
@@ -181,31 +165,4 @@ export class Transcript {
   #find(selector) {
     return this.#card.querySelector(selector);
   }
-}
-
-/** A record's lists only grow, so the rows that are there stay, and the reader's selection with them. */
-function appendNew(list, items, rowFor) {
-  for (const item of items.slice(list.childElementCount)) list.append(rowFor(item));
-}
-
-function line({ start, text, speaker }) {
-  const row = document.createElement("p");
-  row.append(
-    element("time", { textContent: shortClock(start), ariaHidden: "true" }),
-    ...(speaker ? [element("cite", { textContent: speaker })] : []),
-    element("span", { textContent: text.trim(), dir: "auto" }),
-  );
-  return row;
-}
-
-function partialLine(partial, steadyText) {
-  const row = line(partial);
-  const [text, steady] = [partial.text.trim(), steadyText.trim()];
-  const rest = element("i", { className: "unsteady", textContent: text.slice(steady.length) });
-  row.lastChild.replaceChildren(text.slice(0, steady.length), rest);
-  return row;
-}
-
-function element(tag, properties) {
-  return Object.assign(document.createElement(tag), properties);
 }

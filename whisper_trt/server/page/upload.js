@@ -1,7 +1,7 @@
 // Transcribes one file, with its lines arriving as they are done.
 import { showProblem, withdrawProblem } from "./alerts.js";
 import { shortClock, timeOfDay } from "./labels.js";
-import { greetServer } from "./options.js";
+import { checkSpeakers, greetServer } from "./options.js";
 import { showState } from "./panel.js";
 import { FileFailed, Problem, Unavailable, problemFor } from "./problem.js";
 import { transcribeFile } from "./server.js";
@@ -23,13 +23,14 @@ async function upload(file, options, signal) {
   showState("waiting", `Uploading ${file.name}…`);
   await checkReadable(file);
   await greetServer(signal);
+  await checkSpeakers(options, signal);
   const transcript = Transcript.begin(file.name, file.name.replace(/(?<=.)\.[^.]*$/, ""), options.task);
   const watchdog = new Watchdog();
   let ending;
   const onEvent = (event) => {
     watchdog.feed();
     if (event.type === "transcript.text.segment") transcript.add(event);
-    else if (event.type === "transcript.progress") showProgress(file, event);
+    else if (event.type === "transcript.progress") showProgress(file, event, options);
     else if (event.type === "transcript.text.done" || event.error) ending = event;
   };
   const onSent = (share) => {
@@ -51,12 +52,13 @@ async function upload(file, options, signal) {
 }
 
 /** `duration` is 0 while the server does not know it. */
-function showProgress(file, { position, duration }) {
+function showProgress(file, { position, duration }, { speakers }) {
+  const note = speakers ? ". The text comes at the end, with its speakers." : "";
   if (duration) {
     const done = `${Math.floor((100 * position) / duration)}% of ${shortClock(duration)}`;
-    showState("waiting", `Transcribing ${file.name}: ${done}`, position / duration);
+    showState("waiting", `Transcribing ${file.name}: ${done}${note}`, position / duration);
   } else if (position) {
-    showState("waiting", `Transcribing ${file.name}: ${shortClock(position)} done`);
+    showState("waiting", `Transcribing ${file.name}: ${shortClock(position)} done${note}`);
   } else {
     showState("waiting", `Waiting for the first text of ${file.name}…`);
   }
