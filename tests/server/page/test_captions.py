@@ -34,8 +34,9 @@ def test_an_open_tab_follows_its_address(browser, model):
         expect_captions(page)
         assert page.locator("article").count() == 1
 
-        page.goto(f"{server.url}/#captions&language=es")
+        page.goto(f"{server.url}/#captions&language=es&sentences=off")
         expect(page.locator(".open .details")).to_have_text("Spanish")
+        expect(page.locator(".open .finished")).to_contain_text("apple bread", timeout=15_000)  # It is not held.
 
 
 def test_an_address_that_cannot_be_used_says_why(browser, model):

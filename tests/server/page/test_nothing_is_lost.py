@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.network import switchable_network
-from tests.scripted import say
+from tests.scripted import say, scripted_model, speech
 from tests.server.clients import encoded, sentences
 from tests.server.page.steps import (
     choose,
@@ -27,8 +27,13 @@ from tests.support import silence
 from whisper_trt.errors import DecodingError
 from whisper_trt.transcription.files.recording import FileTranscription
 
-TALK, SAID = sentences(5, words=4)
-TALK = np.concatenate([silence(0.5), TALK])
+# Only the first pause is long enough to complete a sentence, so the rest is still held when the server is lost.
+SPOKEN = [speech(4, seed, voice=int(seed > 0)) for seed in range(5)]
+PAUSES = (0.5, 2, 0.8, 0.8, 0.8)
+TALK = np.concatenate(
+    [part for pause, (audio, _) in zip(PAUSES, SPOKEN, strict=True) for part in (silence(pause), audio)]
+)
+SAID = " ".join(text for _, text in SPOKEN)
 FIRST_RELEASE = {
     "version": 1,
     "id": "1-2",
@@ -64,8 +69,9 @@ def assert_whole_talk(page):
     press(page, "Stop")
     expect(page.get_by_role("status")).to_have_text("Finished")
     assert heard(page) == SAID and page.get_by_role("article").count() == 1
-    times = page.locator("time").all_text_contents()
-    assert times == sorted(times) and times[-1] >= "0:08"
+    (stored,) = page.evaluate("Object.values(localStorage).map(each => JSON.parse(each))")
+    times = [segment[edge] for segment in stored["segments"] for edge in ("start", "end")]
+    assert times == sorted(times) and times[-1] >= 10
 
 
 @pytest.mark.parametrize("seconds_to_drain", [0, 10])
@@ -102,6 +108,7 @@ def test_every_warning_of_a_talk_is_shown_and_kept_and_none_stops_it(launch, mod
     model.engine.refuse = lambda request: DecodingError("<b>No room.")
     audio = np.concatenate([part for _ in range(60) for part in (say("apple bread"), silence(0.7))])
     with running(model) as server, launch(audio) as browser, visit(browser, server.url) as page:
+        page.get_by_label("Whole sentences").uncheck()
         press(page, "Start listening")
         expect(page.get_by_role("listitem").nth(2)).to_contain_text("could not be transcribed. <b>No room.")
         assert page.evaluate("localStorage.length") == 1  # Though it has no text yet.
@@ -134,13 +141,15 @@ def test_a_file_with_warnings_and_no_text_keeps_them_on_a_card(browser, model, m
         expect(page.get_by_role("button", name="Delete", exact=True)).to_be_enabled()
 
 
-def test_a_dead_network_is_noticed_within_seconds_and_caught_up_with(launch, model):
+def test_a_dead_network_is_noticed_within_seconds_and_caught_up_with_under_new_labels(launch):
     with (
+        scripted_model(speakers=True) as model,
         running(model) as server,
         switchable_network(server.port) as network,
         launch(TALK) as browser,
         visit(browser, network.url) as page,
     ):
+        page.get_by_label("Tell speakers apart").check()
         press(page, "Start listening")
         expect(page.get_by_role("log")).not_to_be_empty()
         network.carrying.clear()
@@ -149,6 +158,7 @@ def test_a_dead_network_is_noticed_within_seconds_and_caught_up_with(launch, mod
         )
         network.carrying.set()
         assert_whole_talk(page)
+        assert page.locator("cite").all_text_contents()[:2] == ["SPEAKER_00", "SPEAKER_01"]
 
 
 def test_giving_up_on_a_lost_server_keeps_the_unfinished_text(browser, model):
@@ -161,7 +171,7 @@ def test_giving_up_on_a_lost_server_keeps_the_unfinished_text(browser, model):
         press(page, "Give up")
         expect(page.locator("#main-button")).to_be_focused()
         expect(page.get_by_role("article")).to_contain_text("Not finished")
-        assert re.search(r"apple.*\n.*chair", download(page, "Download text")[1], re.DOTALL)
+        assert re.search("apple.*chair", download(page, "Download text")[1], re.DOTALL)
         press(page, "Download SRT subtitles")
         expect_problem(page, "It writes the subtitles")
 
@@ -233,7 +243,7 @@ def test_a_call_and_a_broken_off_talk_as_the_first_release_wrote_them_open_whole
         expect(page.locator("article h2")).to_have_text([talk["title"], call["title"]])
         segments = [*talk["segments"], talk["partial"], *call["segments"]]
         expect(page.locator(".lines span")).to_have_text([segment["text"] for segment in segments])
-        expect(page.locator("cite")).to_have_text([segment["speaker"] for segment in call["segments"]])
+        expect(page.locator("cite")).to_have_text(["SPEAKER_00", "SPEAKER_01", "SPEAKER_00"])
         expect(page.locator(".details")).to_have_text(["English", "English"])
         expect(page.locator(".unfinished")).to_have_text(["Not finished: the text stops at 0:02.", ""])
         assert page.evaluate("({ ...localStorage })") == stored

@@ -19,6 +19,11 @@ from tests.support import sample, sample_path, silence, wer
 
 SENTENCES = ("weather", "garden", "train")
 MARKUP = "<img src=x onerror=alert(1)> & <b>bold"
+LAST_LINE_IS_IN_VIEW = """() => {
+    const box = selector => document.querySelector(selector).getBoundingClientRect();
+    const [{ bottom }, lines] = [box(".partial"), box(".lines")];
+    return bottom > lines.top && bottom <= Math.min(lines.bottom, innerHeight);
+}"""
 
 
 def test_the_microphone_gives_each_sentence_once_to_read_copy_and_download(launch, tiny_model):
@@ -102,9 +107,9 @@ def test_subtitles_are_the_servers_own(browser, model):
     with running(model) as server, visit(browser, server.url) as page:
         page.set_input_files("#file", {"name": "talk.wav", "mimeType": "audio/wav", "buffer": wav})
         expect(page.get_by_role("status")).to_have_text("Finished talk.wav")
-        for format in ("srt", "vtt"):
+        for format, name in {"srt": "SRT subtitles", "vtt": "VTT subtitles", "md": "minutes"}.items():
             expected = upload(server, wav, response_format=format).text
-            assert download(page, f"Download {format.upper()} subtitles") == (f"talk.{format}", expected)
+            assert download(page, f"Download {name}") == (f"talk.{format}", expected)
 
 
 @pytest.mark.parametrize(
@@ -115,6 +120,8 @@ def test_subtitles_are_the_servers_own(browser, model):
         {"segments": [1]},
         {"segments": [{"start": 2, "end": 1, "text": ""}]},
         {"segments": [{"start": 0, "end": 1}]},
+        {"segments": [{"start": 0, "end": 1, "text": "", "language": []}]},
+        {"segments": [], "warnings": "None."},
     ],
 )
 def test_bad_segments_get_no_subtitles(server, body):
@@ -155,7 +162,8 @@ def test_translation_and_speaker_labels(browser, model, monkeypatch):
         page.set_input_files("#file", {"name": "call.wav", "mimeType": "audio/wav", "buffer": WAV})
         expect(page.get_by_role("status")).to_have_text("Finished call.wav")
         assert model.engine.requests[-1].options.task == "translate"
-        assert page.locator("cite").all_text_contents() == [f"SPEAKER_0{channel}" for channel, _ in TURNS]
+        assert page.locator("cite").all_text_contents() == ["SPEAKER_00", "SPEAKER_01", "SPEAKER_00"]
+        assert finished(page) == [text for _, text in TURNS]
         name, text = download(page, "Download text")
         assert name == "call.en.txt" and text.startswith("SPEAKER_00: ")
         assert "<v SPEAKER_01>" in download(page, "Download VTT subtitles")[1]
@@ -176,18 +184,19 @@ def test_a_greeting_does_not_name_the_language_of_a_talk(launch, model):
 
 
 def test_the_newest_line_stays_in_view_at_any_size_unless_the_reader_scrolls_back(launch, model):
-    audio = np.concatenate([part for _ in range(60) for part in (say("apple bread"), silence(0.7))])
+    audio = np.concatenate([part for _ in range(60) for part in (say("apple bread " * 4), silence(0.7))])
     small = {"viewport": {"width": 750, "height": 340}}
     with running(model) as server, launch(audio) as browser, visit(browser, server.url, **small) as page:
+        page.get_by_label("Whole sentences").uncheck()
         press(page, "Start listening")
-        expect(page.locator(".finished p").nth(5)).to_be_attached()
+        expect(page.locator(".finished span").nth(2)).to_be_attached()
         for width, height in ((750, 340), (340, 750), (750, 340), (320, 480), (750, 300)):
             page.set_viewport_size({"width": width, "height": height})
-            expect(page.locator(".lines p").last).to_be_in_viewport(ratio=0.9, timeout=3000)
+            page.wait_for_function(LAST_LINE_IS_IN_VIEW, timeout=3000)
         page.locator(".lines").hover()
         page.mouse.wheel(0, -5000)
-        expect(page.locator(".finished p").nth(page.locator(".finished p").count() + 1)).to_be_attached()
-        expect(page.locator(".lines p").first).to_be_in_viewport()
+        expect(page.locator(".finished span").nth(page.locator(".finished span").count())).to_be_attached()
+        expect(page.locator("time").first).to_be_in_viewport()
 
 
 def test_a_problem_is_in_view_from_far_down_the_page(browser, model):

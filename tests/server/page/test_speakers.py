@@ -6,15 +6,30 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import cmarkgfm
+import numpy as np
 from playwright.sync_api import expect
 
-from tests.scripted import say
+from tests.scripted import scripted_model, speech
 from tests.server.clients import encoded
 from tests.server.page.steps import choose, download, expect_problem, press, second_tab, visit
-from tests.server.running import wait_until
+from tests.server.running import running, wait_until
+from tests.support import silence
 
 ODD_NAME = '<img src=x> *Zoë* & "[a](b)" --> \\'
-TEXTS = [" Yes.", " and so", " Ask Mr.", " PhDr.", " (Why?)”", "好。", "你好", "ครับ", ", too", "bare", "end ", " a\n*b*"]
+TEXTS = [
+    " Yes.",
+    " and so",
+    " Ask Mr.",
+    " PhDr.",
+    " (Why?)”",
+    "好。",
+    "你好",
+    "ครับ",
+    ", too",
+    "bare",
+    "end ",
+    " a\n*b*",
+]
 
 
 def store(page, stored):
@@ -86,16 +101,23 @@ def test_a_name_is_kept_and_is_text_in_every_tab_and_download(browser, server):
         assert page.evaluate("localStorage.length") == 0
 
 
-def test_a_server_without_the_models_says_how_to_get_them_and_files_wait(browser, server):
-    with visit(browser, server.url) as page:
+def test_a_file_waits_for_a_server_with_the_models_and_gets_at_most_so_many_speakers(browser, model):
+    wav = encoded(np.concatenate([part for n in range(3) for part in (speech(14, n, voice=n)[0], silence(1))]))
+    with running(model) as server, visit(browser, server.url) as page:
         page.get_by_label("Tell speakers apart").check()
         expect_problem(page, "whisper-trt serve --speakers")
-        choose(page, {"a.wav": encoded(say("apple"))})
+        choose(page, {"a.wav": wav})
         expect(page.get_by_text("Waiting (1): a.wav")).to_be_visible()
-        page.get_by_label("Tell speakers apart").uncheck()
-        expect(page.get_by_role("alert")).to_be_empty()
-        press(page, "Try again")
-        expect(page.get_by_role("log")).to_have_text("0:00apple")
+        server.service.drain(0)
+        server.thread.join()
+        with scripted_model(speakers=True) as able, running(able, port=server.port):
+            page.get_by_label("At most this many speakers").fill("0")
+            press(page, "Try again")
+            expect_problem(page, "from 1 to 64")
+            page.get_by_label("At most this many speakers").fill("2")
+            press(page, "Try again")
+            expect(page.get_by_role("status")).to_have_text("Finished a.wav")
+        expect(page.locator(".names label")).to_have_text(["SPEAKER_00", "SPEAKER_01"])
 
 
 def test_a_new_connection_takes_no_label_and_cuts_no_held_text_of_the_old(browser, server):
