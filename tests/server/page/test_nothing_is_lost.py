@@ -29,10 +29,8 @@ from whisper_trt.transcription.files.recording import FileTranscription
 
 # Only the first pause is long enough to complete a sentence, so the rest is still held when the server is lost.
 SPOKEN = [speech(4, seed, voice=int(seed > 0)) for seed in range(5)]
-PAUSES = (0.5, 2, 0.8, 0.8, 0.8)
-TALK = np.concatenate(
-    [part for pause, (audio, _) in zip(PAUSES, SPOKEN, strict=True) for part in (silence(pause), audio)]
-)
+PAUSES = (2, 0.8, 0.8, 0.8, 1)
+TALK = np.concatenate([silence(0.5), *(np.append(audio, silence(PAUSES[n])) for n, (audio, _) in enumerate(SPOKEN))])
 SAID = " ".join(text for _, text in SPOKEN)
 FIRST_RELEASE = {
     "version": 1,
