@@ -20,7 +20,7 @@ def test_terms_are_remembered_and_reach_files_and_a_running_talk(browser, model,
         assert terms() == ["New York", "Zoë"]
 
         press(page, "Start listening")
-        expect(page.locator(".open .lines")).to_contain_text("apple")
+        expect(page.locator(".open .lines")).to_contain_text("chair")
         assert terms() == ["New York", "Zoë"]
         page.get_by_label("Terms").fill("Kai")
         wait_until(lambda: terms() == ["Kai"])
