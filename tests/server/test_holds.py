@@ -190,12 +190,14 @@ def test_semantic_vad_waits_for_an_unfinished_turn_by_its_eagerness(server, eage
         assert turns(session, 3)[0] == ["apple bread done.", "chair", "done."]
 
 
+@pytest.mark.parametrize("ending", ["commit", "clear"])
 @pytest.mark.parametrize("detection", [None, {"type": "server_vad"}, {"type": "semantic_vad"}])
-def test_a_commit_ends_a_hold(server, detection):
+def test_a_commit_or_a_clear_takes_the_held_turn(server, detection, ending):
     with realtime(server, transcription={"language": "en"}, turn_detection=detection) as session:
         session.append(spoken("apple five", 0.9))
-        session.buffer.commit()
+        getattr(session.buffer, ending)()
         session.append(spoken("nine"))
         session.buffer.commit()
-        assert session.transcript() == "apple five"
-        assert (session.transcript() or session.transcript()) == "nine"
+        if ending == "commit":
+            assert session.transcript() == "apple five"
+        assert session.transcript() == "nine"

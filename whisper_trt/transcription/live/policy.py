@@ -277,13 +277,20 @@ class LivePolicy:
     def _decide_hold(self, work: Work, text: "WindowText", until: int) -> list[Event]:
         """The audio alone decides, so the engine's delay makes no difference."""
         closing, *later = self._closings
-        until = min([until * bool(closing.silent_from), *(each.position for each in later)])
+        until *= bool(closing.silent_from)
+        is_cut_short = bool(later) and later[0].position < until
+        until = min([until, *(each.position for each in later)])
         if any(span.start < until for span in self._open_speech(closing.position)):
             self._closings.popleft()
             self._open_text, self._resumed_at = OpenText(self._as_partial(work, text)), closing.position
             self._held, self._partial_asked_at = None, 0
         elif later or self._tracker.position >= until:
             self._held = None
+            if is_cut_short:  # The client saw its turn still open, so a commit or a clear must take that turn.
+                closing.withheld = [
+                    replace(each, closed_at=until / SAMPLE_RATE) if isinstance(each, SpeechStopped) else each
+                    for each in closing.withheld
+                ]
             return self._complete(work, text)
         return []
 
