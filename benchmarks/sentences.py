@@ -32,7 +32,7 @@ def measure(setting: Setting) -> Figures:
 def false_stops(live: Sequence[Segment], file: Sequence[Segment]) -> int:
     """Words that end a sentence live, and are in mid-sentence in the file."""
     labels, words = ([word for word in text_of(each).split() if comparable(word)] for each in (file, live))
-    compared = jiwer.process_words(*(" ".join(map(comparable, each)) for each in (labels, words)))
+    compared = jiwer.process_words(" ".join(map(comparable, labels)), " ".join(map(comparable, words)))
     return sum(
         ends_sentence(word) and not ends_sentence(label)
         for chunk in compared.alignments[0]

@@ -70,7 +70,8 @@ def test_short_answers_with_no_language(base):
 def test_numbers_with_pauses_keep_their_values(base, whole_sentences):
     segments = hear_live(base, read_audio(SPEECH / "faults/numbers_with_pauses.opus"), whole_sentences)
     assert any("3.14%" in each.text for each in segments)
-    assert all(any(code in comparable(each.text) for each in segments) for code in ("5550142", "bkr7q"))
+    assert any("5550142" in comparable(each.text) for each in segments)
+    assert comparable(text_of(segments)).endswith("thecodeisbkr7q")
 
 
 def test_a_sentence_with_pauses_stays_whole(base):

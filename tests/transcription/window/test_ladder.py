@@ -15,9 +15,12 @@ from whisper_trt.engine.requests import Priority, Result
 from whisper_trt.kernels import fields
 from whisper_trt.kernels.state import Hypothesis
 from whisper_trt.options import TranscriptionOptions
+from whisper_trt.results import Segment, Word
 from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import plan_window
+from whisper_trt.transcription.text.segments import with_words
 from whisper_trt.transcription.text.unheard import Unheard, merged
+from whisper_trt.transcription.window.omissions import without_echoes
 from whisper_trt.transcription.window.transcriber import WindowTranscriber
 
 TEN = " one two three four five six seven eight nine ten"
@@ -153,6 +156,16 @@ def test_a_guess_at_an_omission_is_reported_in_place_of_being_written():
     guess = said(0, OTHER, 3, logprob=-1.5)
     text, _ = decode(GOOD, guess, guess, speech=[(0, 8)])
     assert texts(text) == [TEN] and unheard(text) == [(5, 8)]
+
+
+@pytest.mark.parametrize(
+    ("found", "following", "kept"),
+    [("B, K", "bkr.", False), ("555", "5550142", False), ("I", "it", True), ("no", "nothing", True)],
+)
+def test_the_letters_of_a_spelled_word_are_no_omission(found, following, kept):
+    words = [Word(0, 1, f" {word}", 1) for word in found.split()]
+    segments = [with_words(Segment(0, 0, ""), words)]
+    assert without_echoes(segments, [], [Word(1, 2, f" {following}", 1)]) == segments * kept
 
 
 def test_reports_that_overlap_become_one():

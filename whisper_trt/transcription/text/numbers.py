@@ -14,7 +14,7 @@ _CAPITALS_THAT_ARE_WORDS = ("I", "OK")
 
 def ends_in_number(text: str, language: str | None) -> bool:
     """Or in a number's decimal point, or in a spelled letter."""
-    *_, before, last = "", "", *_WORD.findall(text)
+    before, last = ["", "", *_WORD.findall(text)][-2:]
     if last.casefold() in _names(language)[1] or last in _CAPITALS_THAT_ARE_WORDS:
         return _is_group(before, language)
     return _is_group(last, language)
@@ -40,7 +40,7 @@ def _is_group(word: str, language: str | None) -> bool:
 @cache
 def _names(language: str | None) -> tuple[frozenset[str], frozenset[str]]:
     """Of numbers, and of the decimal point, from Unicode's locale data. A language that it lacks has only digits."""
-    if language not in RbnfEngine.get_supported_languages():
+    if not language or language not in RbnfEngine.get_supported_languages():
         return frozenset(), frozenset()
     spell = RbnfEngine.for_language(language).format_number
     spellings = (each for number in _NAMED for each in spell(number).text_by_ruleset.values())
