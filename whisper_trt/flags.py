@@ -4,6 +4,7 @@ import argparse
 from dataclasses import fields
 from typing import Any
 
+from whisper_trt.errors import OptionError
 from whisper_trt.options import BACKENDS, PRECISIONS, EngineOptions
 
 
@@ -26,7 +27,10 @@ def add_engine_arguments(parser: argparse.ArgumentParser, *, serving: bool = Tru
 
 def engine_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The keyword arguments for `EngineOptions` that the user gave."""
-    return given_fields(arguments, EngineOptions)
+    given = given_fields(arguments, EngineOptions)
+    if "speaker_models" in given and not given.get("speakers"):
+        raise OptionError("--speaker-models needs --speakers.", "speaker_models")
+    return given
 
 
 def given_fields(arguments: argparse.Namespace, options: type) -> dict[str, Any]:

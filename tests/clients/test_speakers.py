@@ -14,7 +14,7 @@ from tests.support import silence
 from whisper_trt import Client, WhisperTRTError
 from whisper_trt.audio.samples import to_samples
 from whisper_trt.cli import main, transcribe
-from whisper_trt.clients import live
+from whisper_trt.clients import live, uploads
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +80,19 @@ def test_a_server_without_the_models_says_how_to_get_them(server, tmp_path, caps
     assert "whisper-trt serve --speakers" in printed.err and not printed.out
 
 
+@pytest.mark.parametrize(
+    ("flags", "problem"),
+    [
+        ("--max-speakers 2", "only with speakers"),
+        ("--speakers --max-speakers 0", "from 1 to"),
+        ("--speaker-models folder", "needs --speakers"),
+        ("--speakers --speaker-models folder --url ws://127.0.0.1:1", "--speaker-models cannot be used with --url"),
+    ],
+)
+def test_flags_that_would_do_nothing_are_refused(capsys, flags, problem):
+    assert main(["transcribe", "absent.wav", *flags.split()]) == 2 and problem in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("ready", [{}, {"backends": {}}], ids=["WhisperLive", "an older whisper-trt"])
 def test_other_servers_never_leave_text_unlabelled_in_silence(caplog, ready):
     def converse(_, socket):
@@ -92,6 +105,19 @@ def test_other_servers_never_leave_text_unlabelled_in_silence(caplog, ready):
     with mock_server(converse, **ready) as url, refusal:
         assert completed_text(Client(url).stream(silence(2), speakers=True)) == "Hi Hi"
     assert caplog.text.count("text with no speaker") == (not ready)
+
+
+def test_an_upload_that_comes_back_unlabelled_keeps_its_words_and_warns(labelling, tmp_path, monkeypatch):
+    monkeypatch.setattr(uploads, "_form", lambda _: {"model": "whisper-1", "response_format": "verbose_json"})
+    audio, [text] = conversation([0])
+    transcript = Client(labelling.url).transcribe(saved(audio, tmp_path), speakers=True)
+    assert transcript.text == text and "text with no speaker" in transcript.warnings[0]
+
+
+def test_bench_runs_its_load_with_speakers_and_whole_sentences(labelling, tmp_path, accepted):
+    flags = ["--speakers", "--handshake", '{"whole_sentences": true}', "--seconds", "1", "--stagger", "0"]
+    main(["bench", saved(conversation([0])[0], tmp_path), "--url", labelling.url, "--streams", "1", *flags])
+    assert [options.speakers for options in accepted] == [True, True]
 
 
 def test_after_a_reconnection_no_label_passes_to_somebody_else(labelling, monkeypatch, caplog):

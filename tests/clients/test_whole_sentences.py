@@ -1,11 +1,14 @@
 """Text that is held as a partial until its sentence ends."""
 
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from tests.clients.support import completed_text, mock_server, talk, unreliable_network, write_talk
+from tests.server.running import running, wait_until
 from tests.support import silence
 from whisper_trt import Client
 from whisper_trt.audio.samples import to_samples
@@ -76,6 +79,28 @@ def test_held_text_is_neither_lost_nor_repeated(server, monkeypatch, trouble, ch
     assert len(connections) > 1
     for channel, (_, text) in enumerate(spoken):
         assert completed_text(each for each in segments if (each.channel or 0) == channel) == text
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+def test_a_server_that_stops_while_text_is_held_costs_no_word(model, channels):
+    (before, first), (after, second) = talk(4, seed=1), talk(1, seed=2)
+    restarted, segments = threading.Event(), []
+
+    def microphone():
+        yield np.stack([before] * channels, axis=1)
+        assert restarted.wait(60)
+        yield np.stack([after] * channels, axis=1)
+
+    with ThreadPoolExecutor() as threads:
+        with running(model) as server:
+            stream = Client(server.url).stream(microphone(), whole_sentences=True, split_channels=channels > 1)
+            streaming = threads.submit(segments.extend, stream)
+            wait_until(lambda: any(each.end > 10 for each in segments))
+        with running(model, port=server.port):
+            restarted.set()
+            streaming.result()
+    for channel in range(channels):
+        assert completed_text(each for each in segments if (each.channel or 0) == channel) == f"{first} {second}"
 
 
 def test_held_text_that_is_never_completed_is_not_lost_with_the_server(tmp_path, caplog):

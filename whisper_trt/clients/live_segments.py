@@ -41,6 +41,7 @@ class SegmentReader:
         """`first_voice` is None unless speakers were asked for."""
         self._server, self._language, self._offset, self._first_voice = server, language, offset, first_voice
         self._completed: deque[tuple[object, ...]] = deque(maxlen=_MOST_REPEATED_SEGMENTS)
+        self._voices: dict[int, int] = {}  # The stream's number for each of the server's.
         self._told_of_no_speaker = False
 
     def note_language(self, message: dict[str, Any]) -> None:
@@ -87,8 +88,8 @@ class SegmentReader:
     def _voice(self, fields: dict[str, Any]) -> int | None:
         if self._first_voice is None or not fields["completed"]:
             return None
-        if (voice := read_voice(fields)) is not None:
-            return self._first_voice + voice
+        if (voice := read_voice(fields)) is not None:  # A server that is behind may number a later channel's first.
+            return self._voices.setdefault(voice, self._first_voice + len(self._voices))
         if not self._told_of_no_speaker:  # WhisperLive's own server does not say whether it can.
             logger.warning("%s sends text with no speaker, though speakers were asked for.", self._server)
             self._told_of_no_speaker = True

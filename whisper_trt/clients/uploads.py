@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Coroutine, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import httpx
@@ -55,7 +56,8 @@ class Uploader:
         except (ValueError, KeyError, TypeError) as error:
             raise UnusableServerError(f"{self._endpoint.name} did not answer with a transcript.") from error
         if options.get("speakers") and transcript.segments and all(s.voice is None for s in transcript.segments):
-            raise UnusableServerError(f"{self._endpoint.name} {NO_SPEAKERS}.")
+            unlabelled = f"{self._endpoint.name} sent text with no speaker, though speakers were asked for."
+            return replace(transcript, warnings=(*transcript.warnings, unlabelled))
         return transcript
 
     async def _lacks_speakers(self) -> bool:
