@@ -20,7 +20,7 @@ from benchmarks.setting import Figures, Setting
 from benchmarks.speech import chapters, normalizer, readings, save
 from whisper_trt.audio.decoding import read_audio
 from whisper_trt.audio.samples import SAMPLE_RATE, SampleBuffer, Samples, to_samples
-from whisper_trt.audio.vad import VadState
+from whisper_trt.audio.vad import SileroVad, VadState
 from whisper_trt.engine.requests import VoicesRequest
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment
@@ -81,20 +81,23 @@ def conversations(speech: Path) -> dict[str, list[Conversation]]:
 
 
 def _stitched(speech: Path) -> Conversation:
-    """Four readers of LibriSpeech take turns, an utterance each. Nobody talks like this."""
+    """Four readers of LibriSpeech take turns, an utterance each. Nobody talks like this.
+
+    The reference is what the VAD takes for speech, so that a reader's pauses are not counted as missed.
+    """
     entries = map(json.loads, (speech / "librispeech/manifest.jsonl").read_text().splitlines())
     readers: dict[str, list[dict[str, str]]] = {}
     for entry in sorted((each for each in entries if each["split"] == "dev-clean"), key=lambda each: each["id"]):
         readers.setdefault(entry["speaker"], []).append(entry)
     chosen = [own for own in readers.values() if len(own) >= _ROUNDS][:_READERS]
-    parts, turns, texts, start = [], [], [], 0.0
+    parts, turns, texts, start, vad = [], [], [], 0.0, SileroVad()
     for index in range(_ROUNDS):
         for voice, own in enumerate(chosen):
             audio = read_audio(speech / "librispeech" / own[index]["audio"])
             parts += [audio, np.zeros(to_samples(_READERS_GAP), np.float32)]
-            turns.append(Turn(start, start + len(audio) / SAMPLE_RATE, voice))
+            turns += [Turn(start + each.start, start + each.end, voice) for each in _utterances(vad, audio)]
             texts.append((voice, own[index]["text"]))
-            start = turns[-1].end + _READERS_GAP
+            start += len(audio) / SAMPLE_RATE + _READERS_GAP
     return Conversation(np.concatenate(parts), turns, texts)
 
 
@@ -150,23 +153,27 @@ async def file_turns(model: Runtime, audio: Samples) -> list[Turn]:
 async def live_turns(model: Runtime, audio: Samples) -> list[Turn]:
     """Each utterance is decided at its end, from the audio so far, and never again."""
     speakers = StreamSpeakers(_OPTIONS, lambda request: _find_voices(model, request), VoiceNumbers())
-    tracker, buffer = SpeechTracker(_OPTIONS.vad_threshold), SampleBuffer()
+    buffer, turns, decided = SampleBuffer(), [], 0.0
     buffer.append(audio)
-    tracker.push(model.vad.detect([(VadState(), audio)])[0].tolist())
-    tracker.close(len(audio))
-    utterances: list[list[int]] = []
-    for span in tracker.spans:
-        if utterances and span.start - utterances[-1][1] < PAUSE and span.end - utterances[-1][0] < _LONGEST_UTTERANCE:
-            utterances[-1][1] = span.end
-        else:
-            utterances.append([span.start, span.end])
-    turns, decided = [], 0.0
-    for start, end in utterances:
-        excerpts = cover([Segment(start / SAMPLE_RATE, end / SAMPLE_RATE, "")], buffer)
+    for utterance in _utterances(model.vad, audio):
+        excerpts = cover([utterance], buffer)
         new = [turn for turn in await speakers.turns(excerpts, None) if turn.end > decided]
         turns += [turn._replace(start=max(turn.start, decided)) for turn in new]
         decided = (excerpts[-1][0] + len(excerpts[-1][1].audio)) / SAMPLE_RATE
     return turns
+
+
+def _utterances(vad: SileroVad, audio: Samples) -> list[Segment]:
+    tracker = SpeechTracker(_OPTIONS.vad_threshold)
+    tracker.push(vad.detect([(VadState(), audio)])[0].tolist())
+    tracker.close(len(audio))
+    found: list[list[int]] = []
+    for span in tracker.spans:
+        if found and span.start - found[-1][1] < PAUSE and span.end - found[-1][0] < _LONGEST_UTTERANCE:
+            found[-1][1] = span.end
+        else:
+            found.append([span.start, span.end])
+    return [Segment(start / SAMPLE_RATE, end / SAMPLE_RATE, "") for start, end in found]
 
 
 async def _find_voices(model: Runtime, request: VoicesRequest) -> LocalVoices:

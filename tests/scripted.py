@@ -90,7 +90,7 @@ class ScriptedSpeakers:
     batch_size = 4
 
     def find_voices(self, excerpts):
-        return [self._voices_in(np.pad(audio, (0, EXCERPT_SAMPLES - len(audio)))) for audio in excerpts]
+        return [self._voices_in(np.pad(audio, (0, EXCERPT_SAMPLES - len(audio)))) for audio, _ in excerpts]
 
     def _voices_in(self, audio):
         frames = audio.reshape(-1, _FRAME)
@@ -137,7 +137,7 @@ class ScriptedEngine:
         def find():
             if error := self.failure or self.refuse_voices(request):
                 raise error
-            return ScriptedSpeakers().find_voices([request.audio])[0]
+            return ScriptedSpeakers().find_voices([(request.audio, request.context)])[0]
 
         return self._threads.submit(find)
 

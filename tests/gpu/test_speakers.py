@@ -11,7 +11,7 @@ from tests.support import model_path
 from tests.transcription.streaming import chunked, completed, stream_events
 from whisper_trt import Transcriber
 from whisper_trt.speakers.model import GPU_BYTES, TorchSpeakerModel
-from whisper_trt.speakers.voices import EXCERPT_SAMPLES
+from whisper_trt.speakers.voices import EXCERPT_SAMPLES, Excerpt
 from whisper_trt.speakers.weights import read_weights
 
 pytestmark = pytest.mark.gpu
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.gpu
 
 @pytest.mark.parametrize("cudnn", [True, False])
 def test_a_full_batch_agrees_with_the_cpu_and_fits_its_memory(cudnn):
-    weights, excerpt = read_weights(speaker_models()), two_voices()[:EXCERPT_SAMPLES]
+    weights, excerpt = read_weights(speaker_models()), Excerpt(two_voices()[:EXCERPT_SAMPLES])
     [expected] = TorchSpeakerModel(*weights, torch.device("cpu"), cudnn).find_voices([excerpt])
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()

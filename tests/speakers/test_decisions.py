@@ -47,6 +47,12 @@ def test_alike_voices_that_are_heard_together_stay_apart():
     assert {turn.voice for turn in turns} == {0, 1}
 
 
+def test_a_stream_takes_alike_voices_of_one_excerpt_for_two_people():
+    tracker = VoiceTracker()
+    assert tracker.identify(heard(PEOPLE[0])) == [0]
+    assert tracker.identify(heard(PEOPLE[0] + PEOPLE[1], PEOPLE[0])) == [1, 0]
+
+
 def test_a_stream_remembers_only_so_many_voices():
     tracker = VoiceTracker()
     voices = [tracker.identify(heard(person))[0] for person in PEOPLE]
@@ -79,7 +85,9 @@ def test_text_outside_every_turn_goes_to_the_nearest():
 
 def test_live_excerpts_go_first_but_behind_finals_and_nothing_starves():
     queue, batches = VoicesQueue(), []
-    queue.model = SimpleNamespace(batch_size=2, find_voices=lambda audio: batches.append(audio) or audio)
+    queue.model = SimpleNamespace(
+        batch_size=2, find_voices=lambda asked: batches.append([each.audio for each in asked]) or asked
+    )
     for name, priority in [("file", Priority.FILE)] + [("live", Priority.FINAL)] * 30:
         queue.add(VoicesJob(VoicesRequest(name, priority)))
     now = queue._waiting_since

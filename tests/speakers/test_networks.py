@@ -18,7 +18,7 @@ from whisper_trt.errors import DecodingError
 from whisper_trt.speakers.embedding import CamPlusPlus, FilterBank
 from whisper_trt.speakers.model import TorchSpeakerModel
 from whisper_trt.speakers.segmentation import Segmentation
-from whisper_trt.speakers.voices import EXCERPT_SAMPLES
+from whisper_trt.speakers.voices import EXCERPT_SAMPLES, Excerpt
 from whisper_trt.speakers.weights import SEGMENTATION, read_weights
 
 CPU = torch.device("cpu")
@@ -100,7 +100,7 @@ def test_the_embedding_agrees_with_the_plain_network(weights, excerpt):
 def test_neither_a_batch_nor_the_shapes_of_a_gpu_change_the_voices(weights, monkeypatch):
     monkeypatch.setattr("whisper_trt.speakers.model._GPU_PADDING", 2)
     model = TorchSpeakerModel(*weights, CPU, cudnn=False)
-    excerpts = [sample("german")[0], np.zeros(0, np.float32), sample("garden")[0]]
+    excerpts = [Excerpt(audio) for audio in (sample("german")[0], np.zeros(0, np.float32), sample("garden")[0])]
     alone = [model.find_voices([each])[0] for each in excerpts]
     model._on_cpu = False
     german, nothing, english = model.find_voices(excerpts)

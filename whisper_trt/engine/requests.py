@@ -91,6 +91,7 @@ class VoicesRequest:
 
     audio: Samples  # At most 10 s.
     priority: Priority
+    context: int = 0  # As in an `Excerpt`.
 
 
 FindVoices = Callable[[VoicesRequest], Awaitable[LocalVoices]]

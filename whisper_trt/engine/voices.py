@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from whisper_trt.engine.requests import Priority, VoicesRequest
 from whisper_trt.engine.scheduler import FILE_TURN_EVERY
 from whisper_trt.errors import DecodingError
-from whisper_trt.speakers.voices import LocalVoices, SpeakerModel
+from whisper_trt.speakers.voices import Excerpt, LocalVoices, SpeakerModel
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ class VoicesQueue:
 def _run(model: SpeakerModel, batch: list[VoicesJob]) -> None:
     """A batch that fails is tried in halves, which need less memory. So only a request that is at fault fails."""
     try:
-        outcomes = model.find_voices([job.request.audio for job in batch])
+        outcomes = model.find_voices([Excerpt(job.request.audio, job.request.context) for job in batch])
     except Exception as error:
         if len(batch) == 1:
             logger.exception("The speaker models failed.")

@@ -8,7 +8,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from whisper_trt.audio.samples import Samples
 from whisper_trt.speakers.embedding import BANK_HOP, BANK_WINDOW, LENGTH_UNIT, CamPlusPlus, FilterBank
 from whisper_trt.speakers.segmentation import VOICE_SETS, Segmentation
 from whisper_trt.speakers.voices import (
@@ -16,6 +15,7 @@ from whisper_trt.speakers.voices import (
     EXCERPT_TICKS,
     FIRST_TICK_SAMPLE,
     TICK_SAMPLES,
+    Excerpt,
     LocalVoices,
     Vectors,
     unit,
@@ -45,19 +45,24 @@ class TorchSpeakerModel:
             self._segment, self._embed = Segmentation(segmentation, device), CamPlusPlus(embedding, device)
             self._bank = FilterBank(device)
 
-    def find_voices(self, excerpts: Sequence[Samples]) -> list[LocalVoices]:
+    def find_voices(self, excerpts: Sequence[Excerpt]) -> list[LocalVoices]:
         padded = np.zeros((self._padded(len(excerpts)), EXCERPT_SAMPLES), np.float32)
         for row, excerpt in zip(padded, excerpts, strict=False):
-            row.data[: len(excerpt)] = excerpt.data  # numpy would hand over the interpreter's lock for each.
+            row.data[: len(excerpt.audio)] = (
+                excerpt.audio.data
+            )  # numpy would hand over the interpreter's lock for each.
         with self._running():
             audio = torch.from_numpy(padded).to(self._device)
             chosen, bank = self._segment(audio).argmax(dim=2), self._bank(audio).flatten(0, 1)
             activity = np.array(VOICE_SETS, bool)[chosen.cpu().numpy()[: len(excerpts)]]  # [excerpts, ticks, 3]
-            activity &= (np.array([len(each) for each in excerpts])[:, None] > _TICK_STARTS)[:, :, None]
+            activity &= (np.array([len(each.audio) for each in excerpts])[:, None] > _TICK_STARTS)[:, :, None]
 
             speaking = activity[:, _TICK_OF_ROW].transpose(0, 2, 1)  # [excerpts, 3, rows]
             alone = speaking & (speaking.sum(axis=1, keepdims=True) == 1)
             used = np.where(alone.sum(axis=2, keepdims=True) >= _FEWEST_ROWS, alone, speaking)
+            # The first network may take someone in the context for the same voice, which would blur its embedding.
+            new = used & (np.array([each.context for each in excerpts])[:, None] <= _ROW_MIDDLES)[:, None]
+            used = np.where(new.sum(axis=2, keepdims=True) >= LENGTH_UNIT, new, used)
             present = used.sum(axis=2) >= _FEWEST_ROWS
             embeddings = self._embeddings(bank, used[present], present.nonzero()[0])
         by_excerpt = np.split(embeddings, present.sum(axis=1).cumsum()[:-1])

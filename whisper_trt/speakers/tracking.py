@@ -17,9 +17,10 @@ class VoiceTracker:
         """Who each of an excerpt's voices is. Until someone has spoken for long enough, they are all the first."""
         embeddings, seconds = heard.embeddings, heard.seconds_alone
         trusted = [int(local) for local in np.argsort(-seconds) if seconds[local] >= _SECONDS_FOR_NEW_VOICE]
-        for local in trusted:
-            is_new = not self._sums or self._cosines(embeddings[local]).max() < _SAME_VOICE
-            if is_new and len(self._sums) < (most or MOST_SPEAKERS):
+        # Two voices of one excerpt are two people, so a known voice can account for only one of them.
+        known = self._recognized(embeddings[trusted]) if self._sums and trusted else [False] * len(trusted)
+        for local, is_known in zip(trusted, known, strict=True):
+            if not is_known and len(self._sums) < (most or MOST_SPEAKERS):
                 self._sums.append(embeddings[local] * np.float32(seconds[local]))
         if not self._sums or not len(embeddings):
             return [0] * len(embeddings)
@@ -29,6 +30,14 @@ class VoiceTracker:
             if cosines[local, voices[local]] >= _SAME_VOICE:
                 self._sums[voices[local]] += embeddings[local] * np.float32(seconds[local])
         return voices
+
+    def _recognized(self, embeddings: Vectors) -> list[bool]:
+        cosines, known = self._cosines(embeddings), [False] * len(embeddings)
+        while cosines.max() >= _SAME_VOICE:
+            local, voice = divmod(int(cosines.argmax()), cosines.shape[1])
+            known[local] = True
+            cosines[local] = cosines[:, voice] = -1
+        return known
 
     def _cosines(self, embeddings: Vectors) -> Vectors:
         return embeddings @ unit(np.stack(self._sums)).T

@@ -19,6 +19,12 @@ FIRST_TICK_SAMPLE = (EXCERPT_SAMPLES - EXCERPT_TICKS * TICK_SAMPLES) // 2
 Vectors = NDArray[np.float32]
 
 
+class Excerpt(NamedTuple):
+    audio: Samples  # At most `EXCERPT_SAMPLES`.
+    # The samples that are there only for comparison. A voice that speaks enough after them is described by that alone.
+    context: int = 0
+
+
 @dataclass(frozen=True)
 class LocalVoices:
     """The voices of one excerpt, in an order that means nothing outside it."""
@@ -35,8 +41,8 @@ class LocalVoices:
 class SpeakerModel(Protocol):
     batch_size: int  # The most excerpts in one call.
 
-    def find_voices(self, excerpts: Sequence[Samples]) -> list[LocalVoices]:
-        """Each excerpt has at most `EXCERPT_SAMPLES`. Nothing is kept from one call to the next."""
+    def find_voices(self, excerpts: Sequence[Excerpt]) -> list[LocalVoices]:
+        """Nothing is kept from one call to the next."""
 
 
 class Turn(NamedTuple):

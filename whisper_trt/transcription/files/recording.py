@@ -19,7 +19,7 @@ from whisper_trt.engine.requests import FindVoices, Priority
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment, Transcript
 from whisper_trt.transcription.files.cutter import WindowCutter
-from whisper_trt.transcription.files.speakers import ChannelSpeakers, Excerpt, label
+from whisper_trt.transcription.files.speakers import ChannelSpeakers, PlacedExcerpt, label
 from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.attribution import with_word_times
 from whisper_trt.transcription.text.seams import Stitcher
@@ -57,7 +57,7 @@ class _Cut(NamedTuple):
 
 class _Excerpts(NamedTuple):
     speakers: ChannelSpeakers
-    excerpts: list[Excerpt]
+    excerpts: list[PlacedExcerpt]
 
 
 class _Decoding(NamedTuple):

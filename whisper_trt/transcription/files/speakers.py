@@ -14,7 +14,7 @@ from whisper_trt.speakers.clustering import STEP_SAMPLES, find_turns
 from whisper_trt.speakers.voices import EXCERPT_SAMPLES, LocalVoices, Turn
 from whisper_trt.transcription.text.attribution import Attributor, VoiceNumbers
 
-Excerpt = tuple[int, Samples]  # With its first sample.
+PlacedExcerpt = tuple[int, Samples]  # With its first sample.
 
 
 class ChannelSpeakers:
@@ -34,7 +34,7 @@ class ChannelSpeakers:
         end = min(last + EXCERPT_SAMPLES, self._buffer.end)
         return [f"Speakers may be wrong between {first / SAMPLE_RATE:.1f} s and {end / SAMPLE_RATE:.1f} s. {reason}"]
 
-    def push(self, chunk: Samples, probabilities: Probabilities) -> list[Excerpt]:
+    def push(self, chunk: Samples, probabilities: Probabilities) -> list[PlacedExcerpt]:
         """The excerpts that are now whole, and have speech in them."""
         self._buffer.append(chunk)
         frames = (probabilities >= self._options.vad_threshold).nonzero()[0]
@@ -42,10 +42,10 @@ class ChannelSpeakers:
         self._judged += len(probabilities) * SPEECH_FRAME_SAMPLES
         return self._cut(self._buffer.end - EXCERPT_SAMPLES)
 
-    def finish(self) -> list[Excerpt]:
+    def finish(self) -> list[PlacedExcerpt]:
         return self._cut(self._next_start)
 
-    async def describe(self, excerpts: Sequence[Excerpt]) -> None:
+    async def describe(self, excerpts: Sequence[PlacedExcerpt]) -> None:
         async def describe_one(start: int, audio: Samples) -> None:
             try:
                 self._described.append((start, await self._find_voices(VoicesRequest(audio, Priority.FILE))))
@@ -58,7 +58,7 @@ class ChannelSpeakers:
         described = sorted(self._described, key=lambda each: each[0])
         return find_turns(described, self._buffer.end / SAMPLE_RATE, self._options.max_speakers)
 
-    def _cut(self, last_start: int) -> list[Excerpt]:
+    def _cut(self, last_start: int) -> list[PlacedExcerpt]:
         first, excerpts = self._next_start, []
         audio = self._buffer.read(min(first, self._buffer.end), self._buffer.end)
         while (start := self._next_start) <= last_start:

@@ -128,4 +128,7 @@ def cover(segments: Sequence[Segment], buffer: SampleBuffer) -> Excerpts:
     steps = math.ceil((last - first) / _LONGEST_STEP)
     starts = [first + (last - first) * step // max(steps, 1) for step in range(steps + 1)]
     audio = buffer.read(first, end)
-    return [(start, VoicesRequest(audio[start - first :][:EXCERPT_SAMPLES], Priority.FINAL)) for start in starts]
+    context = max(to_samples(segments[0].start) - first, 0)  # There is some only if one excerpt is enough.
+    return [
+        (start, VoicesRequest(audio[start - first :][:EXCERPT_SAMPLES], Priority.FINAL, context)) for start in starts
+    ]
