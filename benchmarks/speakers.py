@@ -209,7 +209,8 @@ def _words_right(conversation: Conversation, segments: Sequence[Segment]) -> lis
     who = DiarizationErrorRate().optimal_mapping(*annotations, uem=whole)
     spoken = [(word, voice) for voice, text in conversation.texts for word in normalizer()(text).split()]
     written = [(word, who.get(each.voice)) for each in segments for word in normalizer()(each.text).split()]
-    [chunks] = jiwer.process_words(*(" ".join(word for word, _ in words) for words in (spoken, written))).alignments
+    reference, hypothesis = (" ".join(word for word, _ in words) for words in (spoken, written))
+    [chunks] = jiwer.process_words(reference, hypothesis).alignments
     return [
         spoken[chunk.ref_start_idx + offset][1] == written[chunk.hyp_start_idx + offset][1]
         for chunk in chunks

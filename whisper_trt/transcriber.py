@@ -54,9 +54,8 @@ class Transcriber:
         """
         if self._loop.is_closed():
             raise EngineError("This Transcriber has been closed.")
-        asked = TranscriptionOptions(
-            **{"speakers": self._options.speakers} | own_keywords(options, TranscriptionOptions)
-        )
+        options.setdefault("speakers", self._options.speakers)
+        asked = TranscriptionOptions(**own_keywords(options, TranscriptionOptions))
         if asked.speakers:
             self._model.load_speakers(self._options.speaker_models)
         file = self._recognizer.open_file(audio, asked)

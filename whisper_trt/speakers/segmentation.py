@@ -19,7 +19,7 @@ class Segmentation:
         """`weights` are the ONNX file's initializers."""
         self._weights = {name: each.to(device) for name, each in weights.items() if "LSTM" not in name}
         self._lstm = torch.nn.LSTM(60, _HIDDEN, len(_LSTM_BIASES), batch_first=True, bidirectional=True)
-        state = {}
+        state: dict[str, Tensor] = {}
         for layer, number in enumerate(_LSTM_BIASES):
             bias, inputs, hidden = (weights[f"onnx::LSTM_{number + offset}"] for offset in range(3))
             parts = {"weight_ih": inputs, "weight_hh": hidden}
@@ -36,7 +36,8 @@ class Segmentation:
         hidden = F.conv1d(self._normalized(audio[:, None], "wav_norm1d"), weights[_SINC_FILTERS], stride=10).abs_()
         for layer in range(3):
             if layer:
-                hidden = F.conv1d(hidden, *(weights[f"sincnet.conv1d.{layer}.{part}"] for part in ("weight", "bias")))
+                name = f"sincnet.conv1d.{layer}"
+                hidden = F.conv1d(hidden, weights[f"{name}.weight"], weights[f"{name}.bias"])
             hidden = F.leaky_relu(self._normalized(F.max_pool1d(hidden, 3), f"norm1d.{layer}"))
         hidden = self._lstm(hidden.transpose(1, 2).contiguous())[0]
         hidden = F.leaky_relu(hidden @ weights["onnx::MatMul_915"] + weights["linear.0.bias"])

@@ -1,67 +1,38 @@
 """Transcribes one recording: its windows decode in parallel, and its segments come out in order."""
 
 import asyncio
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Generator
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from contextlib import aclosing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from whisper_trt.audio.decoding import ReadingReport
-from whisper_trt.audio.samples import SAMPLE_RATE, Samples, each_channel, sanitize
-from whisper_trt.audio.vad import Frames, SileroVad, VadState
+from whisper_trt.audio.samples import SAMPLE_RATE, Samples
+from whisper_trt.audio.vad import SileroVad, VadState
 from whisper_trt.engine.requests import FindVoices, Priority
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment, Transcript
+from whisper_trt.transcription.files.channels import Channel, Cut, Excerpts, cut_channels
 from whisper_trt.transcription.files.cutter import WindowCutter
-from whisper_trt.transcription.files.speakers import ChannelSpeakers, PlacedExcerpt, label
+from whisper_trt.transcription.files.speakers import ChannelSpeakers, label
 from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.attribution import with_word_times
 from whisper_trt.transcription.text.seams import Stitcher
-from whisper_trt.transcription.text.unheard import Unheard, describe
+from whisper_trt.transcription.text.unheard import describe
 from whisper_trt.transcription.window.transcriber import WindowText, WindowTranscriber
 
 _MOST_WINDOWS_AHEAD = 256  # Of the reader of `segments`.
-
-_CHUNKS_JOINED = 3  # Every call into numpy or torch hands the interpreter's lock to another thread, which takes time.
-_CHUNKS_AHEAD = 1  # Of the one that is being cut, beside those that are being read and described.
 
 _SPLIT_ADVICE = (
     "has different speech on its channels, which were mixed. Use --split-channels, or the option split_channels."
 )
 
-_Described = tuple[list[Samples], Frames, "Future[Samples]"]
-
-
-@dataclass(frozen=True)
-class _Channel:
-    number: int | None  # None for the mix of them all.
-    vad_state: VadState
-    cutter: WindowCutter
-    transcriber: WindowTranscriber
-    stitcher: Stitcher
-    speakers: ChannelSpeakers | None
-    unheard: list[Unheard] = field(default_factory=list)
-
-
-class _Cut(NamedTuple):
-    channel: _Channel
-    window: Window
-    audio: Samples
-
-
-class _Excerpts(NamedTuple):
-    speakers: ChannelSpeakers
-    excerpts: list[PlacedExcerpt]
-
 
 class _Decoding(NamedTuple):
-    channel: _Channel
+    channel: Channel
     window: Window
     text: "asyncio.Task[WindowText]"
 
@@ -93,7 +64,7 @@ class FileTranscription:
     ) -> None:
         self._chunks, self._report, self._name = chunks, report, name
         self._options, self._new_transcriber, self._shared = options, new_transcriber, shared
-        self._channels: list[_Channel] = []
+        self._channels: list[Channel] = []
         self._spoken: list[tuple[float, float]] = []
         self._forced_language = options.forced_language
         self._seconds_by_language: defaultdict[str | None, float] = defaultdict(float)
@@ -219,12 +190,13 @@ class FileTranscription:
         return segments if number is None else [replace(segment, channel=number) for segment in segments]
 
     async def _submit_all(self, queue: asyncio.Queue[_Queued], slow_start: bool) -> None:
-        submitted = 0
+        submitted, shared = 0, self._shared
+        cuts = cut_channels(self._chunks, self._channels, self._open_channel, shared.vad, shared.threads)
         try:
-            async with self._shared.reader_semaphore, aclosing(self._cuts()) as cuts:
+            async with shared.reader_semaphore, aclosing(cuts):
                 async for cut in cuts:
-                    if not isinstance(cut, _Cut):
-                        await queue.put(await self._describe(cut) if isinstance(cut, _Excerpts) else cut)
+                    if not isinstance(cut, Cut):
+                        await queue.put(await self._describe(cut) if isinstance(cut, Excerpts) else cut)
                         continue
                     while slow_start and len(running := [t for t in self._decoding if not t.done()]) > submitted // 3:
                         await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
@@ -235,80 +207,24 @@ class FileTranscription:
         else:
             await queue.put(None)
 
-    async def _submit(self, cut: _Cut) -> _Decoding:
+    async def _submit(self, cut: Cut) -> _Decoding:
         await self._shared.window_semaphore.acquire()
         text = asyncio.create_task(cut.channel.transcriber.final(cut.window, cut.audio, Priority.FILE))
         text.add_done_callback(lambda _: self._shared.window_semaphore.release())
         self._decoding.add(text)
         return _Decoding(cut.channel, cut.window, text)
 
-    async def _describe(self, cut: _Excerpts) -> asyncio.Task[None]:
+    async def _describe(self, cut: Excerpts) -> asyncio.Task[None]:
         await self._shared.excerpts_semaphore.acquire()
         task = asyncio.create_task(cut.speakers.describe(cut.excerpts))
         task.add_done_callback(lambda _: self._shared.excerpts_semaphore.release())
         self._describing.add(task)
         return task
 
-    def _open_channel(self, number: int) -> _Channel:
+    def _open_channel(self, number: int) -> Channel:
         options = self._options
         cutter, stitcher = WindowCutter(options.vad_threshold), Stitcher(with_word_times(options))
         speakers = ChannelSpeakers(options, self._shared.find_voices) if options.speakers else None
-        return _Channel(
+        return Channel(
             number if options.split_channels else None, VadState(), cutter, self._new_transcriber(), stitcher, speakers
         )
-
-    async def _cuts(self) -> AsyncGenerator[_Cut | _Excerpts | float, None]:
-        """Windows, and between them the time before which no later one starts.
-
-        One thread reads on, others describe the chunks that it has read, and one more judges and cuts them.
-        """
-        vad, threads = self._shared.vad, self._shared.threads
-        sizes = itertools.chain([1], itertools.repeat(_CHUNKS_JOINED))  # The first text should not wait.
-        described: asyncio.Queue[_Described | None] = asyncio.Queue(_CHUNKS_AHEAD)
-
-        def read_on() -> _Described | None:
-            if not (parts := list(itertools.islice(self._chunks, next(sizes)))):
-                return None
-            chunks = each_channel(sanitize(np.concatenate(parts)))
-            self._channels = self._channels or list(map(self._open_channel, range(len(chunks))))
-            frames = vad.prepare([(each.vad_state, chunk) for each, chunk in zip(self._channels, chunks, strict=True)])
-            return chunks, frames, threads.submit(vad.describe, frames)
-
-        async def read_all() -> None:
-            reading = threads.submit(read_on)
-            try:
-                while item := await asyncio.wrap_future(reading):
-                    reading = threads.submit(read_on)
-                    await described.put(item)
-            except Exception:
-                await described.put(None)
-                raise
-            finally:
-                reading.add_done_callback(lambda _: self._chunks.close())  # A generator cannot be closed as it runs.
-            await described.put(None)
-
-        def cut(chunks: list[Samples], frames: Frames, features: Samples) -> list[_Cut | _Excerpts]:
-            cuts: list[_Cut | _Excerpts] = []
-            for channel, chunk, speech in zip(self._channels, chunks, vad.judge(frames, features), strict=True):
-                cuts += [_Cut(channel, *each) for each in channel.cutter.push(chunk, speech)]
-                if channel.speakers:
-                    cuts.append(_Excerpts(channel.speakers, channel.speakers.push(chunk, speech)))
-            return cuts
-
-        reader = asyncio.create_task(read_all())
-        try:
-            while item := await described.get():
-                cutting = threads.submit(cut, item[0], item[1], await asyncio.wrap_future(item[2]))
-                for each in await asyncio.wrap_future(cutting):
-                    yield each
-                yield min(channel.cutter.cut_until for channel in self._channels) / SAMPLE_RATE
-            await reader
-            for channel in self._channels:
-                for window, audio in channel.cutter.finish():
-                    yield _Cut(channel, window, audio)
-                if channel.speakers:
-                    yield _Excerpts(channel.speakers, channel.speakers.finish())
-            yield math.inf
-        finally:
-            if not reader.cancel() and not reader.cancelled():
-                reader.exception()
