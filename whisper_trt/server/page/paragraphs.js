@@ -14,7 +14,7 @@ const UNSPACED = new RegExp(
   "u",
 );
 
-/** Whether `segment` joins its speaker's `paragraph`. Each has a `start` and its `last` segment, as has the `newest`. */
+/** Whether `segment` joins its speaker's `paragraph`. That and the `newest` have a `start` and a `last` segment. */
 export function goesOn(paragraph, segment, newest) {
   const { last } = paragraph;
   const [pause, lasted] = [Math.max(segment.start - last.end, 0), last.end - paragraph.start];
