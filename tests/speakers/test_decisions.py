@@ -42,15 +42,13 @@ def test_hours_need_no_full_matrix_and_one_mistake_does_not_split_a_speaker():
     assert peak < 20e6
 
 
-def test_alike_voices_that_are_heard_together_stay_apart():
-    turns = find_turns(in_steps([heard(PEOPLE[0], PEOPLE[0] + PEOPLE[1])] * 8), 28)
-    assert {turn.voice for turn in turns} == {0, 1}
-
-
-def test_a_stream_takes_alike_voices_of_one_excerpt_for_two_people():
+@pytest.mark.parametrize(("cosine", "people"), [(0.55, 2), (0.75, 1)])
+def test_alike_voices_of_one_excerpt_are_two_people_unless_they_are_very_alike(cosine, people):
+    both = heard(PEOPLE[0], cosine * PEOPLE[0] + (1 - cosine**2) ** 0.5 * PEOPLE[1])
+    assert len({turn.voice for turn in find_turns(in_steps([both] * 8), 28)}) == people
     tracker = VoiceTracker()
-    assert tracker.identify(heard(PEOPLE[0])) == [0]
-    assert tracker.identify(heard(PEOPLE[0] + PEOPLE[1], PEOPLE[0])) == [1, 0]
+    tracker.identify(heard(PEOPLE[0]))
+    assert len(set(tracker.identify(both))) == people
 
 
 def test_a_stream_remembers_only_so_many_voices():
@@ -88,11 +86,13 @@ def test_live_excerpts_go_first_but_behind_finals_and_nothing_starves():
     queue.model = SimpleNamespace(
         batch_size=2, find_voices=lambda asked: batches.append([each.audio for each in asked]) or asked
     )
-    for name, priority in [("file", Priority.FILE)] + [("live", Priority.FINAL)] * 30:
-        queue.add(VoicesJob(VoicesRequest(name, priority)))
+    queue.add(VoicesJob(VoicesRequest("file", Priority.FILE)))
     now = queue._waiting_since
     assert queue.is_due(Priority.PARTIAL, now) and not queue.is_due(Priority.FINAL, now)
     assert queue.is_due(Priority.FINAL, now + 1)
+    for _ in range(30):
+        queue.add(VoicesJob(VoicesRequest("live", Priority.FINAL)))
+    assert queue.is_due(Priority.FINAL, now)
     for _ in range(10):
         queue.run_batch()
     assert batches == [["live", "live"]] * 9 + [["file", "live"]]

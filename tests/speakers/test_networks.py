@@ -92,7 +92,7 @@ def plain_cam_plus_plus(weights, bank):
 
 def test_the_embedding_agrees_with_the_plain_network(weights, excerpt):
     bank = FilterBank(CPU)(torch.tensor(excerpt)[None])[0, :800].view(2, 400, 80)
-    with torch.backends.mkldnn.flags(enabled=False):  # It would compile a kernel for each of 200 layers.
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):  # It compiles a kernel for each layer.
         expected = plain_cam_plus_plus(weights[1], bank)
     torch.testing.assert_close(CamPlusPlus(weights[1], CPU)(bank), expected, atol=1e-3, rtol=1e-3)
 

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 # After a batch, Whisper has the device for this many times as long: with live speech in hand, and with only files.
 _LIVE_REST, _FILE_REST = 2.0, 1.0
-_LONGEST_WAIT_FOR_FINALS = 0.25  # Seconds beyond that. A busy server always has a final in hand.
+_LONGEST_WAIT_FOR_FINALS = 0.1  # Seconds beyond that, unless live excerpts fill a batch.
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,8 @@ class VoicesQueue:
             return bool(self)
         rest = self._last_seconds * (_FILE_REST if rival == Priority.FILE else _LIVE_REST)
         due = max(self._last_ended + rest, self._waiting_since)
-        return now >= due + _LONGEST_WAIT_FOR_FINALS * (rival == Priority.FINAL)
+        is_full = self.model is not None and len(self._live) >= self.model.batch_size
+        return now >= due + _LONGEST_WAIT_FOR_FINALS * (rival == Priority.FINAL and not is_full)
 
     def run_batch(self) -> None:
         assert self.model

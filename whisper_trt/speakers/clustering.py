@@ -6,15 +6,23 @@ import numpy as np
 
 from whisper_trt.options import MOST_SPEAKERS
 from whisper_trt.speakers.turns import Identified, vote
-from whisper_trt.speakers.voices import EXCERPT_SAMPLES, TICK_SAMPLES, LocalVoices, Turn, Vectors, match_apart, unit
+from whisper_trt.speakers.voices import (
+    EXCERPT_SAMPLES,
+    SURELY_SAME_VOICE,
+    TICK_SAMPLES,
+    LocalVoices,
+    Turn,
+    Vectors,
+    match_apart,
+    unit,
+)
 
 STEP_SAMPLES = 148 * TICK_SAMPLES  # From one excerpt of a file to the next: 2.5 s.
 
 _SAME_VOICE = 0.475  # The mean cosine between two clusters, from which they merge.
 _SHORTEST_EMBEDDED_SECONDS = 0.5
 _SMALLEST_SHARE, _SMALLEST_SECONDS = 0.01, (0.5, 3.0)  # Of a speaker: that share of the recording, within these.
-# Two voices of one excerpt are two people. But in hours of audio the model is sure to split someone in two, so clusters
-# are kept apart only if this share of the smaller was heard beside the other.
+# Clusters are kept apart if this share of the smaller was heard beside the other. In hours, once proves nothing.
 _HEARD_TOGETHER = 0.05
 _EXCERPTS_AT_ONCE, _CLUSTERS_CARRIED = 200, 2 * MOST_SPEAKERS
 
@@ -64,7 +72,7 @@ class _Clusters:
     def _merge(self) -> None:
         means, counts, seconds, together = self._means, self._counts, self._seconds, self._together
         alive = np.ones(len(counts), bool)
-        cosines = np.where(together < _HEARD_TOGETHER * np.minimum.outer(counts, counts), means @ means.T, -1)
+        cosines = _mergeable(means @ means.T, together / np.minimum.outer(counts, counts))
         np.fill_diagonal(cosines, -1)
         while cosines.flat[best := int(cosines.argmax())] >= _SAME_VOICE:
             kept, gone = divmod(best, len(counts))
@@ -73,9 +81,13 @@ class _Clusters:
             seconds[kept] += seconds[gone]
             together[kept] = together[:, kept] = together[kept] + together[gone]
             alive[gone] = False
-            allowed = alive & (together[kept] < _HEARD_TOGETHER * np.minimum(counts, counts[kept]))
-            cosines[kept] = cosines[:, kept] = np.where(allowed, means @ means[kept], -1)
+            merged = _mergeable(means @ means[kept], together[kept] / np.minimum(counts, counts[kept]))
+            cosines[kept] = cosines[:, kept] = np.where(alive, merged, -1)
             cosines[gone] = cosines[:, gone] = cosines[kept, kept] = -1
         order = np.flatnonzero(alive)[np.argsort(-seconds[alive], kind="stable")][:_CLUSTERS_CARRIED]
         self._means, self._counts, self._seconds = means[order], counts[order], seconds[order]
         self._together = together[np.ix_(order, order)]
+
+
+def _mergeable(cosines: Vectors, share_together: Vectors) -> Vectors:
+    return np.where((share_together < _HEARD_TOGETHER) | (cosines >= SURELY_SAME_VOICE), cosines, -1)

@@ -16,7 +16,7 @@ LENGTH_UNIT = 200  # The network pools its context over this many of the bank's 
 _BINS, _FFT, _LOWEST_HERTZ, _PRE_EMPHASIS = 80, 512, 20, 0.97
 _BLOCKS = ((12, 1), (24, 2), (16, 2))  # The layers of each, and their dilation.
 _GROWTH = 32
-_ROWS_IN_HEAD = 8000  # At once. Each takes 10 KB in every one of its layers.
+_ROWS_IN_HEAD = 4800  # At once: 10 KB each in a layer. On a GPU that is always 8 voices, and so one shape for cuDNN.
 
 Affine = tuple[Tensor, Tensor]  # A weight or a scale, and a bias.
 

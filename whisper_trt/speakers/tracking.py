@@ -3,7 +3,7 @@
 import numpy as np
 
 from whisper_trt.options import MOST_SPEAKERS
-from whisper_trt.speakers.voices import LocalVoices, Vectors, match_apart, unit
+from whisper_trt.speakers.voices import SURELY_SAME_VOICE, LocalVoices, Vectors, match_apart, unit
 
 _SAME_VOICE = 0.40  # The cosine to a known voice, below which one is new,
 _SECONDS_FOR_NEW_VOICE = 1.0  # if it has spoken alone for this long.
@@ -17,7 +17,6 @@ class VoiceTracker:
         """Who each of an excerpt's voices is. Until someone has spoken for long enough, they are all the first."""
         embeddings, seconds = heard.embeddings, heard.seconds_alone
         trusted = [int(local) for local in np.argsort(-seconds) if seconds[local] >= _SECONDS_FOR_NEW_VOICE]
-        # Two voices of one excerpt are two people, so a known voice can account for only one of them.
         known = self._recognized(embeddings[trusted]) if self._sums and trusted else [False] * len(trusted)
         for local, is_known in zip(trusted, known, strict=True):
             if not is_known and len(self._sums) < (most or MOST_SPEAKERS):
@@ -32,7 +31,9 @@ class VoiceTracker:
         return voices
 
     def _recognized(self, embeddings: Vectors) -> list[bool]:
-        cosines, known = self._cosines(embeddings), [False] * len(embeddings)
+        """A known voice accounts for only one of them, and for any that is surely the same."""
+        cosines = self._cosines(embeddings)
+        known: list[bool] = (cosines.max(axis=1) >= SURELY_SAME_VOICE).tolist()
         while cosines.max() >= _SAME_VOICE:
             local, voice = divmod(int(cosines.argmax()), cosines.shape[1])
             known[local] = True

@@ -16,6 +16,10 @@ EXCERPT_TICKS = 589  # and this many times in an excerpt.
 TICK_SECONDS = TICK_SAMPLES / SAMPLE_RATE
 FIRST_TICK_SAMPLE = (EXCERPT_SAMPLES - EXCERPT_TICKS * TICK_SAMPLES) // 2
 
+# Two voices of one excerpt are taken for two people, unless their cosine is this high. A reader who acts a part, or
+# anyone whose tone changes, is often split in two.
+SURELY_SAME_VOICE = 0.6
+
 Vectors = NDArray[np.float32]
 
 
@@ -54,7 +58,7 @@ class Turn(NamedTuple):
 
 
 def match_apart(cosines: Vectors) -> list[int]:
-    """For each row of [local voices, known voices], a column. As few as can be are shared, and their sum is greatest.
+    """For each row of [local voices, known voices], a column. As few as can be clash, and their sum is greatest.
 
     An excerpt has only a few voices, and each needs no more candidates than that.
     """
@@ -62,7 +66,10 @@ def match_apart(cosines: Vectors) -> list[int]:
     candidates = np.argsort(-cosines, axis=1)[:, : len(rows)].tolist()
 
     def worth(columns: tuple[int, ...]) -> tuple[int, float]:
-        return len(set(columns)), sum(row[column] for row, column in zip(rows, columns, strict=True))
+        chosen = [(column, row[column]) for row, column in zip(rows, columns, strict=True)]
+        pairs = itertools.combinations(chosen, 2)
+        clashes = sum(one[0] == other[0] and min(one[1], other[1]) < SURELY_SAME_VOICE for one, other in pairs)
+        return -clashes, sum(cosine for _, cosine in chosen)
 
     return list(max(itertools.product(*candidates), key=worth))
 
