@@ -24,7 +24,7 @@ from websockets.exceptions import WebSocketException
 
 from benchmarks.soak_clients import TROUBLES, Clients
 from benchmarks.speech import word_error_rate
-from whisper_trt.audio.decoding import read_audio
+from whisper_trt.audio.files.decoding import read_audio
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples
 
 _SAMPLES = Path(__file__).parents[1] / "samples"

@@ -18,7 +18,7 @@ from pyannote.metrics.diarization import DiarizationErrorRate
 from benchmarks.conversation import as_file, as_stream
 from benchmarks.setting import Figures, Setting
 from benchmarks.speech import chapters, normalizer, readings, save
-from whisper_trt.audio.decoding import read_audio
+from whisper_trt.audio.files.decoding import read_audio
 from whisper_trt.audio.samples import SAMPLE_RATE, SampleBuffer, Samples, to_samples
 from whisper_trt.audio.vad import SileroVad, VadState
 from whisper_trt.engine.requests import VoicesRequest

@@ -13,7 +13,7 @@ import jiwer
 import numpy as np
 from whisper_normalizer.english import EnglishTextNormalizer
 
-from whisper_trt.audio.decoding import read_audio
+from whisper_trt.audio.files.decoding import read_audio
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples
 
 normalizer = cache(EnglishTextNormalizer)

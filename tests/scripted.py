@@ -24,11 +24,10 @@ import numpy as np
 from tests.support import model_path
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.audio.vad import SileroVad, take_frames
-from whisper_trt.engine.core import EngineCore
+from whisper_trt.engine.core import EngineCore, Speed
 from whisper_trt.engine.requests import Result
-from whisper_trt.engine.scheduler import Limits, Statistics
-from whisper_trt.engine.sequence import Sequence
-from whisper_trt.engine.speed import Speed
+from whisper_trt.engine.scheduling.scheduler import Limits, Statistics
+from whisper_trt.engine.scheduling.sequence import Sequence
 from whisper_trt.errors import EngineError
 from whisper_trt.kernels import fields
 from whisper_trt.kernels.state import Capacity, Hypothesis

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from whisper_trt.audio.decoding import read_audio
+from whisper_trt.audio.files.decoding import read_audio
 from whisper_trt.audio.samples import to_samples
 
 ROOT = Path(__file__).parents[1]

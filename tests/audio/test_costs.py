@@ -18,20 +18,20 @@ from hypothesis import strategies as st
 from tests.audio.media import likeness, streamable, wav_bytes, write_media
 from tests.audio.test_losses import NOISE, STREAMABLE, WEATHER, live
 from tests.support import ROOT
-from whisper_trt.audio.containers import open_container
-from whisper_trt.audio.decoding import ReadingReport, read_chunks
-from whisper_trt.audio.live_reader import open_live_reader
-from whisper_trt.audio.live_sources import LiveSource
+from whisper_trt.audio.files.containers import open_container
+from whisper_trt.audio.files.decoding import ReadingReport, read_chunks
+from whisper_trt.audio.files.live_reader import open_live_reader
+from whisper_trt.audio.files.live_sources import LiveSource
+from whisper_trt.audio.files.readers import ReaderPool
+from whisper_trt.audio.files.tape import Flow, Mark, Tape
 from whisper_trt.audio.pcm import PcmDecoder, PcmFormat
-from whisper_trt.audio.readers import ReaderPool
 from whisper_trt.audio.samples import SAMPLE_RATE
-from whisper_trt.audio.tape import Flow, Mark, Tape
 from whisper_trt.errors import AudioError
 
 _UNDER_CAPS = """
 import json, os, pathlib, resource, sys
-from whisper_trt.audio.decoding import read_chunks
-from whisper_trt.audio.live_sources import LiveSource
+from whisper_trt.audio.files.decoding import read_chunks
+from whisper_trt.audio.files.live_sources import LiveSource
 from whisper_trt.errors import AudioError
 
 in_use = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGE_SIZE")

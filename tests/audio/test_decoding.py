@@ -8,7 +8,7 @@ import pytest
 
 from tests.audio.media import likeness, write_media
 from tests.support import ROOT, SPEECH, needs_speech, recordings, sample, sample_path
-from whisper_trt.audio.decoding import CHUNK_SAMPLES, read_audio, read_chunks
+from whisper_trt.audio.files.decoding import CHUNK_SAMPLES, read_audio, read_chunks
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.errors import AudioError
 
@@ -185,7 +185,7 @@ def test_damage_anywhere_gives_samples_or_an_audio_error(tmp_path, speech, name)
 
 def test_reading_audio_does_not_import_torch():
     script = (
-        "import sys; from whisper_trt.audio.decoding import read_audio; "
+        "import sys; from whisper_trt.audio.files.decoding import read_audio; "
         "print(len(read_audio(sys.argv[1])) > 0, 'torch' in sys.modules)"
     )
     output = subprocess.check_output([sys.executable, "-c", script, sample_path("word")], cwd=ROOT, text=True)

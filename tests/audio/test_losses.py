@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from tests.audio.media import likeness, streamable, wav_bytes, write_media
 from tests.support import sample
-from whisper_trt.audio.decoding import ReadingReport, read_chunks
-from whisper_trt.audio.live_sources import LiveSource
+from whisper_trt.audio.files.decoding import ReadingReport, read_chunks
+from whisper_trt.audio.files.live_sources import LiveSource
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.errors import AudioError
 

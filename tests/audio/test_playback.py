@@ -9,7 +9,7 @@ import soundfile
 
 from tests.audio.media import likeness, streamable, write_media
 from tests.support import sample
-from whisper_trt.audio.decoding import ReadingReport, read_chunks
+from whisper_trt.audio.files.decoding import ReadingReport, read_chunks
 from whisper_trt.audio.pcm import PcmDecoder, PcmFormat
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.errors import AudioError

@@ -10,9 +10,9 @@ import pytest
 
 from tests.audio.media import write_media
 from tests.support import sample, sample_path, silence
-from whisper_trt.audio import readers
-from whisper_trt.audio.decoding import ReadingReport
-from whisper_trt.audio.readers import Descriptor, ReaderPool
+from whisper_trt.audio.files import readers
+from whisper_trt.audio.files.decoding import ReadingReport
+from whisper_trt.audio.files.readers import Descriptor, ReaderPool
 from whisper_trt.errors import AudioError, ReaderStoppedError
 
 

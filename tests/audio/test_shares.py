@@ -8,8 +8,8 @@ import pytest
 from tests.audio.media import likeness, write_media
 from tests.audio.test_playback import write_tracks
 from tests.support import sample
-from whisper_trt.audio.decoding import ReadingReport, read_chunks
-from whisper_trt.audio.readers import Descriptor, ReaderPool
+from whisper_trt.audio.files.decoding import ReadingReport, read_chunks
+from whisper_trt.audio.files.readers import Descriptor, ReaderPool
 from whisper_trt.audio.samples import SAMPLE_RATE
 
 STORY = sample("story")[0]

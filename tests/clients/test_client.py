@@ -19,7 +19,7 @@ from tests.support import ROOT, sample, sample_path, wer
 from whisper_trt import AsyncClient, Client, WhisperTRTError
 from whisper_trt.clients.endpoint import Endpoint
 from whisper_trt.errors import AudioError, OptionError
-from whisper_trt.server.listening import Tls
+from whisper_trt.server.process.listening import Tls
 
 
 @pytest.fixture

@@ -148,7 +148,7 @@ def test_a_url_that_is_absent_or_silent_is_an_error_that_hides_its_secrets(serve
 @pytest.mark.parametrize("call", ["stream", "transcribe"])
 def test_a_slow_server_is_waited_for_and_a_dead_network_is_not(model, tmp_path, monkeypatch, call):
     monkeypatch.setattr(Endpoint, "dead_after_seconds", 2)
-    monkeypatch.setattr("whisper_trt.server.host._PING_SECONDS", 0.2)
+    monkeypatch.setattr("whisper_trt.server.process.host._PING_SECONDS", 0.2)
     write_talk(tmp_path / "a.wav")
     model.engine.running.clear()
     with running(model) as server, switchable_network(server.port) as network:

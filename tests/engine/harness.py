@@ -10,12 +10,11 @@ import torch
 
 from tests.model.oracle import tiny_folder
 from whisper_trt.audio.mel import FRAME_REACH
-from whisper_trt.engine.core import EngineCore
+from whisper_trt.engine.core import EngineCore, Speed
 from whisper_trt.engine.folding import Folds
-from whisper_trt.engine.loading import load_runner
+from whisper_trt.engine.load.loading import load_runner
 from whisper_trt.engine.packing import Packer, Placed, sample_count, write_samples
 from whisper_trt.engine.requests import Request
-from whisper_trt.engine.speed import Speed
 from whisper_trt.kernels.fields import FRAME_FIRST, FRAME_FIRST_PAGE, FRAME_SAMPLE
 from whisper_trt.kernels.state import Search
 from whisper_trt.model.checkpoint import load_checkpoint

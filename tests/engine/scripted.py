@@ -11,8 +11,8 @@ from tests.engine.harness import request, tiny_engine
 from whisper_trt.engine.folding import folded_rows
 from whisper_trt.engine.memory import capacity_for
 from whisper_trt.engine.requests import Priority
-from whisper_trt.engine.scheduler import Limits, Scheduler
-from whisper_trt.engine.sequence import Sequence
+from whisper_trt.engine.scheduling.scheduler import Limits, Scheduler
+from whisper_trt.engine.scheduling.sequence import Sequence
 from whisper_trt.kernels import fields
 from whisper_trt.kernels.state import Hypothesis, Search
 

@@ -4,7 +4,7 @@ from tests.engine.harness import tiny_engine
 from tests.model.oracle import tiny_oracle
 from tests.model.reference_search import reference_search
 from tests.support import needs_speech, recordings, sample
-from whisper_trt.audio.decoding import read_audio
+from whisper_trt.audio.files.decoding import read_audio
 from whisper_trt.audio.samples import to_samples
 
 

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.model.properties import seeded
-from whisper_trt.engine.cells import CellPool
+from whisper_trt.engine.scheduling.cells import CellPool
 
 SIZE = 40
 

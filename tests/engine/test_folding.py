@@ -10,10 +10,10 @@ import torch
 
 from tests.engine.harness import Engine, packed, request, tiny_engine
 from tests.support import model_path, sample, wer
-from whisper_trt.engine import grouping
 from whisper_trt.engine.encoding import EncoderPass
 from whisper_trt.engine.folding import FIRST_GROUPED, GROUPS, Groups, find_groups, folded_rows, squared_distances
-from whisper_trt.engine.warm_up import warm_up
+from whisper_trt.engine.load import grouping
+from whisper_trt.engine.load.warm_up import warm_up
 from whisper_trt.kernels.reference.packed_attention import packed_attention
 from whisper_trt.model.checkpoint import load_checkpoint
 

@@ -9,7 +9,7 @@ import pytest
 from tests.engine.harness import request, tiny_engine
 from tests.model.oracle import tiny_oracle
 from tests.support import needs_speech, recordings, sample, silence
-from whisper_trt.audio.decoding import read_audio
+from whisper_trt.audio.files.decoding import read_audio
 from whisper_trt.audio.samples import WINDOW_SAMPLES
 from whisper_trt.engine.requests import MAX_CONTEXT_TOKENS
 from whisper_trt.kernels import fields

@@ -14,8 +14,8 @@ from tests.support import sample
 from whisper_trt.audio.mel import FRAME_SAMPLES
 from whisper_trt.engine import memory
 from whisper_trt.engine.folding import own_frames
-from whisper_trt.engine.keeping import PagePool
 from whisper_trt.engine.requests import FramesLostError, OpenUtterance, Priority
+from whisper_trt.engine.scheduling.keeping import PagePool
 from whisper_trt.kernels.fields import PAGE_FRAMES
 from whisper_trt.model.checkpoint import Dimensions
 

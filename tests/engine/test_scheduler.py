@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from tests.engine.scripted import Script, Simulation
 from tests.model.properties import seeded
-from whisper_trt.engine import scheduler
 from whisper_trt.engine.requests import Priority
+from whisper_trt.engine.scheduling import scheduler
 from whisper_trt.errors import DecodingError, EngineError
 
 simulations = st.builds(

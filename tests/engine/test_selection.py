@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from tests.engine.harness import tiny_engine
-from whisper_trt.engine import selection
-from whisper_trt.engine.agreement import check_decoder, check_encoder
+from whisper_trt.engine.backends.torch_backend import TorchDecoder, TorchEncoder, placed
 from whisper_trt.engine.encoding import EncoderPass
-from whisper_trt.engine.selection import choose_backends, load_with_fallback, only
-from whisper_trt.engine.torch_backend import TorchDecoder, TorchEncoder, placed
+from whisper_trt.engine.load import selection
+from whisper_trt.engine.load.agreement import check_decoder, check_encoder
+from whisper_trt.engine.load.selection import choose_backends, load_with_fallback, only
 from whisper_trt.errors import StartupError
 from whisper_trt.kernels.plugins import reference_plugins
 from whisper_trt.model.layers import decoder_layers, encoder_layers

@@ -10,9 +10,9 @@ import pytest
 
 from tests.support import ROOT, model_path
 from whisper_trt.cli import main
-from whisper_trt.engine.tensorrt.flavour import load_flavour
-from whisper_trt.engine.tensorrt.networks import engine_names
-from whisper_trt.engine.tensorrt.store import PARTS, EngineStore
+from whisper_trt.engine.backends.tensorrt.flavour import load_flavour
+from whisper_trt.engine.backends.tensorrt.networks import engine_names
+from whisper_trt.engine.backends.tensorrt.store import PARTS, EngineStore
 from whisper_trt.errors import StartupError
 from whisper_trt.model.checkpoint import load_checkpoint
 

@@ -10,12 +10,12 @@ from benchmarks.speech import chapters, word_error_rate
 from tests.engine.harness import request
 from tests.server.running import running
 from tests.support import SPEECH, model_path, needs_speech, recordings, sample, wer
-from whisper_trt.audio.decoding import read_audio
+from whisper_trt.audio.files.decoding import read_audio
 from whisper_trt.cli import main
 from whisper_trt.clients.bench.load import Clip, run_streams
-from whisper_trt.engine import loading
-from whisper_trt.engine.selection import only
-from whisper_trt.engine.tensorrt.backend import TensorRTEncoder
+from whisper_trt.engine.backends.tensorrt.backend import TensorRTEncoder
+from whisper_trt.engine.load import loading
+from whisper_trt.engine.load.selection import only
 from whisper_trt.errors import StartupError
 from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.transcriber import load_model

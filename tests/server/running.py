@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from whisper_trt.server.app import create_app
-from whisper_trt.server.host import Host
-from whisper_trt.server.listening import bind
+from whisper_trt.server.process.host import Host
+from whisper_trt.server.process.listening import bind
 from whisper_trt.server.service import Service
 from whisper_trt.server.settings import ServerSettings
 

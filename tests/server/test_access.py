@@ -11,7 +11,7 @@ from websockets.exceptions import InvalidStatus
 
 from tests.scripted import say
 from tests.server.clients import HTTP, connected, encoded, streaming, upload
-from whisper_trt.server.listening import Tls
+from whisper_trt.server.process.listening import Tls
 
 KEY = "s3cret-key"
 WAV = encoded(say("apple bread"))

@@ -16,8 +16,8 @@ from websockets.uri import parse_uri
 from tests.scripted import say
 from tests.server.clients import PATIENCE, abort, healthy_stream, metrics, sentences, streaming
 from tests.server.running import wait_until
-from whisper_trt.server import host
-from whisper_trt.server.inbox import Inbox
+from whisper_trt.server.process import host
+from whisper_trt.server.ws.inbox import Inbox
 
 AUDIO, TEXT = sentences(24)  # Twice the smallest buffer.
 

@@ -15,7 +15,7 @@ from tests.server.clients import HTTP, encoded, resampled, streaming, upload
 from tests.server.test_deepgram import finals, finish, listening, sdk, send
 from tests.support import needs_speech, recordings, silence
 from whisper_trt import Client
-from whisper_trt.audio.decoding import read_chunks
+from whisper_trt.audio.files.decoding import read_chunks
 from whisper_trt.cli import main
 
 

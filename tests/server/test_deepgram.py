@@ -273,7 +273,9 @@ def test_a_killed_decoder_ends_only_its_stream_and_after_its_text(server):
     with healthy_stream(server), connected(server, "/v1/listen") as stream:
         stream.send(streamable(audio, "wav"))
         stream.receive()
-        (child,) = (each for each in psutil.Process().children() if "whisper_trt.audio.live_reader" in each.cmdline())
+        (child,) = (
+            each for each in psutil.Process().children() if "whisper_trt.audio.files.live_reader" in each.cmdline()
+        )
         child.kill()
         stream.send(bytes(16000))
         assert stream.until_closed() == 1008

@@ -11,9 +11,9 @@ from tests.server.clients import HTTP, encoded, healthy_stream, status_of, strea
 from tests.server.running import wait_until
 from tests.support import silence
 from whisper_trt import Client
-from whisper_trt.audio import readers
+from whisper_trt.audio.files import readers
 from whisper_trt.errors import DecodingError
-from whisper_trt.server.host import Host
+from whisper_trt.server.process.host import Host
 
 WAV = encoded(say("apple bread"))
 

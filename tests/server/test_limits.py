@@ -20,7 +20,7 @@ from tests.server.clients import (
 from tests.server.running import wait_until
 from tests.support import silence
 from whisper_trt.server.refusals import Refusal
-from whisper_trt.server.session import Session
+from whisper_trt.server.ws.session import Session
 
 WAV = encoded(say("apple bread"))
 

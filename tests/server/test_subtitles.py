@@ -19,7 +19,9 @@ def post(server, content):
 
 def writer():
     def writers():
-        return [each for each in psutil.Process().children() if "whisper_trt.server.subtitle_writer" in each.cmdline()]
+        return [
+            each for each in psutil.Process().children() if "whisper_trt.server.http.subtitle_writer" in each.cmdline()
+        ]
 
     wait_until(writers)
     return writers()[0]

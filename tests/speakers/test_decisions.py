@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from whisper_trt.engine.requests import Priority, VoicesRequest
-from whisper_trt.engine.voices import VoicesJob, VoicesQueue
+from whisper_trt.engine.scheduling.voices import VoicesJob, VoicesQueue
 from whisper_trt.options import MOST_SPEAKERS
 from whisper_trt.results import Segment, Word
 from whisper_trt.speakers.clustering import STEP_SAMPLES, find_turns

@@ -11,7 +11,7 @@ from tests.support import silence
 from whisper_trt.errors import DecodingError, OptionError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.transcription.live.events import Completed, Progress, Settled
-from whisper_trt.transcription.live.policy import LiveSettings
+from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.recognizer import Recognizer
 
 OPTIONS = TranscriptionOptions(language="en", speakers=True)

@@ -5,7 +5,7 @@ import pytest
 from tests.support import SPEECH, model_path, needs_speech, recordings, wer
 from tests.transcription.streaming import chunked, completed, stream_events, text_of
 from whisper_trt import Transcriber
-from whisper_trt.audio.decoding import read_audio
+from whisper_trt.audio.files.decoding import read_audio
 from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.text.words import comparable
 

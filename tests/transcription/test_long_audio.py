@@ -16,7 +16,7 @@ from tests.transcription.streaming import chunked, completed, stream_events, tex
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.transcription.live.events import Completed
-from whisper_trt.transcription.live.policy import LiveSettings
+from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.recognizer import Recognizer
 
 

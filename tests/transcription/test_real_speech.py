@@ -12,12 +12,12 @@ import pytest
 from tests.support import SPEECH, needs_speech, recordings, sample, sample_path, silence, wer
 from tests.transcription.streaming import chunked, completed, stream_events, text_of, transcribe
 from whisper_trt import Transcriber
-from whisper_trt.audio.decoding import read_audio
+from whisper_trt.audio.files.decoding import read_audio
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.audio.vad import VadState
 from whisper_trt.errors import AudioError, EngineError, OptionError
 from whisper_trt.transcription.live.events import LanguageDetected, Partial
-from whisper_trt.transcription.live.policy import LiveSettings
+from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.speech.spans import SpeechTracker
 
 

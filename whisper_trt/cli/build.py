@@ -35,8 +35,8 @@ def run(arguments: argparse.Namespace) -> int:
         logger.warning("Cached engines take any batch up to %d. --max-batch-size needs --output.", MAX_BATCH_SIZE)
         limit = MAX_BATCH_SIZE
 
-    from whisper_trt.engine.tensorrt.flavour import load_flavour
-    from whisper_trt.engine.tensorrt.store import PARTS, EngineStore
+    from whisper_trt.engine.backends.tensorrt.flavour import load_flavour
+    from whisper_trt.engine.backends.tensorrt.store import PARTS, EngineStore
     from whisper_trt.model.checkpoint import load_checkpoint
 
     flavour = load_flavour()

@@ -11,8 +11,8 @@ from whisper_trt.errors import OptionError
 from whisper_trt.flags import add_engine_arguments, engine_options
 from whisper_trt.options import EngineOptions, TranscriptionOptions, check_number
 from whisper_trt.server.flags import add_server_arguments, server_settings
-from whisper_trt.server.listening import Tls, address, bind, is_loopback
 from whisper_trt.server.log_format import FORMATS, LEVELS, LogSettings
+from whisper_trt.server.process.listening import Tls, address, bind, is_loopback
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.startup.interpreter import share_interpreter
 
@@ -70,8 +70,8 @@ def _serve(
 
     from whisper_trt.engine.requests import check_options
     from whisper_trt.server.app import create_app
-    from whisper_trt.server.host import Host
-    from whisper_trt.server.supervisor import supervise
+    from whisper_trt.server.process.host import Host
+    from whisper_trt.server.process.supervisor import supervise
 
     check_options(model.engine.checkpoint, TranscriptionOptions(language=settings.language))
     if front_ends is None and model.engine.device != "cpu":

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 import av
 import numpy as np
 
-from whisper_trt.audio.decoding import read_chunks
+from whisper_trt.audio.files.decoding import read_chunks
 from whisper_trt.audio.mislabelled import FloatCheck
 from whisper_trt.audio.samples import MOST_CHANNELS, SAMPLE_RATE, Samples, mix_to_mono, sanitize, to_samples
 from whisper_trt.errors import AudioError

@@ -12,8 +12,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from whisper_trt.audio.decoding import ReadingReport, read_chunks
-from whisper_trt.audio.live_sources import LiveSource
+from whisper_trt.audio.files.decoding import ReadingReport, read_chunks
+from whisper_trt.audio.files.live_sources import LiveSource
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples
 from whisper_trt.clients.live_audio import at_real_time
 from whisper_trt.clients.terminal import printable

@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 import certifi
 import httpx
 
-from whisper_trt.audio.live_sources import LiveSource
+from whisper_trt.audio.files.live_sources import LiveSource
+from whisper_trt.audio.files.tape import Flow
 from whisper_trt.audio.samples import Samples
-from whisper_trt.audio.tape import Flow
 from whisper_trt.errors import AudioError
 
 _HEAD_BYTES = 12

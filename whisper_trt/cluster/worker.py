@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import replace
 from typing import IO
 
-from whisper_trt.audio.readers import Descriptor
+from whisper_trt.audio.files.readers import Descriptor
 from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.results import Transcript
 from whisper_trt.transcriber import load_model

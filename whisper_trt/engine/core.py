@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from concurrent.futures import Future
+from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any, Protocol
 
@@ -12,16 +13,23 @@ import torch
 
 from whisper_trt.engine.requests import FollowUp, Outcome, Plan, Request, VoicesRequest
 from whisper_trt.engine.runner import ModelRunner
-from whisper_trt.engine.scheduler import Limits, Scheduler, Statistics
-from whisper_trt.engine.sequence import Sequence
-from whisper_trt.engine.speed import Speed
+from whisper_trt.engine.scheduling.scheduler import Limits, Scheduler, Statistics
+from whisper_trt.engine.scheduling.sequence import Sequence
+from whisper_trt.engine.scheduling.voices import VoicesJob, VoicesQueue
 from whisper_trt.engine.threads import use_one_core
-from whisper_trt.engine.voices import VoicesJob, VoicesQueue
 from whisper_trt.errors import DecodingError, EngineError
 from whisper_trt.model.checkpoint import Checkpoint
 from whisper_trt.speakers.voices import LocalVoices, SpeakerModel
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Speed:
+    """Measured at start-up, on the batches that live streams make."""
+
+    encode_seconds: float  # For each full window.
+    step_seconds: float  # For a step of one such batch.
 
 
 class Engine(Protocol):

@@ -10,10 +10,10 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from whisper_trt.audio.mel import HOP_SAMPLES, LogMel
 from whisper_trt.audio.samples import Samples, to_samples
-from whisper_trt.engine.backend import Encoder
+from whisper_trt.engine.backends.interface import Encoder
+from whisper_trt.engine.backends.torch_backend import linear_gelu, placed
 from whisper_trt.engine.folding import FULL_FRAMES
 from whisper_trt.engine.packing import Packer, Placed, sample_count, write_samples
-from whisper_trt.engine.torch_backend import linear_gelu, placed
 from whisper_trt.kernels import fields
 from whisper_trt.kernels.kept import KeptFrames
 from whisper_trt.model.checkpoint import Checkpoint

@@ -13,7 +13,7 @@ from typing import Any
 from whisper_trt.engine.channel import Channel, Parts, pack, unpack
 from whisper_trt.engine.core import Engine
 from whisper_trt.engine.requests import Outcome, Plan, VoicesRequest
-from whisper_trt.engine.scheduler import Statistics
+from whisper_trt.engine.scheduling.scheduler import Statistics
 from whisper_trt.errors import DecodingError, EngineError
 from whisper_trt.speakers.voices import LocalVoices
 

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from whisper_trt.audio.samples import WINDOW_SAMPLES
-from whisper_trt.engine.backend import Decoder, Encoder
+from whisper_trt.engine.backends.interface import Decoder, Encoder
 from whisper_trt.engine.encoding import EncoderPass
 from whisper_trt.engine.folding import FULL_FRAMES, Folds
 from whisper_trt.engine.packing import MARGINS, Packer, Placed, sample_count, write_samples
-from whisper_trt.engine.scheduler import Limits
+from whisper_trt.engine.scheduling.scheduler import Limits
 from whisper_trt.kernels import fields
 from whisper_trt.kernels.alignment import token_frames
 from whisper_trt.kernels.kept import KeptFrames

@@ -17,10 +17,12 @@ from starlette.types import Scope
 from starlette.websockets import WebSocket
 
 from whisper_trt.server.access import AccessGuard
+from whisper_trt.server.counters import Shared
 from whisper_trt.server.deepgram.bodies import deepgram_error
 from whisper_trt.server.deepgram.files import DeepgramExchange
 from whisper_trt.server.deepgram.live import serve_deepgram
-from whisper_trt.server.file_exchange import FileEndpoint
+from whisper_trt.server.http.file_exchange import FileEndpoint
+from whisper_trt.server.http.subtitles import write_subtitles
 from whisper_trt.server.openai.bodies import WARNINGS_HEADER
 from whisper_trt.server.openai.files import OpenAIExchange
 from whisper_trt.server.openai.models import list_models, retrieve_model
@@ -29,8 +31,6 @@ from whisper_trt.server.refusals import Cause, Refusal, error_response, turn_awa
 from whisper_trt.server.request_log import DEEPGRAM_ID_HEADER, ID_HEADER, RequestLog, current_request
 from whisper_trt.server.service import Service
 from whisper_trt.server.settings import ServerSettings
-from whisper_trt.server.sharing import Shared
-from whisper_trt.server.subtitles import write_subtitles
 from whisper_trt.server.whisperlive.adapter import serve_whisperlive
 from whisper_trt.transcription.runtime import Runtime
 

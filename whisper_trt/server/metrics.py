@@ -10,10 +10,10 @@ from prometheus_client.registry import Collector
 
 from whisper_trt.engine.core import Engine
 from whisper_trt.server.admission import AdmissionLimit
+from whisper_trt.server.counters import Shared
 from whisper_trt.server.refusals import Cause
-from whisper_trt.server.sharing import Shared
+from whisper_trt.transcription.window.finals import WindowText
 from whisper_trt.transcription.window.ladder import RETRIES
-from whisper_trt.transcription.window.transcriber import WindowText
 
 _PREFIX = "whisper_trt_"
 _LATENCY_BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 30)

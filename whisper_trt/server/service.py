@@ -10,11 +10,11 @@ from whisper_trt.engine.core import Engine
 from whisper_trt.errors import WhisperTRTError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.server.admission import AdmissionLimit
+from whisper_trt.server.counters import Shared
 from whisper_trt.server.metrics import Metrics
 from whisper_trt.server.refusals import Cause, Refusal
 from whisper_trt.server.request_log import current_request
 from whisper_trt.server.settings import ServerSettings
-from whisper_trt.server.sharing import Shared
 from whisper_trt.transcription.recognizer import Recognizer
 from whisper_trt.transcription.runtime import Runtime
 

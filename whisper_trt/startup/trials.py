@@ -60,8 +60,8 @@ def run_engine(options: EngineOptions) -> str:
     """With no GPU, it only builds one."""
     import torch
 
-    from whisper_trt.engine.tensorrt.flavour import load_flavour
-    from whisper_trt.engine.tensorrt.networks import Network
+    from whisper_trt.engine.backends.tensorrt.flavour import load_flavour
+    from whisper_trt.engine.backends.tensorrt.networks import Network
     from whisper_trt.model.layers import Linear
 
     if options.device != "cpu":

@@ -8,22 +8,23 @@ from functools import partial
 
 import numpy as np
 
-from whisper_trt.audio.decoding import CHUNK_SAMPLES, AudioFile, ReadingReport, read_chunks
+from whisper_trt.audio.files.decoding import CHUNK_SAMPLES, AudioFile, ReadingReport, read_chunks
+from whisper_trt.audio.files.readers import Descriptor
 from whisper_trt.audio.mislabelled import FloatCheck
-from whisper_trt.audio.readers import Descriptor
 from whisper_trt.audio.samples import MOST_CHANNELS, Samples
 from whisper_trt.engine.requests import Outcome, Plan, VoicesRequest, check_options
 from whisper_trt.errors import AudioError, OptionError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.speakers.voices import LocalVoices
 from whisper_trt.transcription.files.recording import FileTranscription, SharedByFiles
-from whisper_trt.transcription.live.policy import LivePolicy, LiveSettings
+from whisper_trt.transcription.live.policy import LivePolicy
+from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.live.speakers import StreamSpeakers
 from whisper_trt.transcription.live.stream import LiveStream
 from whisper_trt.transcription.runtime import MOST_READERS, Runtime
 from whisper_trt.transcription.speech.batched_vad import BatchedVad
 from whisper_trt.transcription.text.attribution import VoiceNumbers, with_word_times
-from whisper_trt.transcription.window.transcriber import OnFinal, WindowTranscriber
+from whisper_trt.transcription.window.finals import OnFinal, WindowTranscriber
 
 # In the engine at once, for each full window of a live batch. More would only grow stale in its queue.
 _FULL_PARTIALS, _FOLDED_PARTIALS, _KEPT_PARTIALS = 4, 15, 40

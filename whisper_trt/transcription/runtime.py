@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from whisper_trt.audio.readers import ReaderPool
+from whisper_trt.audio.files.readers import ReaderPool
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.audio.vad import SileroVad, VadState
 from whisper_trt.engine.core import Engine, EngineCore
-from whisper_trt.engine.loading import load_engine, load_speakers
-from whisper_trt.engine.scheduler import LIVE_STEPS_PER_ENCODE
+from whisper_trt.engine.load.loading import load_engine, load_speakers
+from whisper_trt.engine.scheduling.scheduler import LIVE_STEPS_PER_ENCODE
 from whisper_trt.engine.threads import in_passing_thread, use_one_core
 from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.speakers.weights import read_weights

@@ -15,7 +15,7 @@ from tests.clients.support import closed_port, write_talk
 from tests.scripted import hear, say, speech
 from tests.server.running import running, wait_until
 from tests.support import ROOT, sample, sample_path, wer
-from whisper_trt.audio.decoding import read_audio
+from whisper_trt.audio.files.decoding import read_audio
 from whisper_trt.cli import main
 
 MIC = [sys.executable, "-m", "whisper_trt", "mic"]

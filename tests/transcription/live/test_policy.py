@@ -25,8 +25,9 @@ from whisper_trt.transcription.live.events import (
     SpeechStarted,
     SpeechStopped,
 )
-from whisper_trt.transcription.live.policy import LivePolicy, LiveSettings
-from whisper_trt.transcription.window.transcriber import WindowTranscriber
+from whisper_trt.transcription.live.policy import LivePolicy
+from whisper_trt.transcription.live.settings import LiveSettings
+from whisper_trt.transcription.window.finals import WindowTranscriber
 
 
 class Driver:

@@ -20,8 +20,8 @@ from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import plan_window
 from whisper_trt.transcription.text.segments import with_words
 from whisper_trt.transcription.text.unheard import Unheard, merged
+from whisper_trt.transcription.window.finals import WindowTranscriber
 from whisper_trt.transcription.window.omissions import without_echoes
-from whisper_trt.transcription.window.transcriber import WindowTranscriber
 
 TEN = " one two three four five six seven eight nine ten"
 OTHER = " red green blue black white brown pink gray"

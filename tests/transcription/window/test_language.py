@@ -7,7 +7,7 @@ from tests.support import silence
 from tests.transcription.streaming import chunked, completed, stream_events, text_of, transcribe
 from whisper_trt.model.checkpoint import Dimensions, Traits
 from whisper_trt.transcription.live.events import LanguageDetected
-from whisper_trt.transcription.live.policy import LiveSettings
+from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.window.language import Belief, Hearing
 
 ENGLISH, GERMAN = " ".join(WORDS[:12]), " ".join(WORDS[20:32])

@@ -11,7 +11,7 @@ import av
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
-from whisper_trt.audio.containers import open_container
+from whisper_trt.audio.files.containers import open_container
 from whisper_trt.clients.batch.jobs import Job
 from whisper_trt.clients.batch.sources import OnProgress
 from whisper_trt.clients.terminal import showing

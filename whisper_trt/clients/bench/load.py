@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from whisper_trt.audio.decoding import CHUNK_SAMPLES, read_chunks
+from whisper_trt.audio.files.decoding import CHUNK_SAMPLES, read_chunks
 from whisper_trt.audio.samples import Samples, to_samples
 from whisper_trt.clients.connection import LiveConnection, open_connection, to_pcm
 from whisper_trt.clients.endpoint import Endpoint

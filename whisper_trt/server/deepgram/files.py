@@ -10,14 +10,14 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from whisper_trt.audio.files.readers import Descriptor
 from whisper_trt.audio.pcm import PcmFormat
-from whisper_trt.audio.readers import Descriptor
 from whisper_trt.errors import OptionError
 from whisper_trt.server.deepgram.bodies import deepgram_error, file_body
 from whisper_trt.server.deepgram.query import read_query
-from whisper_trt.server.file_exchange import FileExchange
+from whisper_trt.server.http.file_exchange import FileExchange
+from whisper_trt.server.http.uploads import Upload
 from whisper_trt.server.refusals import Refusal
-from whisper_trt.server.uploads import Upload
 from whisper_trt.transcription.files.recording import FileTranscription
 
 _WAV_CODECS = {"int16": (1, 2), "float32": (3, 4), "alaw": (6, 1), "mulaw": (7, 1)}  # Its tag, and a sample's bytes.

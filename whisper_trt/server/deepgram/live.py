@@ -10,11 +10,10 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import QueryParams
 from starlette.websockets import WebSocket
 
-from whisper_trt.audio.live_reader import LiveReader, open_live_reader
+from whisper_trt.audio.files.live_reader import LiveReader, open_live_reader
 from whisper_trt.audio.pcm import PcmFormat
 from whisper_trt.errors import AudioError, OptionError, WhisperTRTError
 from whisper_trt.options import check_choice, check_number
-from whisper_trt.server.connection import Connection
 from whisper_trt.server.deepgram.bodies import audio_warnings, deepgram_error, metadata, model_fields, option_warnings
 from whisper_trt.server.deepgram.configure import changed_query, failure
 from whisper_trt.server.deepgram.query import Query, read_query
@@ -23,7 +22,8 @@ from whisper_trt.server.fields import given, parse_object
 from whisper_trt.server.refusals import Cause, Refusal, turn_away
 from whisper_trt.server.request_log import current_request
 from whisper_trt.server.service import Service
-from whisper_trt.server.session import Session, StreamRequest
+from whisper_trt.server.ws.connection import Connection
+from whisper_trt.server.ws.session import Session, StreamRequest
 from whisper_trt.transcription.live.events import Event
 
 logger = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from whisper_trt.options import TranscriptionOptions, check_choice, check_number
 from whisper_trt.server.fields import named
 from whisper_trt.server.refusals import HOW_TO_GET_SPEAKERS
 from whisper_trt.server.settings import ServerSettings
-from whisper_trt.transcription.live.policy import LiveSettings
+from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.vocabulary import MAX_BOOST, Term, checked_terms
 
 _RAW_ENCODINGS = {"linear16": "int16", "linear32": "float32", "mulaw": "mulaw", "alaw": "alaw"}

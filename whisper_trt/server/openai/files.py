@@ -12,10 +12,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Send
 
-from whisper_trt.audio.readers import Descriptor
+from whisper_trt.audio.files.readers import Descriptor
 from whisper_trt.errors import OptionError
 from whisper_trt.results import Segment
-from whisper_trt.server.file_exchange import FileExchange
+from whisper_trt.server.http.file_exchange import FileExchange
+from whisper_trt.server.http.uploads import Upload
 from whisper_trt.server.openai.bodies import (
     languages,
     logprobs,
@@ -28,7 +29,6 @@ from whisper_trt.server.openai.form import read_form
 from whisper_trt.server.openai.multipart import receive_form
 from whisper_trt.server.refusals import Refusal, error_response
 from whisper_trt.server.service import Service
-from whisper_trt.server.uploads import Upload
 from whisper_trt.transcription.files.recording import FileTranscription
 
 _LONGEST_NAME = 100

@@ -10,14 +10,14 @@ from starlette.websockets import WebSocket
 
 from whisper_trt.errors import AudioError, OptionError
 from whisper_trt.options import check_choice
-from whisper_trt.server.connection import Connection
 from whisper_trt.server.fields import parse_object
 from whisper_trt.server.openai.realtime_config import RealtimeConfig
 from whisper_trt.server.openai.realtime_turns import ServerEvent, Turns, error_event, new_id
 from whisper_trt.server.refusals import Cause, Refusal
 from whisper_trt.server.request_log import current_request
 from whisper_trt.server.service import Service
-from whisper_trt.server.session import Session
+from whisper_trt.server.ws.connection import Connection
+from whisper_trt.server.ws.session import Session
 from whisper_trt.transcription.live.events import Event
 
 _APPEND, _COMMIT, _CLEAR = (f"input_audio_buffer.{verb}" for verb in ("append", "commit", "clear"))

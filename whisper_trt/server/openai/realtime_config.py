@@ -8,9 +8,9 @@ from whisper_trt.errors import OptionError
 from whisper_trt.options import TranscriptionOptions, check_choice, check_number, check_text
 from whisper_trt.server.fields import given, named
 from whisper_trt.server.openai.form import language_choice
-from whisper_trt.server.session import StreamRequest
 from whisper_trt.server.settings import ServerSettings
-from whisper_trt.transcription.live.policy import LiveSettings
+from whisper_trt.server.ws.session import StreamRequest
+from whisper_trt.transcription.live.settings import LiveSettings
 
 _INPUT = "session.audio.input"
 _G711 = {"audio/pcmu": "mulaw", "audio/pcma": "alaw"}

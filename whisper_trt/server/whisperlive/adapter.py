@@ -8,16 +8,16 @@ from starlette.websockets import WebSocket
 
 from whisper_trt.errors import AudioError, OptionError
 from whisper_trt.options import check_choice
-from whisper_trt.server.connection import Connection
 from whisper_trt.server.fields import parse_object
 from whisper_trt.server.refusals import RETRY_SECONDS, Cause, Refusal
 from whisper_trt.server.request_log import current_request
 from whisper_trt.server.service import Service
-from whisper_trt.server.session import Session
 from whisper_trt.server.tasks import run_with_helpers
 from whisper_trt.server.whisperlive.channel_messages import ChannelWriter
 from whisper_trt.server.whisperlive.handshake import Handshake, changed_handshake, read_handshake, read_uid
 from whisper_trt.server.whisperlive.messages import MessageWriter
+from whisper_trt.server.ws.connection import Connection
+from whisper_trt.server.ws.session import Session
 from whisper_trt.transcription.live.events import Event
 
 # WhisperLive's streaming client polls for WAIT, and forgets it as soon as the socket closes.

@@ -9,9 +9,9 @@ from whisper_trt.errors import OptionError
 from whisper_trt.options import TranscriptionOptions, check_choice, check_flag, check_number, check_text
 from whisper_trt.server.fields import given, named
 from whisper_trt.server.refusals import HOW_TO_GET_SPEAKERS
-from whisper_trt.server.session import StreamRequest
 from whisper_trt.server.settings import ServerSettings
-from whisper_trt.transcription.live.policy import LiveSettings
+from whisper_trt.server.ws.session import StreamRequest
+from whisper_trt.transcription.live.settings import LiveSettings
 
 _LONGEST_UID = 256
 _MOST_REPEATED_SEGMENTS = 100

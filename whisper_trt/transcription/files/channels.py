@@ -17,7 +17,7 @@ from whisper_trt.transcription.files.speakers import ChannelSpeakers, PlacedExce
 from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.seams import Stitcher
 from whisper_trt.transcription.text.unheard import Unheard
-from whisper_trt.transcription.window.transcriber import WindowTranscriber
+from whisper_trt.transcription.window.finals import WindowTranscriber
 
 _CHUNKS_JOINED = 3  # Every call into numpy or torch hands the interpreter's lock to another thread, which takes time.
 _CHUNKS_AHEAD = 1  # Of the one that is being cut, beside those that are being read and described.

@@ -9,7 +9,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from whisper_trt.audio.decoding import ReadingReport
+from whisper_trt.audio.files.decoding import ReadingReport
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples
 from whisper_trt.audio.vad import SileroVad, VadState
 from whisper_trt.engine.requests import FindVoices, Priority
@@ -22,7 +22,7 @@ from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.attribution import with_word_times
 from whisper_trt.transcription.text.seams import Stitcher
 from whisper_trt.transcription.text.unheard import describe
-from whisper_trt.transcription.window.transcriber import WindowText, WindowTranscriber
+from whisper_trt.transcription.window.finals import WindowText, WindowTranscriber
 
 _MOST_WINDOWS_AHEAD = 256  # Of the reader of `segments`.
 

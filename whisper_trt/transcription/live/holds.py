@@ -13,7 +13,7 @@ from whisper_trt.transcription.text.segments import LONGEST_SEGMENT_SECONDS, joi
 from whisper_trt.transcription.text.words import ends_sentence
 
 if TYPE_CHECKING:
-    from whisper_trt.transcription.window.transcriber import WindowText
+    from whisper_trt.transcription.window.finals import WindowText
 
 
 def may_hold(settings: LiveSettings, unsure_of_language: bool) -> bool:

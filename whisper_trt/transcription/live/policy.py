@@ -32,8 +32,8 @@ from whisper_trt.transcription.text.segments import joined
 from whisper_trt.transcription.text.timing import follow
 
 if TYPE_CHECKING:
+    from whisper_trt.transcription.window.finals import WindowText
     from whisper_trt.transcription.window.partials import PartialText
-    from whisper_trt.transcription.window.transcriber import WindowText
 
 _PARTIAL_INTERVAL = to_samples(0.48)
 _FIRST_PARTIAL_AFTER = to_samples(0.3)

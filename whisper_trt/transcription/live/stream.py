@@ -12,9 +12,10 @@ from whisper_trt.engine.requests import Priority
 from whisper_trt.errors import DecodingError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.transcription.live.events import Event, Progress
-from whisper_trt.transcription.live.policy import LivePolicy, LiveSettings, Work
+from whisper_trt.transcription.live.policy import LivePolicy, Work
+from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.live.speakers import StreamSpeakers
-from whisper_trt.transcription.window.transcriber import WindowTranscriber
+from whisper_trt.transcription.window.finals import WindowTranscriber
 
 Detect = Callable[[VadState, Samples], Awaitable[Probabilities]]
 

@@ -1,0 +1,152 @@
+"""Decodes a client's stream of WebM, Ogg or the like in a child process, where a codec's crash costs only it.
+
+The two take turns. The child answers each piece with its samples, and then with an empty message when it needs more.
+"""
+
+import asyncio
+import signal
+import socket
+import struct
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, suppress
+
+import av
+
+from whisper_trt.audio.files.allowance import Allowance, cap_memory
+from whisper_trt.audio.files.live_sources import EndedEarlyError, LiveSource
+from whisper_trt.audio.files.readers import start_child
+from whisper_trt.audio.files.resampling import FrameResampler
+from whisper_trt.audio.samples import Samples, sanitize
+from whisper_trt.errors import AudioError
+
+_HEAD = struct.Struct("<BI")  # A message's kind and its length.
+_DATA, _WARNING, _ERROR = range(3)
+_HANG_SECONDS = 60
+_NAME = "The stream"
+_OPUS_CONTAINERS = (b"OggS", b"\x1a\x45\xdf\xa3")
+
+
+class LiveReader:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, warn: Callable[[str], None]) -> None:
+        self._reader, self._writer, self._warn = reader, writer, warn
+
+    async def decode(self, piece: bytes) -> AsyncIterator[bytes]:
+        """Float32 at 16 kHz. An empty piece ends the stream, and gives the last of it."""
+        self._writer.write(_HEAD.pack(_DATA, len(piece)) + piece)
+        while samples := await self._receive():
+            yield samples
+
+    async def _receive(self) -> bytes:
+        while True:
+            try:
+                async with asyncio.timeout(_HANG_SECONDS):
+                    kind, length = _HEAD.unpack(await self._reader.readexactly(_HEAD.size))
+                    message = await self._reader.readexactly(length)
+            except (EOFError, OSError) as error:
+                raise AudioError(f"{_NAME} cannot be read: its codec crashed or hung.") from error
+            if kind == _DATA:
+                return message
+            if kind == _ERROR:
+                raise AudioError(message.decode())
+            self._warn(message.decode())
+
+
+@asynccontextmanager
+async def open_live_reader(
+    warn: Callable[[str], None], *, bare_opus: bool, channels: int, split: bool
+) -> AsyncIterator[LiveReader]:
+    """With `bare_opus`, each piece may be one packet, with no container. More `channels` than one are interleaved.
+
+    `split` is whether the client asked for its channels apart.
+    """
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = start_child(__name__, theirs, str(channels), *["opus"] * bare_opus, *["split"] * split)
+    try:
+        reader, writer = await asyncio.open_connection(sock=ours)
+        try:
+            yield LiveReader(reader, writer, warn)
+        finally:
+            writer.transport.abort()
+    finally:
+        process.kill()
+        process.wait()
+
+
+class _Parent:
+    """The child's end of the socket, as a file that FFmpeg can read."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._file = connection.makefile("rwb")
+        self._received = 0
+        self.unread = self._receive()
+        self._ended = not self.unread
+
+    def read(self, size: int) -> bytes:
+        if not (self.unread or self._ended):
+            self.send(b"")
+            self.unread = self._receive()
+            self._ended = not self.unread
+        given, self.unread = self.unread[:size], self.unread[size:]
+        return bytes(given)
+
+    def warn(self, warning: str) -> None:
+        self.send(warning.encode(), _WARNING)
+
+    def send(self, message: bytes, kind: int = _DATA) -> None:
+        self._file.write(_HEAD.pack(kind, len(message)) + message)
+        if kind == _ERROR or not message:
+            self._file.flush()
+
+    def _receive(self) -> memoryview:
+        head = self._file.read(_HEAD.size)
+        length = _HEAD.unpack(head)[1] if head else 0
+        self._received += length
+        cap_memory(self._received)
+        return memoryview(self._file.read(length))
+
+
+def _opus_packets(parent: _Parent, channels: int) -> Iterator[Samples]:
+    codec = av.CodecContext.create("libopus", "r")
+    assert isinstance(codec, av.AudioCodecContext)
+    codec.sample_rate, codec.layout = 48_000, "stereo" if channels > 1 else "mono"
+    packets = iter(lambda: parent.read(sys.maxsize), b"")
+    try:
+        frames = (frame for packet in packets for frame in codec.decode(av.Packet(packet)))
+        yield from FrameResampler(_NAME, channels > 1, Allowance(_NAME)).resample(frames)
+    except av.FFmpegError as error:
+        raise AudioError(f"Each frame must be one Opus packet ({error.strerror}).") from error
+
+
+def _contained(parent: _Parent, channels: int, split: bool) -> Iterator[Samples]:
+    source = LiveSource(_NAME, parent.warn, split=channels > 1)
+    try:
+        for samples in source.read_bytes(parent.read):
+            if split and channels == 1 < source.channels:
+                parent.warn(f"{_NAME}'s channels are mixed. For multichannel, give channels={source.channels} too.")
+                split = False
+            yield samples
+    except EndedEarlyError as error:  # A client may close whenever it likes.
+        parent.warn(str(error))
+
+
+def _serve(descriptor: int, channels: int, *, bare_opus: bool, split: bool) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A service manager signals every process. The parent ends this one.
+    with socket.socket(fileno=descriptor) as connection, suppress(ConnectionError):
+        parent = _Parent(connection)
+        bare = bare_opus and bytes(parent.unread[:4]) not in _OPUS_CONTAINERS
+        try:
+            for samples in filter(
+                len, _opus_packets(parent, channels) if bare else _contained(parent, channels, split)
+            ):
+                if channels > 1 and samples.shape[1] != channels:
+                    raise AudioError(f"channels is {channels}, but the stream has {samples.shape[1]}.")
+                parent.send(sanitize(samples).tobytes())
+        except AudioError as error:
+            parent.send(str(error).encode(), _ERROR)
+        parent.send(b"")
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]), int(sys.argv[2]), bare_opus="opus" in sys.argv[3:], split="split" in sys.argv[3:])

@@ -1,0 +1,1 @@
+"""What does the model's matrix products: torch or TensorRT."""

@@ -1,0 +1,1 @@
+"""Puts an engine together at start-up, and checks and times it."""

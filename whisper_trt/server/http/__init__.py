@@ -1,0 +1,1 @@
+"""What the HTTP routes of every protocol share."""

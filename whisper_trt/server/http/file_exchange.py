@@ -1,0 +1,99 @@
+"""One upload, for any protocol: its admission, its turn, its cancellation and its answer."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
+
+from whisper_trt.errors import WhisperTRTError
+from whisper_trt.server.http.uploads import Upload, check_stated_size, watch_client, within_limits
+from whisper_trt.server.refusals import Refusal
+from whisper_trt.server.request_log import current_request
+from whisper_trt.server.service import Service
+from whisper_trt.server.tasks import run_with_helpers
+from whisper_trt.transcription.files.recording import FileTranscription
+
+
+class FileEndpoint:
+    """An ASGI app and not a function, because a function's work would go on after its client had left."""
+
+    def __init__(self, service: Service, exchange: Callable[[Service, Request, Send], "FileExchange"]) -> None:
+        self._service, self._exchange = service, exchange
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._service.connection():
+            try:
+                await self._exchange(self._service, Request(scope, receive), send).run()
+            except ClientDisconnect:
+                current_request.get().outcome = "client_left"
+
+
+class FileExchange(ABC):
+    def __init__(self, service: Service, request: Request, send: Send) -> None:
+        self.service, self.request, self._send_to_host = service, request, send
+        self._response: Response | None = None
+        self.is_waiting = False  # For its turn.
+
+    @abstractmethod
+    async def check_head(self) -> None:
+        """Refuses what can be refused before any of the body is read."""
+
+    @abstractmethod
+    def receive(self, request: Request) -> AbstractAsyncContextManager[Upload]: ...
+
+    @abstractmethod
+    async def answer(self, file: FileTranscription) -> Response | None:
+        """None if it has sent all of the response but its end, as may `refuse`."""
+
+    @abstractmethod
+    async def refuse(self, refusal: Refusal) -> Response | None: ...
+
+    async def meanwhile(self, file: FileTranscription) -> None:  # noqa: B027
+        """Runs while the file waits for its turn and is transcribed."""
+
+    async def run(self) -> None:
+        service = self.service
+        try:
+            await self.check_head()
+            check_stated_size(self.request, service)
+            with service.admit(service.files):
+                await run_with_helpers(self._receive_and_transcribe(), service.watch())
+        except WhisperTRTError as error:
+            self._response = await self.refuse(service.report(error))
+        if self._response:
+            await self._response(self.request.scope, self.request.receive, self.send)
+        else:
+            await self.send({"type": "http.response.body", "body": b""})
+
+    async def send(self, message: Message) -> None:
+        try:
+            async with asyncio.timeout(self.service.settings.idle_timeout):
+                await self._send_to_host(message)
+        except OSError as error:  # TimeoutError is one: a client that reads nothing is as good as gone.
+            raise ClientDisconnect from error
+
+    async def _receive_and_transcribe(self) -> None:
+        with within_limits(self.request, self.service) as request:
+            async with self.receive(request) as upload:
+                limit = self.service.settings.max_file_seconds
+                file = self.service.recognizer.open_file(
+                    upload.file, upload.options, name=upload.name, max_seconds=limit
+                )
+                await run_with_helpers(self._transcribe(file), self.meanwhile(file), watch_client(self.request))
+
+    async def _transcribe(self, file: FileTranscription) -> None:
+        service, received = self.service, time.monotonic()
+        self.is_waiting = True
+        async with service.file_semaphore:
+            self.is_waiting = False
+            try:
+                self._response = await self.answer(file)
+            finally:
+                service.metrics.file_seconds.inc(file.position)
+                current_request.get().audio_seconds = file.position
+        service.metrics.file_latency.observe(time.monotonic() - received)

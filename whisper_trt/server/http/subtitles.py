@@ -1,0 +1,83 @@
+"""`/v1/subtitles`, which lets the web page use the same writers of each format as everything else.
+
+A child process does the work. A thread would take the interpreter's lock from live streams, and could not be stopped.
+"""
+
+import asyncio
+import marshal
+import socket
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from whisper_trt.audio.files.readers import start_child
+from whisper_trt.errors import OptionError, WhisperTRTError
+from whisper_trt.formats.writers import FORMATS
+from whisper_trt.options import check_choice
+from whisper_trt.server.http.uploads import watch_client, within_limits
+from whisper_trt.server.refusals import Cause, Refusal, error_response
+from whisper_trt.server.request_log import current_request
+from whisper_trt.server.service import Service
+from whisper_trt.server.settings import MEGABYTE
+from whisper_trt.server.tasks import run_with_helpers
+
+_LARGEST_MB = 4
+
+
+async def write_subtitles(request: Request) -> Response:
+    service: Service = request.app.state.service
+    subtitles = b""
+
+    async def receive_and_write() -> None:
+        body = await _read_body(request, service)
+        await run_with_helpers(write(body), watch_client(request))
+
+    async def write(body: bytearray) -> None:
+        nonlocal subtitles
+        async with service.subtitle_semaphore:
+            subtitles = await _write_in_child(body, format)
+
+    try:
+        check_choice("format", format := request.query_params.get("format", "srt"), FORMATS)
+        with service.connection(), service.files.take():
+            await run_with_helpers(receive_and_write(), service.watch())
+    except WhisperTRTError as error:
+        return error_response(service.report(error))
+    except ClientDisconnect:
+        current_request.get().outcome = "client_left"
+        return Response(status_code=400)
+    return Response(subtitles, headers={"X-Content-Type-Options": "nosniff"}, media_type="text/plain")
+
+
+async def _read_body(request: Request, service: Service) -> bytearray:
+    body = bytearray()
+    with within_limits(request, service) as limited:
+        async for piece in limited.stream():
+            body += piece
+            if len(body) > _LARGEST_MB * MEGABYTE:
+                raise Refusal(Cause.TOO_LARGE, f"The body is larger than the limit of {_LARGEST_MB} MB.")
+    return body
+
+
+async def _write_in_child(body: bytearray, format: str) -> bytes:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = start_child("whisper_trt.server.http.subtitle_writer", theirs, format)
+    try:
+        reader, writer = await asyncio.open_connection(sock=ours)
+        try:
+            writer.write(body)
+            writer.write_eof()
+            answer = marshal.loads(await reader.read())
+        finally:
+            writer.transport.abort()
+    except (EOFError, ConnectionError) as error:
+        raise Refusal(
+            Cause.READER_STOPPED, "The process that was writing the subtitles was stopped. Try again."
+        ) from error
+    finally:
+        process.kill()
+        process.wait()
+    if not isinstance(answer, bytes):
+        raise OptionError(*answer)
+    return answer

@@ -1,0 +1,67 @@
+"""Receives an upload, within the limits on its size and its pace."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import Message
+
+from whisper_trt.audio.files.readers import Descriptor
+from whisper_trt.options import TranscriptionOptions
+from whisper_trt.server.refusals import Cause, Refusal
+from whisper_trt.server.service import Service
+from whisper_trt.server.settings import MEGABYTE
+
+
+@dataclass(frozen=True)
+class Upload:
+    file: Descriptor  # It has no name, so a server that is killed leaves no recordings behind.
+    name: str  # The client's, for messages only.
+    options: TranscriptionOptions
+
+
+def check_stated_size(request: Request, service: Service) -> None:
+    if (length := request.headers.get("content-length", "")).isdecimal():
+        _check_size(int(length), int(length), service)
+
+
+@contextmanager
+def within_limits(request: Request, service: Service) -> Iterator[Request]:
+    """The same request. What is read of its body counts as disk space in use until the block ends."""
+    received, idle_timeout = 0, service.settings.idle_timeout
+
+    async def receive() -> Message:
+        nonlocal received
+        try:
+            async with asyncio.timeout(idle_timeout):
+                message = await request.receive()
+        except TimeoutError:
+            raise Refusal(Cause.TIMEOUT, f"The upload has stalled for {idle_timeout:g} s.") from None
+        added = len(message.get("body", b""))
+        _check_size(received + added, added, service)
+        received += added
+        service.upload_bytes.add(added)
+        return message
+
+    try:
+        yield Request(request.scope, receive)
+    finally:
+        service.upload_bytes.add(-received)
+
+
+async def watch_client(request: Request) -> None:
+    """Runs once the body has been read, and raises when the client leaves."""
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    raise ClientDisconnect
+
+
+def _check_size(size: int, added: int, service: Service) -> None:
+    """`added` is the part of `size` that the service has not counted yet."""
+    most, most_in_all = service.settings.max_upload_mb, service.settings.upload_disk_mb
+    if size > min(most, most_in_all) * MEGABYTE:
+        raise Refusal(Cause.TOO_LARGE, f"The upload is larger than the limit of {min(most, most_in_all):g} MB.", "file")
+    if service.upload_bytes.total + added > most_in_all * MEGABYTE:
+        raise Refusal(Cause.OVERLOADED, f"The server is full (limit on uploads: {most_in_all:g} MB). Try again soon.")

@@ -1,0 +1,1 @@
+"""The server's processes: their ports, their signals, and their starting and stopping."""

@@ -1,0 +1,108 @@
+"""One live stream behind a protocol adapter: raw audio goes in, and measured events come out."""
+
+import asyncio
+import time
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from operator import itemgetter
+
+from whisper_trt.audio.pcm import PcmDecoder, PcmFormat
+from whisper_trt.audio.samples import SAMPLE_RATE, Samples, each_channel
+from whisper_trt.errors import DecodingError
+from whisper_trt.options import TranscriptionOptions
+from whisper_trt.server.request_log import current_request
+from whisper_trt.server.service import Service
+from whisper_trt.server.tasks import run_all
+from whisper_trt.transcription.live.events import Completed, Event, Failed, Partial
+from whisper_trt.transcription.live.settings import LiveSettings
+
+_ARRIVALS_KEPT = 4096  # Over two minutes of the shortest pieces.
+
+
+@dataclass(frozen=True)
+class StreamRequest:
+    options: TranscriptionOptions
+    pcm: PcmFormat
+    live: LiveSettings
+
+    @property
+    def channels(self) -> int:
+        """That are transcribed apart, each as a stream of its own."""
+        return self.pcm.channels if self.options.split_channels else 1
+
+
+class Session:
+    def __init__(self, service: Service, request: StreamRequest) -> None:
+        self._service, self._metrics = service, service.metrics
+        live = replace(request.live, buffer_seconds=service.settings.max_buffer_seconds)
+        self._streams = service.recognizer.open_streams(request.options, live, request.channels)
+        # A limit that the operator has set counts streams, whatever they ask for.
+        self._extra_cost = 0 if service.settings.max_clients else service.recognizer.runtime.extra_cost(request.options)
+        self._decoder = PcmDecoder(request.pcm, request.options.split_channels)
+        self._arrivals: deque[tuple[float, float]] = deque(maxlen=_ARRIVALS_KEPT)  # Stream time, then clock time.
+
+    @property
+    def seconds(self) -> float:
+        return self._streams[0].seconds
+
+    async def run(self, listen: Callable[[], Awaitable[bool]], tell: Callable[[int, Event], Awaitable[None]]) -> None:
+        """`listen` feeds the audio, and returns whether the client was interrupted. Then the last words are told.
+
+        `tell` gets a channel's number and its event, one call at a time.
+        """
+        telling = asyncio.Lock()
+
+        async def listen_and_finish() -> None:
+            interrupted = await listen()
+            await self.feed_remainder()
+            for stream in self._streams:
+                stream.finish(interrupted=interrupted)
+
+        async def tell_all(channel: int) -> None:
+            async for event in self._streams[channel].events():
+                self._measure(event)
+                async with telling:
+                    await tell(channel, event)
+
+        async with AsyncExitStack() as stack:
+            stack.enter_context(self._service.streams.surcharge(self._extra_cost * len(self._streams)))
+            for stream in self._streams:
+                await stack.enter_async_context(stream)
+            await run_all(listen_and_finish(), *map(tell_all, range(len(self._streams))))
+
+    async def feed(self, data: bytes) -> None:
+        await self._feed(self._decoder.decode(data))
+
+    async def feed_remainder(self) -> None:
+        """Brings `seconds` up to the last sample received."""
+        await self._feed(self._decoder.flush())
+
+    def configure(self, options: TranscriptionOptions, live: LiveSettings) -> None:
+        """From the next utterance. Nothing changes if it raises OptionError."""
+        for stream in self._streams:
+            stream.configure(options, replace(live, buffer_seconds=self._service.settings.max_buffer_seconds))
+
+    def commit(self, channel: int = 0, *, discards: bool) -> None:
+        self._streams[channel].commit(discards=discards)
+
+    async def _feed(self, pieces: Iterable[Samples]) -> None:
+        for index, samples in enumerate(pieces):
+            if index:
+                await asyncio.sleep(0)  # One huge frame must not keep the loop from other clients.
+            seconds = len(samples) / SAMPLE_RATE
+            self._metrics.stream_seconds.inc(seconds)
+            current_request.get().audio_seconds += seconds
+            self._arrivals.append((self.seconds + seconds, time.monotonic()))
+            for stream, own in zip(self._streams, each_channel(samples), strict=True):
+                await stream.feed(own)
+
+    def _measure(self, event: Event) -> None:
+        if isinstance(event, Partial | Completed):
+            index = min(bisect_left(self._arrivals, event.segment.end, key=itemgetter(0)), len(self._arrivals) - 1)
+            histogram = self._metrics.partial_latency if isinstance(event, Partial) else self._metrics.final_latency
+            histogram.observe(time.monotonic() - self._arrivals[index][1])
+        elif isinstance(event, Failed):
+            self._service.report(DecodingError(event.reason), goes_on=True)
