@@ -79,7 +79,7 @@ def hear(audio):
 class ScriptedVad:
     detect, prepare, describe = SileroVad.detect, staticmethod(take_frames), staticmethod(len)
 
-    def judge(self, prepared, _):
+    def classify(self, prepared, _):
         frames, rows = prepared
         loud = (frames[:, 64:].std(axis=1) > 0.02).astype(np.float32)
         return [loud[own.start : own.stop] for own in rows]

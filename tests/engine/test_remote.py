@@ -10,7 +10,7 @@ import pytest
 
 from tests.scripted import say, scripted_model
 from whisper_trt.engine.channel import Channel, pack, unpack
-from whisper_trt.engine.remote import RemoteEngine, introduce, serve_plans
+from whisper_trt.engine.remote import RemoteEngine, send_description, serve_plans
 from whisper_trt.engine.requests import Request
 from whisper_trt.errors import DecodingError
 from whisper_trt.options import TranscriptionOptions
@@ -51,7 +51,7 @@ def test_arrays_of_any_size_arrive_whole_and_stay_so_while_more_arrive():
 def remote():
     ours, theirs = map(Channel, socket.socketpair())
     with scripted_model() as model:
-        introduce(model.engine, ours)
+        send_description(model.engine, ours)
         threading.Thread(target=serve_plans, args=(model.engine, ours), daemon=True).start()
         yield (engine := RemoteEngine(theirs))
         engine.close()

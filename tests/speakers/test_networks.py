@@ -12,7 +12,7 @@ from tests.speakers.models import speaker_models, two_voices
 from tests.support import model_path, sample
 from whisper_trt import Transcriber
 from whisper_trt.engine.channel import Channel
-from whisper_trt.engine.remote import RemoteEngine, introduce, serve_plans
+from whisper_trt.engine.remote import RemoteEngine, send_description, serve_plans
 from whisper_trt.engine.requests import Priority, VoicesRequest
 from whisper_trt.errors import DecodingError
 from whisper_trt.speakers.embedding import CamPlusPlus, FilterBank
@@ -123,7 +123,7 @@ def test_a_transcriber_loads_the_models_when_they_are_first_needed(transcriber):
 def test_a_front_end_reaches_the_models_and_a_bad_request_fails_alone(transcriber):
     transcriber._model.load_speakers(speaker_models())
     ours, theirs = map(Channel, socket.socketpair())
-    introduce(transcriber._model.engine, ours)
+    send_description(transcriber._model.engine, ours)
     threading.Thread(target=serve_plans, args=(transcriber._model.engine, ours), daemon=True).start()
     engine, word = RemoteEngine(theirs), sample("garden")[0]
     too_long = np.zeros(EXCERPT_SAMPLES + 1, np.float32)

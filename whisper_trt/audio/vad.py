@@ -104,7 +104,7 @@ class SileroVad:
     def detect(self, chunks: Sequence[tuple[VadState, Samples]]) -> list[Probabilities]:
         """For the next chunk of each recording, the probability of speech in each frame that it completes."""
         frames = self.prepare(chunks)
-        return self.judge(frames, self.describe(frames))
+        return self.classify(frames, self.describe(frames))
 
     @torch.inference_mode()
     def prepare(self, chunks: Sequence[tuple[VadState, Samples]]) -> Frames:
@@ -127,7 +127,7 @@ class SileroVad:
         return self._features(torch.from_numpy(frames.samples)).numpy() if len(frames.samples) else frames.samples
 
     @torch.inference_mode()
-    def judge(self, frames: Frames, features: Samples) -> list[Probabilities]:
+    def classify(self, frames: Frames, features: Samples) -> list[Probabilities]:
         by_length = defaultdict(list)
         for state, own in zip(frames.states, frames.rows, strict=True):
             if own:

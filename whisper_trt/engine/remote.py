@@ -29,7 +29,7 @@ class _Status:
     failure: EngineError | None
 
 
-def introduce(engine: Engine, channel: Channel) -> None:
+def send_description(engine: Engine, channel: Channel) -> None:
     checkpoint = replace(engine.checkpoint, weights={})
     facts = checkpoint, engine.speed, engine.limits, engine.device, engine.backends, engine.has_speakers
     channel.send(_STATUS, pack(facts))

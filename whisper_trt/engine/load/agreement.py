@@ -50,7 +50,7 @@ def check_encoder(encoder: Encoder, checkpoint: Checkpoint, encoder_pass: Encode
     encoded = encoder_pass.run(comparing, *encoder_pass.lay_out(warble.astype(np.float32)))
     for layer in range(checkpoint.dimensions.decoder_layers):
         comparing.project_cross(layer, encoded)
-    _judge(f"{encoder.name} encoder", comparing.errors)
+    _check_agreement(f"{encoder.name} encoder", comparing.errors)
 
 
 @torch.no_grad()
@@ -61,7 +61,7 @@ def check_decoder(decoder: Decoder, checkpoint: Checkpoint) -> None:
     errors: list[Tensor] = []
     for index in range(len(stages)):
         _compare_stage(decoder, stages, index, hidden, attended if index else None, errors)
-    _judge(f"{decoder.name} decoder", errors)
+    _check_agreement(f"{decoder.name} decoder", errors)
 
 
 def _compare_stage(
@@ -85,7 +85,7 @@ def _error(found: Tensor, expected: Tensor) -> Tensor:
     return ((found.float() - expected.float()).norm(dim=-1) / expected.float().norm(dim=-1)).mean()
 
 
-def _judge(part: str, errors: list[Tensor]) -> None:
+def _check_agreement(part: str, errors: list[Tensor]) -> None:
     worst = torch.stack(errors).max().item()  # Torch's max, unlike Python's, keeps a NaN.
     if not worst <= _MOST_ERROR:
         raise StartupError(

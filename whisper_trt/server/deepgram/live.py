@@ -74,7 +74,7 @@ class _Adapter:
         self._warnings_sent = 0
 
     async def converse(self) -> None:
-        await self._session.run(self._listen, self._tell)
+        await self._session.run(self._receive_audio, self._tell)
         summary = metadata(
             self._query, self._digest.hexdigest(), self._session.seconds, self._query.channels, self._warnings
         )
@@ -83,7 +83,7 @@ class _Adapter:
     async def explain(self, refusal: Refusal) -> None:
         await self._connection.send(error_message(refusal))
 
-    async def _listen(self) -> bool:
+    async def _receive_audio(self) -> bool:
         async with AsyncExitStack() as stack:
             reader = None
             if not self._query.pcm:

@@ -53,7 +53,7 @@ class _Adapter:
                 tokenizer = service.engine.checkpoint.tokenizer if self._config.logprobs else None
                 self._turns.begin_stream(self._config.vad, request.options.forced_language, tokenizer)
                 await self._send_config(announcement)
-                await session.run(partial(self._listen, session), self._tell)
+                await session.run(partial(self._receive_audio, session), self._tell)
                 self._turns.end_stream(session.seconds)
                 announcement = "session.updated"
             await self._send(self._turns.finish())
@@ -62,7 +62,7 @@ class _Adapter:
         if refusal.cause not in _CURED_BY_RECONNECTING:
             await self._send([error_event(refusal)])
 
-    async def _listen(self, session: Session) -> bool:
+    async def _receive_audio(self, session: Session) -> bool:
         config = self._config
         while self._config is config:
             if (message := await self._connection.receive()) is None:

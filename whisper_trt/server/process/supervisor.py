@@ -12,7 +12,7 @@ from pathlib import Path
 
 from whisper_trt.engine.channel import Channel, pack
 from whisper_trt.engine.core import Engine
-from whisper_trt.engine.remote import introduce, send_status, serve_plans
+from whisper_trt.engine.remote import send_description, send_status, serve_plans
 from whisper_trt.server.counters import Shared
 from whisper_trt.server.log_format import LogSettings
 from whisper_trt.server.process.assignment import Assignment
@@ -74,7 +74,7 @@ def _start(engine: Engine, assignment: Assignment) -> tuple["subprocess.Popen[by
         )
     channel = Channel(ours)
     channel.send(0, pack(assignment))
-    introduce(engine, channel)
+    send_description(engine, channel)
     threading.Thread(target=serve_plans, args=(engine, channel), name="whisper-trt-plans", daemon=True).start()
     return process, channel
 

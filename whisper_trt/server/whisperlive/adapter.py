@@ -78,8 +78,8 @@ class _Adapter:
         writer = ChannelWriter(uid, repeated, request.channels, by_voice) if split else MessageWriter(uid, repeated)
         done_until = 0.0
 
-        async def listen() -> bool:
-            await self._listen(session)
+        async def receive() -> bool:
+            await self._receive_audio(session)
             # Words that were left open on one channel would hold back the completed text of the others.
             return not split and await self._connection.was_interrupted()
 
@@ -94,7 +94,7 @@ class _Adapter:
                 await asyncio.sleep(handshake.heartbeat_seconds)
                 await self._send(message="HEARTBEAT", received=session.seconds, done_until=done_until)
 
-        await run_with_helpers(session.run(listen, tell), beat())
+        await run_with_helpers(session.run(receive, tell), beat())
         for message in writer.finish() if isinstance(writer, ChannelWriter) else ():
             await self._connection.send(message)
 
@@ -111,7 +111,7 @@ class _Adapter:
         """In a thread, because its lists may be long."""
         return await run_in_threadpool(read_handshake, handshake, self._service.settings, self._service.has_speakers)
 
-    async def _listen(self, session: Session) -> None:
+    async def _receive_audio(self, session: Session) -> None:
         while (message := await self._connection.receive()) not in (None, "END_OF_AUDIO", b"END_OF_AUDIO"):
             if not isinstance(message, bytes):
                 if '"configure"' in message:  # Even one that is not valid JSON leaves the stream open.

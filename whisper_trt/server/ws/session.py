@@ -48,15 +48,15 @@ class Session:
     def seconds(self) -> float:
         return self._streams[0].seconds
 
-    async def run(self, listen: Callable[[], Awaitable[bool]], tell: Callable[[int, Event], Awaitable[None]]) -> None:
-        """`listen` feeds the audio, and returns whether the client was interrupted. Then the last words are told.
+    async def run(self, receive: Callable[[], Awaitable[bool]], tell: Callable[[int, Event], Awaitable[None]]) -> None:
+        """`receive` feeds the audio, and returns whether the client was interrupted. Then the last words are told.
 
         `tell` gets a channel's number and its event, one call at a time.
         """
         telling = asyncio.Lock()
 
-        async def listen_and_finish() -> None:
-            interrupted = await listen()
+        async def receive_and_finish() -> None:
+            interrupted = await receive()
             await self.feed_remainder()
             for stream in self._streams:
                 stream.finish(interrupted=interrupted)
@@ -71,7 +71,7 @@ class Session:
             stack.enter_context(self._service.streams.surcharge(self._extra_cost * len(self._streams)))
             for stream in self._streams:
                 await stack.enter_async_context(stream)
-            await run_all(listen_and_finish(), *map(tell_all, range(len(self._streams))))
+            await run_all(receive_and_finish(), *map(tell_all, range(len(self._streams))))
 
     async def feed(self, data: bytes) -> None:
         await self._feed(self._decoder.decode(data))

@@ -56,7 +56,7 @@ async def cut_channels(
 ) -> AsyncGenerator[Cut | Excerpts | float, None]:
     """Windows, and between them the time before which no later one starts. The first chunk fills `channels`.
 
-    One thread reads on, others describe the chunks that it has read, and one more judges and cuts them.
+    One thread reads on, others describe the chunks that it has read, and one more classifies and cuts them.
     """
     sizes = itertools.chain([1], itertools.repeat(_CHUNKS_JOINED))  # The first text should not wait.
     described: asyncio.Queue[_Described | None] = asyncio.Queue(_CHUNKS_AHEAD)
@@ -84,7 +84,7 @@ async def cut_channels(
 
     def cut(chunks: list[Samples], frames: Frames, features: Samples) -> list[Cut | Excerpts]:
         cuts: list[Cut | Excerpts] = []
-        for channel, chunk, speech in zip(channels, chunks, vad.judge(frames, features), strict=True):
+        for channel, chunk, speech in zip(channels, chunks, vad.classify(frames, features), strict=True):
             cuts += [Cut(channel, *each) for each in channel.cutter.push(chunk, speech)]
             if channel.speakers:
                 cuts.append(Excerpts(channel.speakers, channel.speakers.push(chunk, speech)))

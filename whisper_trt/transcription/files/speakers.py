@@ -21,7 +21,7 @@ class ChannelSpeakers:
     def __init__(self, options: TranscriptionOptions, find_voices: FindVoices) -> None:
         self._options, self._find_voices = options, find_voices
         self._buffer = SampleBuffer()
-        self._next_start = self._judged = 0
+        self._next_start = self._classified = 0
         self._speech: list[int] = []  # The VAD's frames of speech from `_next_start` on, by their first samples.
         self._described: list[tuple[int, LocalVoices]] = []
         self._failures: list[tuple[int, str]] = []
@@ -38,8 +38,8 @@ class ChannelSpeakers:
         """The excerpts that are now whole, and have speech in them."""
         self._buffer.append(chunk)
         frames = (probabilities >= self._options.vad_threshold).nonzero()[0]
-        self._speech += (self._judged + frames * SPEECH_FRAME_SAMPLES).tolist()
-        self._judged += len(probabilities) * SPEECH_FRAME_SAMPLES
+        self._speech += (self._classified + frames * SPEECH_FRAME_SAMPLES).tolist()
+        self._classified += len(probabilities) * SPEECH_FRAME_SAMPLES
         return self._cut(self._buffer.end - EXCERPT_SAMPLES)
 
     def finish(self) -> list[PlacedExcerpt]:

@@ -137,7 +137,7 @@ class LivePolicy:
         self._tracker.close(self._heard)
         start = max(self._turn_start, self._floor, self._heard - _LONGEST_UNHEARD_TURN)
         if not discards and self._turn_peak and self._tracker.speech_end <= self._turn_start and start < self._heard:
-            self._tracker.insist(Span(start, self._heard, doubt=1 - self._turn_peak))
+            self._tracker.add_span(Span(start, self._heard, doubt=1 - self._turn_peak))
         self._turn_start, self._turn_peak = self._heard, 0.0
         return self.flush()
 

@@ -54,7 +54,7 @@ class LiveStream:
         self._labelling: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> "LiveStream":
-        self._tasks = [self._spawn(self._listen()), self._spawn(self._complete())]
+        self._tasks = [self._spawn(self._detect_speech()), self._spawn(self._complete())]
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -138,7 +138,7 @@ class LiveStream:
         else:
             self.flush()
 
-    async def _listen(self) -> None:
+    async def _detect_speech(self) -> None:
         state = VadState()
         while True:
             if not self._cuts and self._detected == self._buffer.end:

@@ -103,7 +103,7 @@ class SpeechTracker:
         self._start, self._quiet_since, self._sure_frames, self._probabilities = None, None, 0, []
         self.exclude_before(end)
 
-    def insist(self, span: Span) -> None:
+    def add_span(self, span: Span) -> None:
         """Adds a stretch, after all the others, in which the VAD found nothing."""
         self._closed.append(span)
 

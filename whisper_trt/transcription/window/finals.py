@@ -88,20 +88,20 @@ class WindowTranscriber:
         stretches, alone = [Span(window.start, window.end)], None
         beliefs = [belief := self._languages.belief]
 
-        async def listen() -> tuple[list[Hearing], bool]:
+        async def detect_language() -> tuple[list[Hearing], bool]:
             nonlocal alone
             if belief.settled and len(stretches) == 1 and (known := self._partials.heard_in(window)):
                 return [known], True
             # A lead-in would colour the language, so the search after it cannot share this encoding.
             searches_alone = not lead_in or window.doubtful
-            hearings, alone = await ladder.listen(window, audio, stretches, belief if searches_alone else None)
+            hearings, alone = await ladder.detect_language(window, audio, stretches, belief if searches_alone else None)
             if self._traits.hides_languages and len(stretches) > 1:
                 hearings = await _uncover(ladder, window, audio, stretches, hearings)
             return hearings, not (alone and alone.blank)
 
         if not belief.forced:
             stretches = language_stretches(window)
-            beliefs = await self._languages.follow(window, listen())
+            beliefs = await self._languages.follow(window, detect_language())
 
         segments: list[Segment] = []
         for language, group in itertools.groupby(zip(beliefs, stretches, strict=True), lambda pair: pair[0].language):
@@ -144,7 +144,7 @@ async def _uncover(
     """
 
     async def apart(stretch: Span) -> Hearing:
-        (hearing,), _ = await ladder.listen(*window.part(stretch, audio), [stretch], None)
+        (hearing,), _ = await ladder.detect_language(*window.part(stretch, audio), [stretch], None)
         return hearing
 
     usual = Belief().through(hearings)[-1].language or ""

@@ -30,7 +30,14 @@ from whisper_trt.transcription.window.language import Belief, Hearing
 from whisper_trt.transcription.window.lead_in import LeadIn
 from whisper_trt.transcription.window.omissions import omissions, without_echoes
 from whisper_trt.transcription.window.reading import read_words
-from whisper_trt.transcription.window.searches import WIDE_BEAM, Listening, Searcher, describe, is_one_phrase, search
+from whisper_trt.transcription.window.searches import (
+    WIDE_BEAM,
+    LanguageDetection,
+    Searcher,
+    describe,
+    is_one_phrase,
+    search,
+)
 
 Run = Callable[[Plan[Any]], Awaitable[Any]]  # Gives the plan's outcome.
 
@@ -50,13 +57,13 @@ class Ladder:
         self.unheard: list[Unheard] = []
         self.probabilities: dict[str | None, float] = {}  # Of each language that was written.
 
-    async def listen(
+    async def detect_language(
         self, window: Window, audio: Samples, stretches: list[Span], belief: Belief | None
     ) -> tuple[list[Hearing], Attempt | None]:
         """Hears the language of each stretch. Given a belief, it also makes the search of the rung `alone`."""
         request = self._searcher.request(window, audio, None)
         request = request if belief else replace(request, full_window=False, terms=b"")
-        plan = Listening(request, describe(window, stretches), belief, self._searcher.script)
+        plan = LanguageDetection(request, describe(window, stretches), belief, self._searcher.script)
         hearings, result = await self._run(plan)
         return hearings, result and self._attempt(window, plan.text_request(hearings), result)
 
@@ -127,7 +134,7 @@ class Ladder:
         if all(span.doubt for span in speech):
             return self._give_up(speech)
         if not belief.forced:  # Whisper tends to leave out what is in another language.
-            (hearing,), _ = await self.listen(*window.part(stretch, audio), [stretch], None)
+            (hearing,), _ = await self.detect_language(*window.part(stretch, audio), [stretch], None)
             belief = belief.after(hearing)
         kept = []
         for segment in await self.part("omission", window, audio, stretch, belief):

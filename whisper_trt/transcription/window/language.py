@@ -83,15 +83,15 @@ class LanguageTracker:
         self._is_current.set()
         self._latest: tuple[int, Belief] = -1, self.belief  # A window's start, and the belief before it.
 
-    async def follow(self, window: Window, listening: Awaitable[tuple[list[Hearing], bool]]) -> list[Belief]:
-        """The belief for each hearing. `listening` gives them, and whether they count: those of noise do not.
+    async def follow(self, window: Window, detection: Awaitable[tuple[list[Hearing], bool]]) -> list[Belief]:
+        """The belief for each hearing. `detection` gives them, and whether they count: those of noise do not.
 
         Calls may overlap, and must begin in the order of their windows. A window that is heard again counts once.
         """
         earlier, own = self._is_current, asyncio.Event()
         self._is_current = own
         try:
-            hearings, count = await listening
+            hearings, count = await detection
             await earlier.wait()
             before = self._latest[1] if window.start == self._latest[0] else self.belief
             beliefs = before.through(hearings)

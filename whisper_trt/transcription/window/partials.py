@@ -17,7 +17,7 @@ from whisper_trt.transcription.window.guards import Attempt
 from whisper_trt.transcription.window.ladder import Run
 from whisper_trt.transcription.window.language import Belief, Hearing, weight
 from whisper_trt.transcription.window.reading import read_words
-from whisper_trt.transcription.window.searches import Listening, Searcher, describe, in_language, search
+from whisper_trt.transcription.window.searches import LanguageDetection, Searcher, describe, in_language, search
 
 Forget = Callable[[int], None]  # Tells the engine that an utterance's kept frames are no longer needed.
 
@@ -34,7 +34,7 @@ class PartialTranscriber:
     def __init__(self, run: Run, forget: Forget, tokenizer: Tokenizer) -> None:
         self._run, self._forget, self._tokenizer = run, forget, tokenizer
         self._kept: tuple[Window, OpenUtterance] | None = None
-        self._listened: tuple[Window, Hearing] | None = None
+        self._detected: tuple[Window, Hearing] | None = None
 
     async def transcribe(
         self, searcher: Searcher, belief: Belief, window: Window, buffer: SampleBuffer, draft: Draft
@@ -53,9 +53,9 @@ class PartialTranscriber:
         self._kept = None
 
     def heard_in(self, window: Window) -> Hearing | None:
-        """The window's language, if a partial has listened to at least half of its speech."""
-        if self._listened:
-            earlier, heard = self._listened
+        """The window's language, if a partial has detected it in at least half of its speech."""
+        if self._detected:
+            earlier, heard = self._detected
             if earlier.start >= window.start and earlier.speech_seconds >= window.speech_seconds / 2:
                 return heard._replace(seconds=weight(window.speech))
         return None
@@ -63,7 +63,7 @@ class PartialTranscriber:
     async def _search(
         self, searcher: Searcher, belief: Belief, window: Window, buffer: SampleBuffer, draft: Draft
     ) -> tuple[Belief, Attempt]:
-        """In the language of the steady words if there are any. It still listens then, for the final's sake."""
+        """In the language of the steady words if there are any. It still detects, for the final's sake."""
         if self._kept and not window.extends(self._kept[0]):
             self.end_utterance()
         utterance = self._kept[1] if self._kept else OpenUtterance(secrets.randbits(62))
@@ -76,7 +76,7 @@ class PartialTranscriber:
             result = await self._run(partial(search, in_language(request, (fixed or belief).language, searcher.script)))
         else:
             whole = describe(window, [Span(window.start, window.end)])
-            (heard,), result = await self._run(Listening(request, whole, fixed or belief, searcher.script))
-            belief, self._listened = belief.after(heard), (window, heard)
+            (heard,), result = await self._run(LanguageDetection(request, whole, fixed or belief, searcher.script))
+            belief, self._detected = belief.after(heard), (window, heard)
         self._kept = window, utterance._replace(kept_frames=result.kept_frames)
         return fixed or belief, Attempt(request, result, read_words(self._tokenizer, window, result), window.speech)

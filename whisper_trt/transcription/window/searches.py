@@ -48,7 +48,7 @@ class Searcher:
 
 
 @dataclass(frozen=True)
-class Listening:
+class LanguageDetection:
     """A plan: hears the language of each stretch of a window and then, on the same encoding, may write its text."""
 
     request: Request
@@ -70,7 +70,7 @@ class Listening:
 
 
 def describe(window: Window, stretches: list[Span]) -> list[tuple[int, int, float]]:
-    """For `Listening`."""
+    """For `LanguageDetection`."""
     return [(window.offset(each.start), window.offset(each.end), weight(window.speech_in(each))) for each in stretches]
 
 
