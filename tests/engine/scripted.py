@@ -134,13 +134,13 @@ class Simulation:
 
     def turn(self, count=1):
         for _ in range(count):
-            self.scheduler.turn()
+            self.scheduler.step(self.scheduler.schedule())
 
     def drain(self):
         for _ in range(10_000):
             if not self.scheduler.windows:
                 return
-            self.scheduler.turn()
+            self.scheduler.step(self.scheduler.schedule())
         raise AssertionError("The scheduler has windows that it never finishes.")
 
     @property

@@ -144,7 +144,7 @@ class EngineCore:
                     if self._voices and self._voices.is_due(self._scheduler.most_urgent, self._turn_began):
                         self._voices.run_batch()
                     else:
-                        self._scheduler.turn()
+                        self._scheduler.step(self._scheduler.schedule())
                     self._turn_began = None
         except Exception as error:  # After a device error the CUDA context is lost, and every window with it.
             logger.exception("The engine has stopped.")

@@ -4,7 +4,7 @@ import math
 import time
 from collections import deque
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from whisper_trt.audio.mel import FRAME_SAMPLES
 from whisper_trt.engine.folding import FULL_FRAMES, folded_rows
@@ -66,6 +66,18 @@ class Statistics:
     pages_in_use: int = 0  # Now, and not a total.
 
 
+class EncoderBatch(NamedTuple):
+    windows: list[Placed]
+
+
+class DecoderStep(NamedTuple):
+    beginning: list[Sequence]  # Those whose search this is the first step of.
+    rows_by_slot: list[tuple[int, int]]
+
+
+Decision = EncoderBatch | DecoderStep | None
+
+
 class Scheduler:
     def __init__(self, runner: Device) -> None:
         self._runner = runner
@@ -104,19 +116,28 @@ class Scheduler:
         self._pages.free(key)
         self.statistics.pages_in_use = self._pages.pages_in_use
 
-    def turn(self) -> None:
-        """Queues one encoder batch or one decoder step, then settles the searches that have stopped."""
+    def schedule(self) -> Decision:
+        """Gives out memory, and says what the device does next. It does not touch the device."""
         for sequence in [held for held in self._held.values() if held.cancelled]:
             self._release(sequence)
         if admitted := self._admit():
-            self._encode(admitted)
-        elif stepping := any(not sequence.stopped for sequence in self._held.values()):
-            self._step()
+            return self._schedule_encoder(admitted)
+        return self._schedule_decoder() if any(not held.stopped for held in self._held.values()) else None
+
+    def step(self, decision: Decision) -> None:
+        """Queues that on the device, then settles the searches that have stopped."""
+        if isinstance(decision, EncoderBatch):
+            self._runner.encode(decision.windows)
+        elif decision:
+            for sequence in decision.beginning:
+                self._runner.begin(sequence.slot, sequence.search, sequence.first_cell, sequence.first_node)
+            self._runner.step(decision.rows_by_slot)
         for slot in self._runner.take_stopped():
             if slot in self._held and self._held[slot].started:
                 self._held[slot].stopped = True
         # Reading results takes the host a while. If an encoder batch is about to start, it can be done during that.
-        if admitted or not (stepping and self._live_waiting and self._steps_since_encode <= self._steps_due):
+        is_encoder_near = self._live_waiting and self._steps_since_encode <= self._steps_due
+        if not (isinstance(decision, DecoderStep) and is_encoder_near):
             self._collect([held for held in self._held.values() if held.stopped])
 
     def fail_all(self, error: Exception) -> None:
@@ -213,7 +234,7 @@ class Scheduler:
         if sequence.term_nodes:
             self._term_nodes.release(sequence.first_node, sequence.term_nodes)
 
-    def _encode(self, sequences: list[Sequence]) -> None:
+    def _schedule_encoder(self, sequences: list[Sequence]) -> EncoderBatch:
         self.statistics.queue_wait_seconds += sum(time.monotonic() - sequence.submitted for sequence in sequences)
         self.statistics.encoder_batches += 1
         self.statistics.encoded_windows += len(sequences)
@@ -222,8 +243,9 @@ class Scheduler:
             sequence.priority != Priority.FILE for sequence in sequences
         )
         self._encodes_since_file = self._encodes_since_file + 1 if files_passed_over else 0
-        self._runner.encode(list(map(self._place, sequences)))
+        windows = list(map(self._place, sequences))
         self.statistics.pages_in_use = self._pages.pages_in_use
+        return EncoderBatch(windows)
 
     def _place(self, sequence: Sequence) -> Placed:
         request, keeping = sequence.request, None
@@ -235,7 +257,8 @@ class Scheduler:
             self.statistics.kept_frames_read += keeping.before
         return Placed(sequence.slot, request.audio, sequence.folded, keeping)
 
-    def _step(self) -> None:
+    def _schedule_decoder(self) -> DecoderStep:
+        beginning = []
         running = [held for held in self._held.values() if not held.stopped]
         layout = [(held.slot, held.search.later_rows) for held in running if held.started]
         if len(layout) < len(running):
@@ -244,14 +267,14 @@ class Scheduler:
                 search = sequence.search
                 if search.first_rows > free_rows:
                     break
-                self._runner.begin(sequence.slot, search, sequence.first_cell, sequence.first_node)
+                beginning.append(sequence)
                 sequence.started = True
                 layout.append((sequence.slot, search.first_rows))
                 free_rows -= search.first_rows
         self._steps_since_encode += 1
         self.statistics.decoder_steps += 1
         self.statistics.stepped_windows += len(layout)
-        self._runner.step(layout)
+        return DecoderStep(beginning, layout)
 
     def _collect(self, stopped: list[Sequence]) -> None:
         if not stopped:
