@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from tests.scripted import say, scripted_model
-from whisper_trt.engine.channel import Channel, pack, unpack
 from whisper_trt.engine.remote import RemoteEngine, send_description, serve_plans
 from whisper_trt.engine.requests import Request
 from whisper_trt.errors import DecodingError
 from whisper_trt.options import TranscriptionOptions
+from whisper_trt.processes.channel import Channel, unpack
 
 
 class NeedsTwoArguments(Exception):
@@ -35,10 +35,10 @@ def test_arrays_of_any_size_arrive_whole_and_stay_so_while_more_arrive():
     generator = np.random.default_rng(0)
     sent = [generator.random(size, np.float32) for size in (0, 1, 3, 2**21, *generator.integers(0, 2**18, 40))]
     for call, array in enumerate(sent):
-        ours.send(call, pack((changing := array.copy(), "x" * call, array[::2])))
+        ours.send((changing := array.copy(), "x" * call, array[::2]), call)
         changing[:] = 0
     ours.close()
-    received = [theirs.receive() for _ in sent]
+    received = [theirs.receive_packed() for _ in sent]
     for array, (call, parts) in zip(sent, received, strict=True):
         whole, text, strided = unpack(parts)
         assert np.array_equal(whole, array) and text == "x" * call and np.array_equal(strided, array[::2])

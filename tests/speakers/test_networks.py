@@ -11,10 +11,10 @@ import torch.nn.functional as F
 from tests.speakers.models import speaker_models, two_voices
 from tests.support import model_path, sample
 from whisper_trt import Transcriber
-from whisper_trt.engine.channel import Channel
 from whisper_trt.engine.remote import RemoteEngine, send_description, serve_plans
 from whisper_trt.engine.requests import Priority, VoicesRequest
 from whisper_trt.errors import DecodingError
+from whisper_trt.processes.channel import Channel
 from whisper_trt.speakers.embedding import CamPlusPlus, FilterBank
 from whisper_trt.speakers.model import TorchSpeakerModel
 from whisper_trt.speakers.segmentation import Segmentation

@@ -6,7 +6,6 @@ The two take turns. The child answers each piece with its samples, and then with
 import asyncio
 import signal
 import socket
-import struct
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
@@ -15,13 +14,12 @@ import av
 
 from whisper_trt.audio.files.allowance import Allowance, cap_memory
 from whisper_trt.audio.files.live_sources import EndedEarlyError, LiveSource
-from whisper_trt.audio.files.readers import start_child
 from whisper_trt.audio.files.resampling import FrameResampler
 from whisper_trt.audio.samples import Samples, sanitize
 from whisper_trt.errors import AudioError
+from whisper_trt.processes.channel import Receiver, frame, receive_from
+from whisper_trt.processes.children import start_child
 
-_HEAD = struct.Struct("<BI")  # A message's kind and its length.
-_DATA, _WARNING, _ERROR = range(3)
 _HANG_SECONDS = 60
 _NAME = "The stream"
 _OPUS_CONTAINERS = (b"OggS", b"\x1a\x45\xdf\xa3")
@@ -33,7 +31,7 @@ class LiveReader:
 
     async def decode(self, piece: bytes) -> AsyncIterator[bytes]:
         """Float32 at 16 kHz. An empty piece ends the stream, and gives the last of it."""
-        self._writer.write(_HEAD.pack(_DATA, len(piece)) + piece)
+        self._writer.write(frame(piece))
         while samples := await self._receive():
             yield samples
 
@@ -41,15 +39,14 @@ class LiveReader:
         while True:
             try:
                 async with asyncio.timeout(_HANG_SECONDS):
-                    kind, length = _HEAD.unpack(await self._reader.readexactly(_HEAD.size))
-                    message = await self._reader.readexactly(length)
+                    message = await receive_from(self._reader)
             except (EOFError, OSError) as error:
                 raise AudioError(f"{_NAME} cannot be read: its codec crashed or hung.") from error
-            if kind == _DATA:
+            if isinstance(message, bytes):
                 return message
-            if kind == _ERROR:
-                raise AudioError(message.decode())
-            self._warn(message.decode())
+            if isinstance(message, AudioError):
+                raise message
+            self._warn(message)
 
 
 @asynccontextmanager
@@ -78,7 +75,7 @@ class _Parent:
     """The child's end of the socket, as a file that FFmpeg can read."""
 
     def __init__(self, connection: socket.socket) -> None:
-        self._file = connection.makefile("rwb")
+        self._file, self._messages = connection.makefile("wb"), Receiver(connection)
         self._received = 0
         self.unread = self._receive()
         self._ended = not self.unread
@@ -92,19 +89,21 @@ class _Parent:
         return bytes(given)
 
     def warn(self, warning: str) -> None:
-        self.send(warning.encode(), _WARNING)
+        self.send(warning)
 
-    def send(self, message: bytes, kind: int = _DATA) -> None:
-        self._file.write(_HEAD.pack(kind, len(message)) + message)
-        if kind == _ERROR or not message:
+    def send(self, message: bytes | str | AudioError) -> None:
+        """Samples, a warning or an error."""
+        self._file.write(frame(message))
+        if isinstance(message, AudioError) or not message:
             self._file.flush()
 
     def _receive(self) -> memoryview:
-        head = self._file.read(_HEAD.size)
-        length = _HEAD.unpack(head)[1] if head else 0
-        self._received += length
+        piece = b""
+        with suppress(EOFError):
+            piece = self._messages.receive()
+        self._received += len(piece)
         cap_memory(self._received)
-        return memoryview(self._file.read(length))
+        return memoryview(piece)
 
 
 def _opus_packets(parent: _Parent, channels: int) -> Iterator[Samples]:
@@ -113,7 +112,7 @@ def _opus_packets(parent: _Parent, channels: int) -> Iterator[Samples]:
     codec.sample_rate, codec.layout = 48_000, "stereo" if channels > 1 else "mono"
     packets = iter(lambda: parent.read(sys.maxsize), b"")
     try:
-        frames = (frame for packet in packets for frame in codec.decode(av.Packet(packet)))
+        frames = (decoded for packet in packets for decoded in codec.decode(av.Packet(packet)))
         yield from FrameResampler(_NAME, channels > 1, Allowance(_NAME)).resample(frames)
     except av.FFmpegError as error:
         raise AudioError(f"Each frame must be one Opus packet ({error.strerror}).") from error
@@ -144,7 +143,7 @@ def _serve(descriptor: int, channels: int, *, bare_opus: bool, split: bool) -> N
                     raise AudioError(f"channels is {channels}, but the stream has {samples.shape[1]}.")
                 parent.send(sanitize(samples).tobytes())
         except AudioError as error:
-            parent.send(str(error).encode(), _ERROR)
+            parent.send(error)
         parent.send(b"")
 
 

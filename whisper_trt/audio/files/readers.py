@@ -8,13 +8,9 @@ import itertools
 import os
 import signal
 import socket
-import struct
-import subprocess
 import sys
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing.connection import Connection
-from multiprocessing.reduction import recvfds, sendfds
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
@@ -25,6 +21,8 @@ from whisper_trt.audio.files.decoding import CHUNK_SAMPLES, ReadingReport, read_
 from whisper_trt.audio.files.shares import IrregularError, Share
 from whisper_trt.audio.samples import Samples
 from whisper_trt.errors import AudioError, ReaderStoppedError
+from whisper_trt.processes.channel import Receiver, frame
+from whisper_trt.processes.children import start_child
 
 _HANG_SECONDS = 60  # For one chunk, which takes milliseconds.
 _SMALLEST_SHARED_BYTES = 8 * 2**20
@@ -45,55 +43,31 @@ class _Order(NamedTuple):
     split: bool
 
 
-def start_child(module: str, connection: socket.socket, *arguments: str) -> "subprocess.Popen[bytes]":
-    """multiprocessing would run the user's main module again in the child."""
-    command = [sys.executable, "-P", "-m", module, str(connection.fileno()), *arguments]
-    environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-        "OPENBLAS_NUM_THREADS": "1",
-    }
-    return subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, pass_fds=[connection.fileno()], env=environment, start_new_session=True
-    )
-
-
 class _Reader:
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = start_child(__name__, theirs)
-        # Unlike settimeout, this leaves the socket blocking, as Connection needs.
-        ours.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", _HANG_SECONDS, 0))
-        self._socket = ours
-        self.messages = Connection(os.dup(ours.fileno()))
+        ours.settimeout(_HANG_SECONDS)
+        self._socket, self.messages = ours, Receiver(ours)
 
     @property
     def alive(self) -> bool:
         return self._process.poll() is None
 
     def ask(self, file: str | os.PathLike[str] | Descriptor, *arguments: object) -> None:
-        self.messages.send((None if isinstance(file, Descriptor) else os.path.abspath(file), *arguments))
-        if isinstance(file, Descriptor):
-            sendfds(self._socket, [file])
+        """The descriptor goes first and alone, since reading the message could take its byte too."""
+        socket.send_fds(self._socket, [b"."], [file] if isinstance(file, Descriptor) else [])
+        self._socket.sendall(frame((None if isinstance(file, Descriptor) else os.path.abspath(file), *arguments)))
 
     def explain_exit(self, name: str) -> AudioError:
         if -self._process.wait() in _CRASHES:
             return AudioError(f"{name} cannot be read: its codec crashed.")
         return ReaderStoppedError(f"{name} was not read: the process that was decoding it was stopped. Try again.")
 
-    def receive_samples(self, shape: tuple[int, ...]) -> Samples:
-        samples = np.empty(shape, np.float32)
-        unfilled = samples.data.cast("B")
-        while unfilled:
-            if not (received := self._socket.recv_into(unfilled, 0, socket.MSG_WAITALL)):
-                raise EOFError
-            unfilled = unfilled[received:]
-        return samples
-
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
-        self.messages.close()
         self._socket.close()
 
 
@@ -160,9 +134,9 @@ class ReaderPool:
 
         def chunks() -> Iterator[Samples]:
             nonlocal reusable
-            while isinstance(message := reader.messages.recv(), tuple):
-                shape, report.expected_seconds = message
-                yield reader.receive_samples(shape)
+            while isinstance(message := reader.messages.receive(), tuple):
+                chunk, report.expected_seconds = message
+                yield chunk
             reusable = True
             if isinstance(message, AudioError):
                 raise message
@@ -173,7 +147,7 @@ class ReaderPool:
             yield chunks()
         except (EOFError, ConnectionError) as error:
             raise IrregularError() if share else reader.explain_exit(order.name) from error
-        except BlockingIOError as error:
+        except TimeoutError as error:
             problem = f"decoding it made no progress for {_HANG_SECONDS} s"
             raise AudioError(f"{order.name} cannot be read: {problem}.") from error
         finally:
@@ -197,27 +171,27 @@ class ReaderPool:
 
 
 def _serve(descriptor: int) -> None:
-    """For each file: each chunk after its shape and the expected length, then a ReadingReport or an AudioError."""
+    """For each file: each chunk with the expected length, then a ReadingReport or an AudioError."""
     # A service manager signals every process, and the parent then finishes its files. This ends when the parent does.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    messages = Connection(os.dup(descriptor))
     with socket.socket(fileno=descriptor) as parent, suppress(EOFError, ConnectionError):
+        messages = Receiver(parent)
         while True:
-            (path, name, max_seconds, track, split, share), report = messages.recv(), ReadingReport()
+            descriptors = socket.recv_fds(parent, 1, 1)[1]
+            (path, name, max_seconds, track, split, share), report = messages.receive(), ReadingReport()
             try:
                 with ExitStack() as stack:
-                    file = path or stack.enter_context(open(recvfds(parent, 1)[0], "rb"))
+                    file = path or stack.enter_context(open(descriptors[0], "rb"))
                     if share and not isinstance(file, str):  # Each reader needs its own place in the file.
                         file = f"/proc/self/fd/{file.fileno()}"
                     with suppress(OSError):  # Reading it will tell of that.
                         cap_memory(os.stat(file if isinstance(file, str) else file.fileno()).st_size)
                     for chunk in read_chunks(file, name, max_seconds, track, report, share, split):
-                        messages.send((chunk.shape, report.expected_seconds))
-                        parent.sendall(chunk.tobytes())
+                        parent.sendall(frame((np.ascontiguousarray(chunk), report.expected_seconds)))
             except AudioError as error:
-                messages.send(error)
+                parent.sendall(frame(error))
             else:
-                messages.send(report)
+                parent.sendall(frame(report))
 
 
 if __name__ == "__main__":

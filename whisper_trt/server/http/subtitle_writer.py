@@ -1,7 +1,6 @@
-"""The child process that writes one request's subtitles. It reads the body to its end, and then sends one answer."""
+"""The child process that writes one request's subtitles. It is sent the body, and sends one answer."""
 
 import html
-import marshal
 import os
 import signal
 import socket
@@ -15,6 +14,7 @@ from whisper_trt.audio.samples import MOST_CHANNELS
 from whisper_trt.errors import OptionError
 from whisper_trt.formats.subtitles import one_line
 from whisper_trt.options import check_number, check_text
+from whisper_trt.processes.channel import Receiver, frame
 from whisper_trt.results import Segment, Transcript
 from whisper_trt.server.fields import given, parse_object
 
@@ -37,12 +37,12 @@ def _serve(descriptor: int, format: str) -> None:
     """The answer is the subtitles' bytes, or the message and the option of a refusal."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A service manager signals every process, and the parent drains.
     os.nice(10)  # Live streams come first.
-    with socket.socket(fileno=descriptor) as parent, parent.makefile("rb") as body, suppress(ConnectionError):
+    with socket.socket(fileno=descriptor) as parent, suppress(EOFError, ConnectionError):
         try:
-            answer: Any = _read_transcript(body.read(), format).render(format).encode(errors="replace")
+            answer: Any = _read_transcript(Receiver(parent).receive(), format).render(format).encode(errors="replace")
         except OptionError as error:
             answer = (str(error), error.option)
-        parent.sendall(marshal.dumps(answer))
+        parent.sendall(frame(answer))
 
 
 def _read_transcript(body: bytes, format: str) -> Transcript:

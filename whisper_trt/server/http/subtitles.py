@@ -4,16 +4,16 @@ A child process does the work. A thread would take the interpreter's lock from l
 """
 
 import asyncio
-import marshal
 import socket
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from whisper_trt.audio.files.readers import start_child
 from whisper_trt.errors import OptionError, WhisperTRTError
 from whisper_trt.formats.writers import FORMATS
 from whisper_trt.options import check_choice
+from whisper_trt.processes.channel import frame, receive_from
+from whisper_trt.processes.children import start_child
 from whisper_trt.server.http.uploads import watch_client, within_limits
 from whisper_trt.server.refusals import Cause, Refusal, error_response
 from whisper_trt.server.request_log import current_request
@@ -66,9 +66,8 @@ async def _write_in_child(body: bytearray, format: str) -> bytes:
     try:
         reader, writer = await asyncio.open_connection(sock=ours)
         try:
-            writer.write(body)
-            writer.write_eof()
-            answer = marshal.loads(await reader.read())
+            writer.write(frame(bytes(body)))
+            answer = await receive_from(reader)
         finally:
             writer.transport.abort()
     except (EOFError, ConnectionError) as error:

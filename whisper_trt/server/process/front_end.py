@@ -13,9 +13,9 @@ from types import FrameType
 from typing import Any
 
 from whisper_trt.audio.vad import SileroVad
-from whisper_trt.engine.channel import Channel, unpack
 from whisper_trt.engine.remote import RemoteEngine
 from whisper_trt.errors import StartupError
+from whisper_trt.processes.channel import Channel
 from whisper_trt.server.app import create_app
 from whisper_trt.server.counters import Shared
 from whisper_trt.server.process.assignment import Assignment
@@ -77,7 +77,7 @@ class _FrontEndHost(Host):
 
 def main(descriptor: int) -> None:
     supervisor, channel = os.getppid(), Channel(socket.socket(fileno=descriptor))
-    own: Assignment = unpack(channel.receive()[1])
+    own: Assignment = channel.receive()
     own.log.apply()
     logging.getLogger(Host.__module__).disabled = bool(own.number)  # One tells of starting and stopping for all.
     runtime = Runtime(RemoteEngine(channel), SileroVad(), own.front_ends)

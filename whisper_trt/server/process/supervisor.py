@@ -4,15 +4,15 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 import time
 from pathlib import Path
 
-from whisper_trt.engine.channel import Channel, pack
 from whisper_trt.engine.core import Engine
 from whisper_trt.engine.remote import send_description, send_status, serve_plans
+from whisper_trt.processes.channel import Channel
+from whisper_trt.processes.children import start_child
 from whisper_trt.server.counters import Shared
 from whisper_trt.server.log_format import LogSettings
 from whisper_trt.server.process.assignment import Assignment
@@ -61,19 +61,15 @@ def supervise(
 def _start(engine: Engine, assignment: Assignment) -> tuple["subprocess.Popen[bytes]", Channel]:
     ours, theirs = socket.socketpair()
     with theirs:
-        command = [sys.executable, "-P", "-m", "whisper_trt.server.process.front_end", str(theirs.fileno())]
-        environment = os.environ | {
-            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-            "PROMETHEUS_MULTIPROC_DIR": str(assignment.folder),
-            "OMP_NUM_THREADS": "1",
-            "OPENBLAS_NUM_THREADS": "1",
-        }
-        descriptors = [theirs.fileno(), *assignment.listeners]
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, pass_fds=descriptors, env=environment, start_new_session=True
+        process = start_child(
+            "whisper_trt.server.process.front_end",
+            theirs,
+            descriptors=assignment.listeners,
+            PROMETHEUS_MULTIPROC_DIR=str(assignment.folder),
+            OMP_NUM_THREADS="1",
         )
     channel = Channel(ours)
-    channel.send(0, pack(assignment))
+    channel.send(assignment)
     send_description(engine, channel)
     threading.Thread(target=serve_plans, args=(engine, channel), name="whisper-trt-plans", daemon=True).start()
     return process, channel
