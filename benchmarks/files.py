@@ -17,7 +17,7 @@ from benchmarks.setting import Figures, Setting, in_own_process
 from benchmarks.speech import chapters, save, word_error_rate
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.options import EngineOptions, TranscriptionOptions
-from whisper_trt.startup.interpreter import share_interpreter
+from whisper_trt.processes.interpreter import share_interpreter
 from whisper_trt.transcriber import load_model
 from whisper_trt.transcription.recognizer import Recognizer
 from whisper_trt.transcription.runtime import Runtime

@@ -17,8 +17,8 @@ from benchmarks.speech import Recording, collection, word_error_rate
 from whisper_trt.audio.samples import SAMPLE_RATE, WINDOW_SAMPLES
 from whisper_trt.engine.requests import Request
 from whisper_trt.options import EngineOptions, TranscriptionOptions
+from whisper_trt.processes.interpreter import share_interpreter
 from whisper_trt.results import Transcript
-from whisper_trt.startup.interpreter import share_interpreter
 from whisper_trt.transcriber import load_model
 from whisper_trt.transcription.recognizer import Recognizer
 from whisper_trt.transcription.runtime import Runtime

@@ -12,6 +12,7 @@ count in a file, and for a second at once in a stream. Set the engine's `refuse_
 
 import itertools
 import random
+import signal
 import threading
 import time
 from collections import deque
@@ -209,4 +210,17 @@ def tiny_checkpoint():
 
 
 def scripted_model(speakers=False):
-    return closing(Runtime(ScriptedEngine(tiny_checkpoint(), speakers), ScriptedVad()))
+    return closing(Runtime({tiny_checkpoint().name: ScriptedEngine(tiny_checkpoint(), speakers)}, ScriptedVad()))
+
+
+def load_engines(options, streams):
+    """Stands in for the real loader, in an engine's process. The engine sticks on SIGUSR1, and fails on SIGUSR2."""
+    engine = ScriptedEngine(tiny_checkpoint(), options.speakers)
+
+    def stick(*_):
+        engine.running.clear()
+        engine.busy_seconds = 1000
+
+    signal.signal(signal.SIGUSR1, stick)
+    signal.signal(signal.SIGUSR2, lambda *_: engine.die())
+    return {engine.checkpoint.name: engine}

@@ -13,7 +13,7 @@ def add_engine_arguments(parser: argparse.ArgumentParser, *, serving: bool = Tru
     add = parser.add_argument_group("model and device").add_argument
     add("--model", help="NAME[@REVISION] on the hub, a folder or a .pt file (default: turbo on a GPU, base on a CPU)")
     add("--backend", choices=BACKENDS, help="auto times both on this GPU and keeps the faster (default: auto)")
-    add("--device", help="auto, cpu, cuda or cuda:N (default: auto)")
+    add("--device", help="auto, cpu, cuda, cuda:N, a list such as cuda:0,cuda:1, or all (default: auto)")
     add("--precision", choices=PRECISIONS, help="on a GPU; fp8 needs compute capability 8.9 (default: float16)")
     add("--max-batch-size", type=int, metavar="N", help="windows in the decoder at once (default: up to 256)")
     add("--gpu-memory-gb", type=float, metavar="GB", help="use no more GPU memory than this")

@@ -13,6 +13,7 @@ from whisper_trt.vocabulary import GivenReplacements, GivenTerms, Term, checked_
 MAX_BEAM_SIZE = 8
 MAX_BATCH_SIZE = 256
 MOST_SPEAKERS = 64
+_MOST_ENGINES = 64
 BACKENDS = ("auto", "tensorrt", "torch")
 PRECISIONS = ("float16", "fp8")
 TASKS = ("transcribe", "translate")
@@ -115,7 +116,7 @@ class EngineOptions:
 
     model: str | os.PathLike[str] | None = None  # None is turbo on a GPU and base on a CPU.
     backend: str = "auto"
-    device: str = "auto"  # auto, cpu, cuda or cuda:N
+    device: str = "auto"  # auto, cpu, cuda, cuda:N or all. Several, with commas or in a list, get an engine each.
     precision: str = "float16"  # On a GPU. The CPU always computes in float32.
     max_batch_size: int | None = None  # Windows in the decoder at once. None sizes it from free memory.
     gpu_memory_gb: float | None = None
@@ -130,10 +131,7 @@ class EngineOptions:
         check_choice("precision", self.precision, PRECISIONS)
         check_flag("full_windows", self.full_windows)
         check_flag("speakers", self.speakers)
-        if self.device not in ("auto", "cpu", "cuda") and not str(self.device).removeprefix("cuda:").isdecimal():
-            raise _refuse("device", self.device, "auto, cpu, cuda or cuda:N")
-        if str(self.device).isdecimal():
-            object.__setattr__(self, "device", f"cuda:{self.device}")
+        object.__setattr__(self, "device", _checked_devices(self.device))
         if self.max_batch_size is not None:
             check_number("max_batch_size", self.max_batch_size, 1, MAX_BATCH_SIZE, whole=True)
         if self.gpu_memory_gb is not None:
@@ -142,6 +140,27 @@ class EngineOptions:
             if self.backend == "torch":
                 raise OptionError("engine_dir holds TensorRT engines, which backend torch cannot run.", "engine_dir")
             object.__setattr__(self, "backend", "tensorrt")
+
+    @property
+    def devices(self) -> list[str]:
+        return self.device.split(",")
+
+    @property
+    def has_several_devices(self) -> bool:
+        """Or may have."""
+        return self.device == "all" or len(self.devices) > 1
+
+
+def _checked_devices(given: object) -> str:
+    names = [str(each).strip() for each in (given if isinstance(given, list | tuple) else str(given).split(","))]
+    if len(names) == 1 and names[0] in ("auto", "cuda", "all"):
+        return names[0]
+    numbers = ["0" if name == "cuda" else name.removeprefix("cuda:") for name in names]
+    on_gpus = all(number.isascii() and number.isdecimal() for number in numbers)
+    if not (0 < len(names) <= _MOST_ENGINES and (on_gpus or set(names) == {"cpu"})):
+        lists = f"a list of up to {_MOST_ENGINES} that are all GPUs or all cpu"
+        raise _refuse("device", given, f"auto, cpu, cuda or cuda:N, all, or {lists}")
+    return ",".join([f"cuda:{int(number)}" for number in numbers] if on_gpus else names)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import threading
+from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from whisper_trt.errors import EngineError, StartupError
@@ -13,19 +14,52 @@ from whisper_trt.results import Transcript, log_warnings
 if TYPE_CHECKING:
     import numpy as np
 
+    from whisper_trt.engine.core import Engine
+    from whisper_trt.engine.process.group import EngineGroup
     from whisper_trt.transcription.runtime import Runtime
 
 
 def load_model(options: EngineOptions, streams: int = 0) -> "Runtime":
-    """Checks the machine, then loads and warms up the model. The checks come before torch is imported."""
+    """Checks the machine, then loads and warms up the model. With several devices, each gets a child process."""
+    if not options.has_several_devices:
+        engines = load_engines(options, streams)
+
+        from whisper_trt.transcription.runtime import Runtime
+
+        return Runtime.of(engines)
+    group = start_engines(options, streams)
+    try:
+        from whisper_trt.transcription.runtime import Runtime
+
+        runtime = Runtime.connect(group.wait_until_loaded())
+    except BaseException:
+        group.close()
+        raise
+    runtime.group = group
+    return runtime
+
+
+def load_engines(options: EngineOptions, streams: int = 0) -> "dict[str, Engine]":
+    """On one device, in this process. The checks come before torch is imported."""
     from whisper_trt.startup import prepare
 
     options = prepare(options)
     try:
-        from whisper_trt.transcription.runtime import Runtime
+        from whisper_trt.engine.load import loading
     except (ImportError, OSError) as error:
         raise StartupError(f"A library cannot be loaded ({error}). Run `whisper-trt doctor`.") from error
-    return Runtime.load(options, streams)
+    return loading.load_engines(options, streams)
+
+
+def start_engines(options: EngineOptions, streams: int = 0, timeout: float | None = None) -> "EngineGroup":
+    """A child process for each device. They are still loading when it returns."""
+    from whisper_trt.engine.process.group import USUAL_TIMEOUT, EngineGroup, Placement
+    from whisper_trt.startup.devices import each_device, thread_variables
+
+    placed = each_device(options)
+    variables = thread_variables(len(placed))
+    placements = [Placement(each.device, partial(load_engines, each, streams), variables) for each in placed]
+    return EngineGroup(placements, timeout or USUAL_TIMEOUT)
 
 
 class Transcriber:

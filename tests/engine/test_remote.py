@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 import pytest
 
+from tests.engine.served import pooled
 from tests.scripted import say, scripted_model
-from whisper_trt.engine.remote import RemoteEngine, send_description, serve_plans
 from whisper_trt.engine.requests import Request
 from whisper_trt.errors import DecodingError
 from whisper_trt.options import TranscriptionOptions
@@ -49,12 +49,8 @@ def test_arrays_of_any_size_arrive_whole_and_stay_so_while_more_arrive():
 
 @pytest.fixture
 def remote():
-    ours, theirs = map(Channel, socket.socketpair())
-    with scripted_model() as model:
-        send_description(model.engine, ours)
-        threading.Thread(target=serve_plans, args=(model.engine, ours), daemon=True).start()
-        yield (engine := RemoteEngine(theirs))
-        engine.close()
+    with scripted_model() as model, pooled(model.engine) as pool:
+        yield pool
 
 
 @pytest.mark.parametrize(

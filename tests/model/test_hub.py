@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from huggingface_hub import errors
 
+from whisper_trt.engine.load.loading import load_engines
 from whisper_trt.errors import StartupError
 from whisper_trt.model.hub import find_checkpoint
 from whisper_trt.options import EngineOptions
-from whisper_trt.transcription.runtime import Runtime
 
 
 @pytest.fixture
@@ -81,7 +81,7 @@ def test_a_folder_hides_a_short_name_only_if_it_holds_a_checkpoint(publish):
 def test_a_path_is_not_read_as_the_short_name_that_it_ends_in():
     Path("base").mkdir()
     with pytest.raises(StartupError, match=r"The checkpoint in base cannot be loaded.*config\.json"):
-        Runtime.load(EngineOptions(model="./base", device="cpu"))
+        load_engines(EngineOptions(model="./base", device="cpu"))
 
 
 @pytest.mark.usefixtures("publish")

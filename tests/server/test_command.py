@@ -24,8 +24,9 @@ from whisper_trt.server.settings import ServerSettings
 STICKING_SERVER = """
 import signal, sys
 from unittest import mock
-from tests.scripted import scripted_model
+from tests.scripted import load_engines, scripted_model
 from whisper_trt.cli import main
+mock.patch("whisper_trt.transcriber.load_engines", load_engines).start()
 with scripted_model() as model, mock.patch("whisper_trt.transcriber.load_model", return_value=model):
     signal.signal(signal.SIGUSR1, lambda *_: setattr(model.engine, "busy_seconds", 1000))
     sys.exit(main(["serve", *sys.argv[1:]]))

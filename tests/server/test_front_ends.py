@@ -1,15 +1,14 @@
 """`whisper-trt serve` as several processes: they must behave as one."""
 
-import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
+import numpy as np
 import psutil
-import pytest
 
-from tests.scripted import say, speech
+from tests.scripted import speech
 from tests.server.clients import HTTP, abort, encoded, metrics, sentences, streaming, upload
 from tests.server.running import wait_until
 from tests.server.test_access import make_certificate
@@ -21,10 +20,17 @@ def serving(tmp_path, *flags):
     return launched(tmp_path, "-c", STICKING_SERVER, "--front-ends", "2", *flags)
 
 
+def children(server, module):
+    found = psutil.Process(server.process.pid).children()
+    return [child for child in found if not has_ended(child) and module in " ".join(child.cmdline())]
+
+
 def front_ends(server):
-    return [
-        child for child in psutil.Process(server.process.pid).children() if "front_end" in " ".join(child.cmdline())
-    ]
+    return children(server, "process.front_end")
+
+
+def engines(server):
+    return children(server, "process.child")
 
 
 def stream_on_each(stack, server, **settings):
@@ -35,6 +41,10 @@ def stream_on_each(stack, server, **settings):
         streams.append(stack.enter_context(streaming(server, vad_parameters={"threshold": 0}, **settings)))
         other.resume()
     return streams
+
+
+def health(server):
+    return HTTP.get(f"{server.url}/health").json()
 
 
 def has_ended(process):
@@ -59,30 +69,36 @@ def test_limits_health_metrics_and_the_drain_count_across_processes(tmp_path):
         for stream, (audio, _) in zip(streams, spoken, strict=True):
             stream.send(audio, frame_bytes=2**20)
             stream.receive_until(lambda stream=stream: stream.segments)
-        for process in (server.process, *front_ends(server)):  # As systemd does.
+        for process in (server.process, *front_ends(server), *engines(server)):  # As systemd does.
             process.terminate()
         assert [(stream.until_closed(), stream.text) for stream in streams] == [(1012, text) for _, text in spoken]
         assert server.process.wait(60) == 0
     assert "Traceback" not in server.log.read_text() and server.log.read_text().count("Listening on") == 1
 
 
-def test_a_front_end_that_dies_stops_the_server_after_the_others_last_words(tmp_path):
-    with serving(tmp_path) as server, ExitStack() as stack:
-        survivor, _ = stream_on_each(stack, server)
-        survivor.send(say("apple bread"), frame_bytes=2**20)
-        survivor.receive_until(lambda: survivor.segments)
+def test_a_fault_costs_one_process(tmp_path):
+    with serving(tmp_path, "--device", "cpu,cpu") as server, ExitStack() as stack:
+        streams, (audio, text) = stream_on_each(stack, server), speech(12)
+        for piece, fault in zip(np.split(audio, 3), (signal.SIGKILL, signal.SIGUSR1, signal.SIGUSR2), strict=True):
+            for stream in streams:
+                stream.send(piece, frame_bytes=2**20)
+            wait_until(lambda: [each["status"] for each in health(server)["engines"]] == ["ok", "ok"])
+            victim = engines(server)[0]
+            victim.send_signal(fault)
+            wait_until(lambda: "restarting" in [each["status"] for each in health(server)["engines"]])
         front_ends(server)[0].kill()
-        assert (survivor.until_closed(), survivor.text, server.process.wait(60)) == (1012, "apple bread", 1)
-    assert "A front end has stopped" in server.log.read_text()
+        assert streams[0].finish() == text
+        wait_until(lambda: metrics(server)["restarts_total front_end"] == 1)
+        assert HTTP.get(f"{server.url}/health").json()["clients"] == 0
+        assert metrics(server)["restarts_total engine"] == 3
 
 
-@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGUSR1], ids=["killed", "stuck"])
-def test_a_lost_engine_ends_every_stream_and_process(tmp_path, fault):
+def test_no_process_outlives_the_supervisor(tmp_path):
     with serving(tmp_path) as server, ExitStack() as stack:
-        streams, children = stream_on_each(stack, server), front_ends(server)
-        os.kill(server.process.pid, fault)
-        assert [stream.until_closed() for stream in streams] == [1011, 1011] and server.process.wait(60) != 0
-        wait_until(lambda: all(map(has_ended, children)))
+        streams, others = stream_on_each(stack, server), [*front_ends(server), *engines(server)]
+        server.process.kill()
+        assert {stream.until_closed() for stream in streams} <= {1011, 1012}
+        wait_until(lambda: all(map(has_ended, others)))
 
 
 def test_real_speech_through_the_engines_process(tmp_path):

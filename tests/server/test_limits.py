@@ -48,10 +48,10 @@ def test_streams_that_cost_more_leave_less_room_under_the_default_limit(serve, m
     with streaming(server, initial_prompt="apple") as first, streaming(server, initial_prompt="apple") as second:
         for stream in (first, second):
             stream.send(say("apple"))
-        wait_until(lambda: server.service.shared.stream_surcharge.total == 200)
+        wait_until(lambda: server.service.shared.counts["surcharge"].total == 200)
         with pytest.raises(Refusal, match="full"), server.service.streams.take():
             pass
-    wait_until(lambda: not server.service.shared.stream_surcharge.total)
+    wait_until(lambda: not server.service.shared.counts["surcharge"].total)
 
 
 def test_one_frame_may_hold_minutes(server):

@@ -5,7 +5,10 @@ from tests.server.clients import HTTP, encoded, metrics, streaming, upload
 
 
 def test_health(serve, model):
-    assert HTTP.get(f"{serve(max_clients=3, max_files=5).url}/health").json() == {
+    health = HTTP.get(f"{serve(max_clients=3, max_files=5).url}/health").json()
+    (engine,) = health.pop("engines")
+    assert engine.items() >= {"engine": 0, "device": "cpu", "status": "ok", "streams": 0}.items()
+    assert health == {
         "status": "ok",
         "model": model.engine.checkpoint.name,
         "device": "cpu",

@@ -1,20 +1,16 @@
 """The real weights: each network beside an oracle, and both through a real engine."""
 
-import socket
-import threading
-
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
+from tests.engine.served import pooled
 from tests.speakers.models import speaker_models, two_voices
 from tests.support import model_path, sample
 from whisper_trt import Transcriber
-from whisper_trt.engine.remote import RemoteEngine, send_description, serve_plans
 from whisper_trt.engine.requests import Priority, VoicesRequest
 from whisper_trt.errors import DecodingError
-from whisper_trt.processes.channel import Channel
 from whisper_trt.speakers.embedding import CamPlusPlus, FilterBank
 from whisper_trt.speakers.model import TorchSpeakerModel
 from whisper_trt.speakers.segmentation import Segmentation
@@ -122,12 +118,8 @@ def test_a_transcriber_loads_the_models_when_they_are_first_needed(transcriber):
 
 def test_a_front_end_reaches_the_models_and_a_bad_request_fails_alone(transcriber):
     transcriber._model.load_speakers(speaker_models())
-    ours, theirs = map(Channel, socket.socketpair())
-    send_description(transcriber._model.engine, ours)
-    threading.Thread(target=serve_plans, args=(transcriber._model.engine, ours), daemon=True).start()
-    engine, word = RemoteEngine(theirs), sample("garden")[0]
-    too_long = np.zeros(EXCERPT_SAMPLES + 1, np.float32)
-    first, bad, last = [engine.find_voices(VoicesRequest(audio, Priority.FINAL)) for audio in (word, too_long, word)]
-    assert engine.has_speakers and isinstance(bad.exception(60), DecodingError)
-    assert first.result(60).embeddings[0] @ last.result(60).embeddings[0] > 0.999
-    engine.close()
+    word, too_long = sample("garden")[0], np.zeros(EXCERPT_SAMPLES + 1, np.float32)
+    with pooled(transcriber._model.engine) as pool:
+        first, bad, last = [pool.find_voices(VoicesRequest(audio, Priority.FINAL)) for audio in (word, too_long, word)]
+        assert pool.has_speakers and isinstance(bad.exception(60), DecodingError)
+        assert first.result(60).embeddings[0] @ last.result(60).embeddings[0] > 0.999

@@ -3,23 +3,27 @@
 import argparse
 import logging
 import os
+import signal
 import socket
-from contextlib import ExitStack
+import sys
+from contextlib import ExitStack, closing
 
 from whisper_trt.cli import whisperlive_flags
 from whisper_trt.errors import OptionError
 from whisper_trt.flags import add_engine_arguments, engine_options
-from whisper_trt.options import EngineOptions, TranscriptionOptions, check_number
+from whisper_trt.options import EngineOptions, check_number
+from whisper_trt.processes.cores import usable_cores
+from whisper_trt.processes.interpreter import share_interpreter
 from whisper_trt.server.flags import add_server_arguments, server_settings
 from whisper_trt.server.log_format import FORMATS, LEVELS, LogSettings
 from whisper_trt.server.process.listening import Tls, address, bind, is_loopback
 from whisper_trt.server.settings import ServerSettings
-from whisper_trt.startup.interpreter import share_interpreter
 
 logger = logging.getLogger(__name__)
 
 _CORES_A_FRONT_END = 2
-_MOST_FRONT_ENDS = 12
+_MOST_FRONT_ENDS = 12  # For each engine.
+_MOST_FRONT_ENDS_IN_ALL = 128
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.ssl_keyfile and not arguments.ssl_certfile:
         raise OptionError("--ssl-keyfile needs --ssl-certfile.")
     if arguments.front_ends is not None:
-        check_number("--front-ends", arguments.front_ends, 1, 64)
+        check_number("--front-ends", arguments.front_ends, 1, _MOST_FRONT_ENDS_IN_ALL)
     tls = Tls(arguments.ssl_certfile, arguments.ssl_keyfile) if arguments.ssl_certfile else None
     with ExitStack() as stack:
         ports = dict.fromkeys([arguments.port, *other_ports])
@@ -64,28 +68,51 @@ def _serve(
     front_ends: int | None,
     log: LogSettings,
 ) -> int:
+    from whisper_trt.startup.devices import each_device, is_on_gpu
+
+    signal.signal(signal.SIGTERM, _stop_loading)  # As process 1, it would otherwise be ignored.
+    engines = len(placed := each_device(options))
+    if front_ends is None and is_on_gpu(placed[0]):
+        front_ends = min(usable_cores() // _CORES_A_FRONT_END, _MOST_FRONT_ENDS * engines, _MOST_FRONT_ENDS_IN_ALL)
+    if engines == 1 and (front_ends or 1) == 1:
+        return _serve_alone(placed[0], settings, listeners, tls)
+
+    from whisper_trt.server.process.messages import Assignment
+    from whisper_trt.server.process.supervisor import Supervisor
+    from whisper_trt.transcriber import start_engines
+
+    with closing(start_engines(options, settings.expected_streams, settings.engine_timeout)) as group:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Which closes the group.
+        addresses, descriptors = group.wait_until_loaded(), [listener.fileno() for listener in listeners]
+        front_ends = front_ends or 1
+        logger.info("Starting %d front end%s.", front_ends, "s" * (front_ends > 1))
+        fault = Supervisor(group, Assignment(0, front_ends, addresses, descriptors, -1, settings, tls, log)).run()
+    if isinstance(fault, OptionError):
+        raise fault
+    if fault:
+        logger.error("whisper-trt: %s", fault)
+    return int(bool(fault))
+
+
+def _serve_alone(
+    options: EngineOptions, settings: ServerSettings, listeners: list[socket.socket], tls: Tls | None
+) -> int:
     from whisper_trt.transcriber import load_model
 
     model = load_model(options, settings.expected_streams)
 
-    from whisper_trt.engine.requests import check_options
     from whisper_trt.server.app import create_app
     from whisper_trt.server.process.host import Host
-    from whisper_trt.server.process.supervisor import supervise
 
-    check_options(model.engine.checkpoint, TranscriptionOptions(language=settings.language))
-    if front_ends is None and model.engine.device != "cpu":
-        front_ends = min(len(os.sched_getaffinity(0)) // _CORES_A_FRONT_END, _MOST_FRONT_ENDS)
-    if front_ends and front_ends > 1:
-        share_interpreter(engine_only=True)
-        logger.info("Starting %d front ends.", front_ends)
-        fault = supervise(model.engine, front_ends, settings, listeners, tls, log)
-    else:
-        share_interpreter()
-        (host := Host(create_app(model, settings), tls)).run(listeners)
-        fault = host.service.fault
-    if fault:
+    share_interpreter()
+    (host := Host(create_app(model, settings), tls)).run(listeners)
+    if fault := host.service.fault:
         logger.error("whisper-trt: %s", fault)
         os._exit(1)  # An orderly exit would wait for threads that a lost device never lets go.
     model.close()
     return 0
+
+
+def _stop_loading(*_: object) -> None:
+    """No client has been taken, so there is nothing to finish, and loading threads cannot be stopped."""
+    os._exit(0)

@@ -24,7 +24,7 @@ from whisper_trt.errors import OptionError
 from whisper_trt.flags import add_engine_arguments, engine_options
 from whisper_trt.formats.writers import FORMATS
 from whisper_trt.options import EngineOptions, TranscriptionOptions
-from whisper_trt.startup.interpreter import share_interpreter
+from whisper_trt.processes.interpreter import share_interpreter
 from whisper_trt.transcriber import load_model
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from starlette.types import ASGIApp
 from whisper_trt.errors import EngineError, OptionError, StartupError
 from whisper_trt.flags import add_engine_arguments, engine_options
 from whisper_trt.options import EngineOptions, check_number
+from whisper_trt.processes.interpreter import share_interpreter
 from whisper_trt.server.flags import add_server_arguments, server_settings
 from whisper_trt.server.log_format import LogSettings
 from whisper_trt.server.settings import ServerSettings
-from whisper_trt.startup.interpreter import share_interpreter
 from whisper_trt.transcriber import load_model
 
 try:

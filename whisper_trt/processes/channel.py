@@ -101,7 +101,13 @@ class Channel(Receiver):
     def send(self, message: object, call: int = 0) -> None:
         self._outbox.put(frame(message, call))
 
+    @property
+    def is_backed_up(self) -> bool:
+        """The other process has not read all that was sent. Whatever a later message would replace can be skipped."""
+        return not self._outbox.empty()
+
     def close(self) -> None:
+        """After what has been sent. `receive` then ends too."""
         self._outbox.put(None)
 
     def _write(self) -> None:

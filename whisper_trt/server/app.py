@@ -21,6 +21,7 @@ from whisper_trt.server.counters import Shared
 from whisper_trt.server.deepgram.bodies import deepgram_error
 from whisper_trt.server.deepgram.files import DeepgramExchange
 from whisper_trt.server.deepgram.live import serve_deepgram
+from whisper_trt.server.engines import read_engines
 from whisper_trt.server.http.file_exchange import FileEndpoint
 from whisper_trt.server.http.subtitles import write_subtitles
 from whisper_trt.server.openai.bodies import WARNINGS_HEADER
@@ -34,6 +35,7 @@ from whisper_trt.server.settings import ServerSettings
 from whisper_trt.server.whisperlive.adapter import serve_whisperlive
 from whisper_trt.transcription.runtime import Runtime
 
+_ENGINE_KEYS = ("engine", "device", "model", "backends", "status", "streams", "capacity", "windows")
 _PAGE = Path(__file__).with_name("page")
 _ALWAYS_CHECK = {"Cache-Control": "no-cache"}  # Or a browser would mix the scripts of two releases.
 # WhisperLive takes every other path, and would leave these clients waiting while it waited for its handshake.
@@ -99,7 +101,9 @@ async def _page(request: Request) -> Response:
 
 async def _health(request: Request) -> Response:
     service: Service = request.app.state.service
-    status = "failed" if service.fault else "draining" if service.draining else "ok"
+    engines = read_engines(service.runtime)
+    running = "ok" if any(each.status == "ok" for each in engines) else "restarting"
+    status = "failed" if service.fault else "draining" if service.draining else running
     body = {
         "status": status,
         "model": service.engine.checkpoint.name,
@@ -110,6 +114,7 @@ async def _health(request: Request) -> Response:
         "max_clients": service.streams.limit,
         "files": service.files.in_use,
         "max_files": service.files.limit,
+        "engines": [{name: getattr(each, name) for name in _ENGINE_KEYS} for each in engines],
     }
     return JSONResponse(body, 200 if status == "ok" else 503)
 

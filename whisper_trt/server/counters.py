@@ -1,32 +1,72 @@
-"""What a server's processes have in common, beside the engine: their counts, their metrics and the order to drain."""
+"""What a server's front ends have in common, beside the engines: their counts and their metrics."""
 
+import hashlib
 import mmap
+import os
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from whisper_trt.server.admission import Count
+from prometheus_client.core import Metric
 
-_COUNTS = ("streams", "stream_surcharge", "files", "upload_bytes", "stop_signals")
-_CELL_BYTES = 8
+_PLACES = 2**16  # For names, in each process's table. Memory is taken only for those that are used.
+_TABLE_BYTES = _PLACES * 2 * 8
+
+
+class Counts:
+    """Named totals. Each process adds to a table of its own, so no cell has two writers and none needs a lock."""
+
+    def __init__(self, descriptor: int = -1, processes: int = 1, own: int = 0) -> None:
+        """By default, for a server of one process."""
+        self._memory = memoryview(mmap.mmap(descriptor, processes * _TABLE_BYTES))
+        cells = self._memory.cast("q")  # A name's hash, then its value, in open addressing.
+        self._tables = [cells[2 * _PLACES * number :][: 2 * _PLACES] for number in range(processes)]
+        self._own = own
+
+    @staticmethod
+    def allocate(processes: int) -> int:
+        """A descriptor of memory for that many. It has no file for a cleaner of temporary folders to remove."""
+        os.ftruncate(descriptor := os.memfd_create("whisper-trt-counts"), processes * _TABLE_BYTES)
+        return descriptor
+
+    def __getitem__(self, name: str) -> "Count":
+        digest = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=7).digest()) + 1
+        return Count(self._tables, self._own, digest)
+
+    def clear(self, process: int) -> None:
+        """Once it has ended."""
+        self._memory[process * _TABLE_BYTES :][:_TABLE_BYTES] = bytes(_TABLE_BYTES)
+
+
+class Count:
+    def __init__(self, tables: "list[memoryview[int]]", own: int, digest: int) -> None:
+        self._tables, self._own, self._digest = tables, tables[own], digest
+
+    @property
+    def total(self) -> int:
+        return sum(map(self._value, self._tables))
+
+    @property
+    def ahead_of_least(self) -> int:
+        return self._value(self._own) - min(map(self._value, self._tables))
+
+    def add(self, amount: int) -> None:
+        place = self._find(self._own)
+        self._own[place] = self._digest
+        self._own[place + 1] += amount
+
+    def _value(self, table: "memoryview[int]") -> int:
+        value = table[(place := self._find(table)) + 1]
+        return value if table[place] == self._digest else 0  # Another name may just have taken an empty place.
+
+    def _find(self, table: "memoryview[int]") -> int:
+        places = (2 * (each % _PLACES) for each in range(self._digest, self._digest + _PLACES))
+        return next(place for place in places if table[place] in (0, self._digest))
 
 
 @dataclass(frozen=True)
 class Shared:
     """By default, for a server of one process."""
 
-    streams: Count = field(default_factory=Count)
-    stream_surcharge: Count = field(default_factory=Count)
-    files: Count = field(default_factory=Count)
-    upload_bytes: Count = field(default_factory=Count)
-    stop_signals: Count = field(default_factory=Count)
-    folder: Path | None = None  # Where Prometheus's client keeps each process's metrics.
-    engine_pid: int | None = None
-
-    @classmethod
-    def in_folder(cls, folder: Path, processes: int, own: int, engine_pid: int) -> "Shared":
-        """For front end number `own`, or for the supervisor, which alone counts signals and makes the file."""
-        with (folder / "counts").open("a+b") as file:
-            file.truncate(size := len(_COUNTS) * processes * _CELL_BYTES)
-            cells = memoryview(mmap.mmap(file.fileno(), size)).cast("q")
-        counts = {name: Count(cells[index :: len(_COUNTS)], own) for index, name in enumerate(_COUNTS)}
-        return cls(**counts, folder=folder, engine_pid=engine_pid)
+    counts: Counts = field(default_factory=Counts)
+    # Gives the counters and histograms of the whole server. It waits for the other processes.
+    gather_metrics: Callable[[], Iterable[Metric]] | None = None

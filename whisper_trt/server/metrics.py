@@ -1,17 +1,17 @@
 """Prometheus metrics. Each app has its own registry, so several can share a process."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from whisper_trt.engine.core import Engine
 from whisper_trt.server.admission import AdmissionLimit
 from whisper_trt.server.counters import Shared
+from whisper_trt.server.engines import EngineReading, read_engines
 from whisper_trt.server.refusals import Cause
+from whisper_trt.transcription.runtime import Runtime
 from whisper_trt.transcription.window.finals import WindowText
 from whisper_trt.transcription.window.ladder import RETRIES
 
@@ -32,18 +32,18 @@ _ENGINE_TOTALS = {
 class Metrics:
     def __init__(
         self,
-        engine: Engine,
+        runtime: Runtime,
         streams: AdmissionLimit,
         files: AdmissionLimit,
         shared: Shared,
         is_healthy: Callable[[], bool],
     ) -> None:
+        self.own = CollectorRegistry()  # This process's counters and histograms.
         self.registry = CollectorRegistry()
-        self.registry.register(_Readings(engine, streams, files, is_healthy))
-        ProcessCollector(pid=lambda: shared.engine_pid or "self", registry=self.registry)
-        self._own_registry = None if shared.folder else self.registry
-        if shared.folder:  # It reads the counters and histograms of every process, this one's too.
-            MultiProcessCollector(self.registry, str(shared.folder))
+        self.registry.register(
+            _Readings(runtime, streams, files, is_healthy, shared.gather_metrics or self.own.collect)
+        )
+        ProcessCollector(pid=lambda: read_engines(runtime)[0].pid, registry=self.registry)
         self.admitted = self._counter("requests", "Streams and files admitted.", "protocol")
         self.errors = self._counter("errors", "Errors and refusals that clients were told of.", "code")
         for cause in Cause:
@@ -62,7 +62,7 @@ class Metrics:
             _PREFIX + "file_latency_seconds",
             "From the end of an upload until its whole text is ready.",
             buckets=(*_LATENCY_BUCKETS, 60, 120, 300, 900, 3600),
-            registry=self._own_registry,
+            registry=self.own,
         )
 
     def count_final(self, text: WindowText) -> None:
@@ -72,36 +72,69 @@ class Metrics:
             self._unheard.labels(_UNHEARD_KINDS[stretch.doubtful]).inc()
 
     def _counter(self, name: str, description: str, label: str) -> Counter:
-        return Counter(_PREFIX + name, description, [label], registry=self._own_registry)
+        return Counter(_PREFIX + name, description, [label], registry=self.own)
 
     def _latency(self, kind: str) -> Histogram:
         description = f"From the arrival of a {kind} segment's last sample until its text is ready."
         name = f"{_PREFIX}{kind}_latency_seconds"
-        return Histogram(name, description, buckets=_LATENCY_BUCKETS, registry=self._own_registry)
+        return Histogram(name, description, buckets=_LATENCY_BUCKETS, registry=self.own)
 
 
 @dataclass(eq=False)
 class _Readings(Collector):
     """Values that are kept elsewhere, and read when they are asked for."""
 
-    engine: Engine
+    runtime: Runtime
     streams: AdmissionLimit
     files: AdmissionLimit
     is_healthy: Callable[[], bool]
+    counted: Callable[[], Iterable[Metric]]
 
     def collect(self) -> Iterator[Metric]:
+        yield from self.counted()
+        engines = read_engines(self.runtime)
         for name, description in _ENGINE_TOTALS.items():
-            yield CounterMetricFamily(_PREFIX + name, description, getattr(self.engine.statistics, name))
+            values = [getattr(each.statistics, name) for each in engines]
+            yield CounterMetricFamily(_PREFIX + name, description, sum(values))
+            yield _by_engine(CounterMetricFamily, name, description, engines, values)
         for name, description, value in (
             ("streams", "Open streams.", self.streams.in_use),
             ("max_streams", "The limit on streams.", self.streams.limit),
             ("files", "Files arriving, waiting or being transcribed.", self.files.in_use),
             ("max_files", "The limit on files.", self.files.limit),
-            ("pages", "Pages of kept frames in use.", self.engine.statistics.pages_in_use),
-            ("max_pages", "Pages of kept frames in all.", self.engine.limits.pages),
-            ("windows", "Windows waiting or in the decoder.", self.engine.windows),
+            ("pages", "Pages of kept frames in use.", sum(each.statistics.pages_in_use for each in engines)),
+            ("max_pages", "Pages of kept frames in all.", sum(each.max_pages for each in engines)),
+            (
+                "windows",
+                "Windows waiting or in the decoder.",
+                sum(each.windows for each in self.runtime.engines.values()),
+            ),
         ):
             yield GaugeMetricFamily(_PREFIX + name, description, value)
+        for name, description, values in (
+            ("up", "1 if it takes work.", [each.status == "ok" for each in engines]),
+            ("streams", "Open streams.", [each.streams for each in engines]),
+            (
+                "capacity",
+                "The streams that it would hold with its device to itself.",
+                [each.capacity for each in engines],
+            ),
+            ("windows", "Windows waiting or in the decoder.", [each.windows for each in engines]),
+        ):
+            yield _by_engine(GaugeMetricFamily, name, description, engines, values)
         if self.is_healthy():  # A lost device cannot be asked.
-            in_use = self.engine.gpu_memory_bytes
-            yield GaugeMetricFamily(_PREFIX + "gpu_memory_bytes", "In use on the whole GPU.", in_use)
+            in_use = self.runtime.engine.gpu_memory_bytes
+            yield GaugeMetricFamily(_PREFIX + "gpu_memory_bytes", "In use on the whole of each GPU, added up.", in_use)
+
+
+def _by_engine(
+    kind: type[CounterMetricFamily | GaugeMetricFamily],
+    name: str,
+    description: str,
+    engines: Sequence[EngineReading],
+    values: Sequence[float],
+) -> Metric:
+    family = kind(f"{_PREFIX}engine_{name}", description, labels=["engine", "device", "model"])
+    for each, value in zip(engines, values, strict=True):
+        family.add_metric([str(each.engine), each.device, each.model], value)
+    return family

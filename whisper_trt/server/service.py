@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from whisper_trt.engine.core import Engine
+from whisper_trt.engine.process.child import engine_fault
 from whisper_trt.errors import WhisperTRTError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.server.admission import AdmissionLimit
@@ -27,30 +27,23 @@ _SECONDS_TO_TELL_CLIENTS = 3
 _SUBTITLE_WRITERS = 4
 
 
-def engine_fault(engine: Engine, timeout: float) -> str | None:
-    if engine.failure:
-        return str(engine.failure)
-    return (
-        f"The engine is stuck: one step has taken more than {timeout:g} s." if engine.busy_seconds > timeout else None
-    )
-
-
 class Service:
     def __init__(self, runtime: Runtime, settings: ServerSettings, shared: Shared) -> None:
         self.engine, self.settings, self.shared = runtime.engine, settings, shared
-        self.has_speakers = runtime.has_speakers
+        self.runtime, self.has_speakers, counts = runtime, runtime.has_speakers, shared.counts
+        self.has_served = False
         self.streams = AdmissionLimit(
-            settings.max_clients or runtime.stream_capacity, "streams", shared.streams, shared.stream_surcharge
+            settings.max_clients or runtime.stream_capacity, "streams", counts["streams"], counts["surcharge"]
         )
         self.files = AdmissionLimit(
-            settings.max_files or _ADMITTED_PER_RUNNING_FILE * runtime.file_concurrency, "files", shared.files
+            settings.max_files or _ADMITTED_PER_RUNNING_FILE * runtime.file_concurrency, "files", counts["files"]
         )
         self.file_semaphore = asyncio.Semaphore(runtime.file_concurrency)
         self.subtitle_semaphore = asyncio.Semaphore(_SUBTITLE_WRITERS)
-        self.metrics = Metrics(self.engine, self.streams, self.files, shared, is_healthy=lambda: not self.fault)
+        self.metrics = Metrics(runtime, self.streams, self.files, shared, is_healthy=lambda: not self.fault)
         self.recognizer = Recognizer(runtime, self.metrics.count_final)
         self.recognizer.check(TranscriptionOptions(language=settings.language))
-        self.upload_bytes = shared.upload_bytes  # Of the files that are arriving, waiting or being transcribed.
+        self.upload_bytes = counts["upload bytes"]  # Of the files that are arriving, waiting or being transcribed.
         self.connections = 0  # Admitted or not, until each has been told why it ends.
         self._fault: str | None = None
         self._drain_deadline: float | None = None
@@ -96,6 +89,7 @@ class Service:
         self.check_running()
         with limit.take(places):
             self.metrics.admitted.labels(current_request.get().protocol).inc()
+            self.has_served = True
             yield
 
     @contextmanager

@@ -5,7 +5,9 @@ import os
 
 from whisper_trt.errors import StartupError
 from whisper_trt.options import EngineOptions
+from whisper_trt.processes.cores import usable_cores
 from whisper_trt.startup.checks import examine
+from whisper_trt.startup.devices import thread_variables
 from whisper_trt.startup.findings import Status
 from whisper_trt.startup.libraries import load_matching_libraries
 
@@ -32,4 +34,6 @@ def prepare(options: EngineOptions) -> EngineOptions:
         load_matching_libraries()
     elif "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", _SPINS)
+    if usable_cores() < (os.cpu_count() or 1):
+        os.environ.update(thread_variables(1))
     return report.options

@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from whisper_trt.errors import StartupError
+from whisper_trt.errors import OptionError, StartupError
 from whisper_trt.options import EngineOptions
 from whisper_trt.startup import host
 from whisper_trt.startup.driver import ON_CPU, Gpu, find_gpu
@@ -41,6 +41,8 @@ class Report:
 
 def examine(options: EngineOptions, *, thorough: bool = False) -> Report:
     """`thorough` runs the trials even if they have passed before, on a CPU too, and adds the kernels' trial."""
+    if options.has_several_devices:
+        raise OptionError(f"This takes one device at a time, and not {options.device}.", "device")
     try:
         torch = torch_build()
     except StartupError as error:

@@ -21,6 +21,7 @@ class Gpu:
     is_exclusive: bool  # Only one process at a time may use it.
     driver_cuda: tuple[int, int]  # The newest CUDA that the driver runs.
     driver_path: str
+    visible: int = 1  # GPUs, with this one.
 
 
 def dotted(version: tuple[int, int]) -> str:
@@ -89,4 +90,5 @@ def _describe(driver: Any, index: int, path: str) -> Gpu:
         is_exclusive=attribute("COMPUTE_MODE") == driver.CUcomputemode.CU_COMPUTEMODE_EXCLUSIVE_PROCESS,
         driver_cuda=(version // 1000, version % 1000 // 10),
         driver_path=path,
+        visible=count,
     )

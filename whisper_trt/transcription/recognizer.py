@@ -3,7 +3,8 @@
 import asyncio
 import math
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,9 @@ from whisper_trt.audio.files.decoding import CHUNK_SAMPLES, AudioFile, ReadingRe
 from whisper_trt.audio.files.readers import Descriptor
 from whisper_trt.audio.mislabelled import FloatCheck
 from whisper_trt.audio.samples import MOST_CHANNELS, Samples
+from whisper_trt.engine.capacity import Measured
+from whisper_trt.engine.core import Engine
+from whisper_trt.engine.process.pool import Seat, members_of
 from whisper_trt.engine.requests import Outcome, Plan, VoicesRequest, check_options
 from whisper_trt.errors import AudioError, OptionError
 from whisper_trt.options import TranscriptionOptions
@@ -35,13 +39,17 @@ class Recognizer:
     def __init__(self, runtime: Runtime, on_final: OnFinal = lambda text: None) -> None:
         self.runtime, self._on_final = runtime, on_final
         self._vad = BatchedVad(runtime.vad, runtime.live_thread)
-        limits, on_cpu = runtime.engine.limits, runtime.engine.device == "cpu"
+        members = members_of(runtime.engine)
         # Enough of each to have the next batch waiting, even while some windows wait for an earlier one's language.
-        windows = asyncio.Semaphore(2 * limits.capacity.slots + 2 * limits.encoder_batch)
-        partials = _KEPT_PARTIALS if limits.keeps_frames else _FOLDED_PARTIALS if limits.folds else _FULL_PARTIALS
-        partials *= limits.live_encoder_batch
-        self._partial_semaphore = asyncio.Semaphore(1 if on_cpu else math.ceil(partials / runtime.front_ends))
-        readers, excerpts = asyncio.Semaphore(MOST_READERS), asyncio.Semaphore(_CHUNKS_OF_EXCERPTS)
+        windows = asyncio.Semaphore(
+            sum(2 * (each.limits.capacity.slots + each.limits.encoder_batch) for each in members)
+        )
+        self._partial_semaphores = {
+            member: asyncio.Semaphore(_partials_at_once(member, runtime.front_ends))
+            for engine in runtime.engines.values()
+            for member in members_of(engine)
+        }
+        readers, excerpts = asyncio.Semaphore(MOST_READERS), asyncio.Semaphore(_CHUNKS_OF_EXCERPTS * len(members))
         self._files = SharedByFiles(runtime.vad, runtime.file_threads, readers, windows, excerpts, self._find_voices)
 
     def check(self, options: TranscriptionOptions) -> None:
@@ -61,16 +69,10 @@ class Recognizer:
         self, options: TranscriptionOptions, settings: LiveSettings | None, channels: int
     ) -> list[LiveStream]:
         """One for each channel of a recording. No two of them give a voice the same number."""
-        timed, numbers = with_word_times(options), VoiceNumbers()
+        self.check(options)
+        numbers = VoiceNumbers()
         return [
-            LiveStream(
-                LivePolicy(timed, settings or LiveSettings()),
-                self._transcriber(timed),
-                self._vad.detect,
-                self._partial_semaphore,
-                self.check,
-                StreamSpeakers(options, self._find_voices, numbers, channel),
-            )
+            self._open_stream(options, settings, StreamSpeakers(options, self._find_voices, numbers, channel))
             for channel in range(channels)
         ]
 
@@ -97,16 +99,47 @@ class Recognizer:
         new_transcriber = partial(self._transcriber, with_word_times(options))
         return FileTranscription(chunks, report, name, options, new_transcriber, self._files)
 
-    def _transcriber(self, options: TranscriptionOptions) -> WindowTranscriber:
-        self.check(options)
-        engine = self.runtime.engine
-        return WindowTranscriber(self._run, engine.checkpoint, options, self._on_final, engine.forget)
+    def _open_stream(
+        self, options: TranscriptionOptions, settings: LiveSettings | None, speakers: StreamSpeakers
+    ) -> LiveStream:
+        timed, (model, engine) = with_word_times(options), next(iter(self.runtime.engines.items()))
+        seat = Seat(engine)
 
-    async def _run(self, plan: Plan[Outcome]) -> Outcome:
-        return await asyncio.wrap_future(self.runtime.engine.run(plan))
+        @contextmanager
+        def seated() -> Iterator[None]:
+            self.runtime.seats[model] += 1
+            try:
+                with seat:
+                    yield
+            finally:
+                self.runtime.seats[model] -= 1
+
+        return LiveStream(
+            LivePolicy(timed, settings or LiveSettings()),
+            WindowTranscriber(partial(_run, seat), engine.checkpoint, timed, self._on_final, seat.forget),
+            self._vad.detect,
+            lambda: self._partial_semaphores[seat.member],
+            self.check,
+            speakers,
+            seated(),
+        )
+
+    def _transcriber(self, options: TranscriptionOptions) -> WindowTranscriber:
+        engine = self.runtime.engine
+        return WindowTranscriber(partial(_run, engine), engine.checkpoint, options, self._on_final)
 
     async def _find_voices(self, request: VoicesRequest) -> LocalVoices:
         return await asyncio.wrap_future(self.runtime.engine.find_voices(request))
+
+
+async def _run(engine: Engine | Seat, plan: Plan[Outcome]) -> Outcome:
+    return await asyncio.wrap_future(engine.run(plan))
+
+
+def _partials_at_once(engine: Measured, front_ends: int) -> int:
+    limits = engine.limits
+    partials = _KEPT_PARTIALS if limits.keeps_frames else _FOLDED_PARTIALS if limits.folds else _FULL_PARTIALS
+    return 1 if engine.device == "cpu" else math.ceil(partials * limits.live_encoder_batch / front_ends)
 
 
 def _array_chunks(audio: np.ndarray, split: bool) -> Generator[Samples, None, None]:

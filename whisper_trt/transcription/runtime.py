@@ -2,6 +2,8 @@
 
 import os
 import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,35 +11,39 @@ import numpy as np
 from whisper_trt.audio.files.readers import ReaderPool
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.audio.vad import SileroVad, VadState
+from whisper_trt.engine.capacity import stream_capacity
 from whisper_trt.engine.core import Engine, EngineCore
-from whisper_trt.engine.load.loading import load_engine, load_speakers
-from whisper_trt.engine.scheduling.scheduler import LIVE_STEPS_PER_ENCODE
+from whisper_trt.engine.load.loading import load_speakers
+from whisper_trt.engine.process.group import EngineGroup
+from whisper_trt.engine.process.messages import EngineAddress
+from whisper_trt.engine.process.pool import EnginePool, members_of
 from whisper_trt.engine.threads import in_passing_thread, use_one_core
-from whisper_trt.options import EngineOptions, TranscriptionOptions
+from whisper_trt.errors import OptionError
+from whisper_trt.options import TranscriptionOptions
+from whisper_trt.processes.cores import usable_cores
 from whisper_trt.speakers.weights import read_weights
 
 MOST_READERS = 16
-# What a stream on a GPU takes to keep its lag within a second, counted in full windows.
-_FULL_WINDOWS_A_SECOND = 1.4
-_FOLDED_WINDOWS_A_SECOND = 0.38
-_KEPT_WINDOWS_A_SECOND = 0.19
+_SECONDS_TO_CONNECT = 2
 # On top of a usual stream's cost. A prompt makes each final a full window.
 _PROMPT_COST, _WORD_TIMES_COST = 0.8, 0.2
 _SPEAKERS_COST = 1.0  # With the word times that they need.
 _STREAMS_A_FRONT_END = 130  # With more, its one core is the limit.
-# A CPU cannot give partials at that rate even to one stream. It takes as many as it can keep up with in finals.
-_CPU_WINDOWS_A_SECOND = 0.2
-# Other programs disturb a CPU's one timing, and streams that fall behind catch up by sharing windows.
-_FEWEST_CPU_STREAMS = 4
 
 
 class Runtime:
-    def __init__(self, engine: Engine, vad: SileroVad, front_ends: int = 1) -> None:
-        self.engine, self.vad = engine, vad
+    """`engines` has each model by its name, the default first. Each is one engine, or a pool of them."""
+
+    def __init__(self, engines: Mapping[str, Engine], vad: SileroVad, front_ends: int = 1) -> None:
+        self.engines, self.vad = engines, vad
+        self.engine = next(iter(engines.values()))
+        self.group: EngineGroup | None = None  # If the engines' processes are its own.
+        self.seats: Counter[str] = Counter()  # This process's open streams, by model.
         self._loading_speakers = threading.Lock()
-        self.front_ends = front_ends  # The processes that share the engine.
-        # How many files to work on at once, to keep the device busy.
-        self.file_concurrency = 2 if engine.device == "cpu" else min(os.cpu_count() or 1, MOST_READERS)
+        self.front_ends = front_ends  # The processes that share the engines.
+        # How many files to work on at once, to keep the devices busy.
+        on_cpu = self.engine.device == "cpu"
+        self.file_concurrency = 2 * len(members_of(self.engine)) if on_cpu else min(usable_cores(), MOST_READERS)
         self.readers = ReaderPool(spare=MOST_READERS)
         # The VAD's products are too small to share between cores, so each thread keeps to one.
         self.file_threads = ThreadPoolExecutor(self.file_concurrency, "whisper-trt-file", use_one_core)
@@ -45,10 +51,17 @@ class Runtime:
         self.live_thread.submit(vad.detect, [(VadState(), np.zeros(SAMPLE_RATE, np.float32))]).result()
 
     @classmethod
-    def load(cls, options: EngineOptions, streams: int = 0) -> "Runtime":
-        """`options` have been through `startup.prepare`."""
-        vad = in_passing_thread(SileroVad)
-        return cls(load_engine(options, streams), vad)
+    def of(cls, engines: Mapping[str, Engine]) -> "Runtime":
+        return cls(engines, in_passing_thread(SileroVad))
+
+    @classmethod
+    def connect(cls, addresses: Sequence[EngineAddress], front_ends: int = 1) -> "Runtime":
+        """To engines in other processes. One that is being started again is not waited for long."""
+        pools = {model: EnginePool(addresses, model) for model in addresses[0].models}
+        runtime = cls(pools, in_passing_thread(SileroVad), front_ends)
+        for pool in pools.values():
+            pool.wait_until_connected(_SECONDS_TO_CONNECT)
+        return runtime
 
     @property
     def has_speakers(self) -> bool:
@@ -57,20 +70,22 @@ class Runtime:
 
     def load_speakers(self, folder: str | os.PathLike[str] | None) -> None:
         """Unless they are loaded, or the engine is another process's. Safe from any thread."""
+        if self.group and not self.has_speakers:
+            raise OptionError("With several devices, give speakers=True when the model is loaded.", "speakers")
         with self._loading_speakers:
             if isinstance(self.engine, EngineCore) and not self.has_speakers:
                 load_speakers(self.engine, *read_weights(folder))
 
     @property
     def stream_capacity(self) -> int:
-        """How many live streams the device holds, from the speed that it showed at start-up."""
-        speed, batch = self.engine.speed, self.engine.limits.live_encoder_batch
-        window_seconds = speed.encode_seconds + LIVE_STEPS_PER_ENCODE * speed.step_seconds / batch
-        if self.engine.device == "cpu":
-            return max(int(1 / (window_seconds * _CPU_WINDOWS_A_SECOND)), _FEWEST_CPU_STREAMS)
-        rate = _FOLDED_WINDOWS_A_SECOND if self.engine.limits.folds else _FULL_WINDOWS_A_SECOND
-        rate = _KEPT_WINDOWS_A_SECOND if self.engine.limits.keeps_frames else rate
-        return min(max(int(1 / (window_seconds * rate)), 1), _STREAMS_A_FRONT_END * self.front_ends)
+        """How many live streams the devices hold. Engines that share a GPU share its capacity."""
+        members = members_of(self.engine)
+        if self.engine.device == "cpu":  # Each was timed on its own part of the cores.
+            return sum(map(stream_capacity, members))
+        by_device = {member.device: 0 for member in members}
+        for member in members:
+            by_device[member.device] = max(by_device[member.device], stream_capacity(member))
+        return min(sum(by_device.values()), _STREAMS_A_FRONT_END * self.front_ends)
 
     def extra_cost(self, options: TranscriptionOptions) -> float:
         """Of a stream with these options, counted in the usual streams of `stream_capacity`."""
@@ -82,10 +97,13 @@ class Runtime:
     @property
     def files_to_fill_batch(self) -> int:
         """A short clip is a single window, so it takes as many open files as the decoder has slots."""
-        return max(self.file_concurrency, self.engine.limits.capacity.slots)
+        return max(self.file_concurrency, sum(each.limits.capacity.slots for each in members_of(self.engine)))
 
     def close(self) -> None:
-        self.engine.close()
+        for engine in self.engines.values():
+            engine.close()
+        if self.group:
+            self.group.close()
         self.file_threads.shutdown(cancel_futures=True)
         self.live_thread.shutdown(cancel_futures=True)
         self.readers.close()

@@ -23,6 +23,7 @@ from whisper_trt.audio.samples import Samples
 from whisper_trt.errors import AudioError, ReaderStoppedError
 from whisper_trt.processes.channel import Receiver, frame
 from whisper_trt.processes.children import start_child
+from whisper_trt.processes.cores import usable_cores
 
 _HANG_SECONDS = 60  # For one chunk, which takes milliseconds.
 _SMALLEST_SHARED_BYTES = 8 * 2**20
@@ -125,7 +126,7 @@ class ReaderPool:
     def _readers_for(self, file: str | os.PathLike[str] | Descriptor) -> int:
         with suppress(OSError):
             if os.stat(file).st_size >= _SMALLEST_SHARED_BYTES:
-                return min((os.cpu_count() or 1) // _CORES_A_READER // len(self._open_files), _MOST_SHARING)
+                return min(usable_cores() // _CORES_A_READER // len(self._open_files), _MOST_SHARING)
         return 1
 
     @contextmanager

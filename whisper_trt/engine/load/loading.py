@@ -14,7 +14,7 @@ from whisper_trt.engine.backends.tensorrt.backend import TensorRTDecoder, Tensor
 from whisper_trt.engine.backends.tensorrt.flavour import load_flavour
 from whisper_trt.engine.backends.tensorrt.store import EngineStore
 from whisper_trt.engine.backends.torch_backend import TorchDecoder, TorchEncoder, placed
-from whisper_trt.engine.core import EngineCore
+from whisper_trt.engine.core import Engine, EngineCore
 from whisper_trt.engine.encoding import EncoderPass
 from whisper_trt.engine.graphs import GraphRunner
 from whisper_trt.engine.load.agreement import check_decoder, check_encoder
@@ -40,6 +40,12 @@ from whisper_trt.speakers.weights import Weights, read_weights
 logger = logging.getLogger(__name__)
 
 _CPU_SPARE_BYTES = 2 * memory.GIB
+
+
+def load_engines(options: EngineOptions, streams: int = 0) -> dict[str, Engine]:
+    """The models of one device, by name. The first is the default."""
+    engine = load_engine(options, streams)
+    return {engine.checkpoint.name: engine}
 
 
 def load_engine(options: EngineOptions, streams: int = 0) -> EngineCore:

@@ -1,46 +1,57 @@
 """One of a server's front ends: a process that takes clients, finds their speech and writes their text."""
 
 import asyncio
+import itertools
 import logging
-import os
-import shutil
 import signal
 import socket
 import sys
+import threading
 from contextlib import suppress
 from functools import partial
+from queue import Empty, SimpleQueue
 from types import FrameType
 from typing import Any
 
-from whisper_trt.audio.vad import SileroVad
-from whisper_trt.engine.remote import RemoteEngine
-from whisper_trt.errors import StartupError
+from prometheus_client.core import Metric
+
+from whisper_trt.errors import WhisperTRTError
 from whisper_trt.processes.channel import Channel
+from whisper_trt.processes.interpreter import share_interpreter
+from whisper_trt.processes.keeper import Fault, Heartbeat
 from whisper_trt.server.app import create_app
-from whisper_trt.server.counters import Shared
-from whisper_trt.server.process.assignment import Assignment
+from whisper_trt.server.counters import Counts, Shared
 from whisper_trt.server.process.host import Host
-from whisper_trt.startup.interpreter import share_interpreter
+from whisper_trt.server.process.messages import AskForMetrics, Assignment, MetricsReport, Signal
 from whisper_trt.transcription.runtime import Runtime
 
 logger = logging.getLogger("whisper_trt.server.process.front_end")
 
+_TICKS_A_REPORT = 10  # So a front end that dies takes about a second of its metrics with it.
+_SECONDS_TO_GATHER = 5
 _TURN_SECONDS = 0.002
 _MOST_TURNS_MISSED = 5
 
 
 class _FrontEndHost(Host):
-    """A service manager signals every process. Only the signals that the supervisor has had are counted."""
+    """A service manager signals every process. Only the signals that the supervisor passes on are counted."""
 
-    _signals_obeyed = 0
+    def __init__(self, supervisor: Channel, runtime: Runtime, own: Assignment) -> None:
+        shared = Shared(Counts(own.counts, own.front_ends, own.number), self._gather_metrics)
+        super().__init__(create_app(runtime, own.settings, shared), own.tls)
+        self._supervisor = supervisor
+        self._reporting, self._gathering = threading.Lock(), threading.Lock()
+        self._rounds, self._totals = itertools.count(1), SimpleQueue[MetricsReport]()
 
     async def start_accepting(self, listeners: list[socket.socket]) -> None:
         """Left to the kernel, one front end can get four times the clients of another."""
         await super().start_accepting([])
+        self._supervisor.send(Heartbeat(has_served=False))
+        threading.Thread(target=self._obey, name="whisper-trt-supervisor", daemon=True).start()
         self._tasks = {asyncio.create_task(self._accept_from(listener)) for listener in listeners}
 
     async def _accept_from(self, listener: socket.socket) -> None:
-        loop, shared, readable = asyncio.get_running_loop(), self.service.shared, asyncio.Event()
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
         listener.setblocking(False)
         while True:
             loop.add_reader(listener, readable.set)
@@ -48,7 +59,7 @@ class _FrontEndHost(Host):
             loop.remove_reader(listener)
             readable.clear()
             # Those with fewer clients go first. One that is stuck holds nobody up for long.
-            ahead = shared.streams.ahead_of_least + shared.files.ahead_of_least
+            ahead = self.service.streams.count.ahead_of_least + self.service.files.count.ahead_of_least
             await asyncio.sleep(min(ahead, _MOST_TURNS_MISSED) * _TURN_SECONDS)
             try:
                 self._tasks.add(task := asyncio.create_task(self._take(listener.accept()[0])))
@@ -69,30 +80,57 @@ class _FrontEndHost(Host):
         pass
 
     async def on_tick(self, counter: int) -> bool:
-        while self._signals_obeyed < self.service.shared.stop_signals.total:
-            self._signals_obeyed += 1
-            super().handle_exit(signal.SIGTERM, None)
+        if not self._supervisor.is_backed_up:
+            self._supervisor.send(Heartbeat(self.service.has_served))
+            if counter % _TICKS_A_REPORT == 0:
+                self._report(0)
         return await super().on_tick(counter)
+
+    def _obey(self) -> None:
+        with suppress(EOFError):
+            while True:
+                match self._supervisor.receive():
+                    case Signal():
+                        super().handle_exit(signal.SIGTERM, None)
+                    case AskForMetrics(number):
+                        self._report(number)
+                    case totals:
+                        self._totals.put(totals)
+        self.service.drain()  # The supervisor was killed. The engines go with it, which ends the streams sooner.
+
+    def _report(self, number: int) -> None:
+        with self._reporting:  # Or an older report could follow a newer one.
+            self._supervisor.send(MetricsReport(list(self.service.metrics.own.collect()), number))
+
+    def _gather_metrics(self) -> list[Metric]:
+        with self._gathering:
+            self._supervisor.send(AskForMetrics(number := next(self._rounds)))
+            try:
+                while (totals := self._totals.get(timeout=_SECONDS_TO_GATHER)).round != number:
+                    pass
+            except Empty:
+                raise TimeoutError("The supervisor, which adds up the metrics, does not answer.") from None
+            return totals.families
 
 
 def main(descriptor: int) -> None:
-    supervisor, channel = os.getppid(), Channel(socket.socket(fileno=descriptor))
-    own: Assignment = channel.receive()
+    supervisor = Channel(socket.socket(fileno=descriptor))
+    own: Assignment = supervisor.receive()
     own.log.apply()
-    logging.getLogger(Host.__module__).disabled = bool(own.number)  # One tells of starting and stopping for all.
-    runtime = Runtime(RemoteEngine(channel), SileroVad(), own.front_ends)
-    shared = Shared.in_folder(own.folder, own.front_ends, own.number, supervisor)
-    host = _FrontEndHost(create_app(runtime, own.settings, shared), own.tls)
-    share_interpreter()
+    if own.number or own.is_replacement:  # One tells of starting and stopping for all.
+        logging.getLogger(Host.__module__).disabled = True
+    runtime = Runtime.connect(own.engines, own.front_ends)
     try:
+        host = _FrontEndHost(supervisor, runtime, own)
+        share_interpreter()
         host.run([socket.socket(fileno=listener) for listener in own.listeners])
         sys.exit(bool(host.service.fault))
-    except StartupError as error:
-        sys.exit(f"whisper-trt: {error}")
+    except WhisperTRTError as error:
+        supervisor.send(Fault(error))
+        with suppress(EOFError):
+            supervisor.receive()  # Until it is killed, so that the message is not lost.
     finally:
         runtime.close()
-        if os.getppid() != supervisor:  # It was killed, and could not tidy up.
-            shutil.rmtree(own.folder, ignore_errors=True)
 
 
 if __name__ == "__main__":

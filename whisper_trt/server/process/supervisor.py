@@ -1,88 +1,93 @@
-"""Runs a server as several processes. This one keeps the engine, and its children, the front ends, take the clients."""
+"""Runs a server as several processes. This one owns the port and the signals, and keeps the others running."""
 
 import os
 import signal
-import socket
-import subprocess
-import tempfile
 import threading
 import time
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 
-from whisper_trt.engine.core import Engine
-from whisper_trt.engine.remote import send_description, send_status, serve_plans
-from whisper_trt.processes.channel import Channel
-from whisper_trt.processes.children import start_child
-from whisper_trt.server.counters import Shared
-from whisper_trt.server.log_format import LogSettings
-from whisper_trt.server.process.assignment import Assignment
-from whisper_trt.server.process.listening import Tls
-from whisper_trt.server.service import engine_fault
-from whisper_trt.server.settings import ServerSettings
+from prometheus_client.core import CounterMetricFamily
 
-_STATUS_SECONDS = 0.1
+from whisper_trt.engine.process.group import EngineGroup
+from whisper_trt.errors import WhisperTRTError
+from whisper_trt.processes.keeper import TICK_SECONDS, Job, Keeper
+from whisper_trt.server.counters import Counts
+from whisper_trt.server.process.messages import AskForMetrics, Assignment, MetricsReport, Signal
+from whisper_trt.server.process.totals import Totals
+
 _SECONDS_TO_EXIT = 10  # For a front end, beyond the drain's own time.
+_LEAST_TIMEOUT_SECONDS = 5  # A front end's loop may be busy for a moment, however quick the engines are meant to be.
 
 
-def supervise(
-    engine: Engine,
-    count: int,
-    settings: ServerSettings,
-    listeners: list[socket.socket],
-    tls: Tls | None,
-    log: LogSettings,
-) -> str | None:
-    """Returns once the front ends have drained, with the fault if there was one."""
-    with tempfile.TemporaryDirectory(prefix="whisper-trt-", ignore_cleanup_errors=True) as folder:
-        signals = Shared.in_folder(Path(folder), count, 0, os.getpid()).stop_signals
+class Supervisor:
+    """`assignment` is that of front end 0, without its counts."""
+
+    def __init__(self, engines: EngineGroup, assignment: Assignment) -> None:
+        self._engines, self._totals = engines, Totals()
+        self._assignment = replace(assignment, counts=Counts.allocate(assignment.front_ends))
+        self._counts = Counts(self._assignment.counts, assignment.front_ends)
+        self._front_ends: list[Keeper] = []
+        self._started: set[int] = set()
+        self._signals = 0
+
+    def run(self) -> WhisperTRTError | None:
+        """Returns once the front ends have drained, with the fault if there was one."""
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: signals.add(1))
-        descriptors = [listener.fileno() for listener in listeners]
-        started = [
-            _start(engine, Assignment(n, count, Path(folder), descriptors, settings, tls, log)) for n in range(count)
-        ]
-        processes, channels = [process for process, _ in started], [channel for _, channel in started]
-        # In a thread of its own, since asking a GPU that has hung for its memory can wait for ever.
-        threading.Thread(target=_report, args=(engine, channels), name="whisper-trt-status", daemon=True).start()
+            signal.signal(number, self._count_signal)
+        self._front_ends = [Keeper(self._job(number)) for number in range(self._assignment.front_ends)]
+        fault, passed_on, stopping_since = None, 0, None
+        while not all(each.has_ended for each in self._front_ends):
+            time.sleep(TICK_SECONDS)
+            fault = fault or self._fault
+            # After a fault, the clients of the others still get their last words.
+            while passed_on < max(self._signals, bool(fault)):
+                passed_on, stopping_since = passed_on + 1, stopping_since or time.monotonic()
+                for keeper in self._front_ends:
+                    keeper.retire()
+                    keeper.send(Signal())
+            patience = self._assignment.settings.drain_timeout + _SECONDS_TO_EXIT
+            if stopping_since and time.monotonic() - stopping_since > patience:
+                fault = fault or WhisperTRTError("A front end did not finish its drain, and was killed.")
+                for keeper in self._front_ends:
+                    keeper.kill()
+        os.close(self._assignment.counts)
+        return fault or self._fault
 
-        fault, stopping_since = None, None
-        while any(process.poll() is None for process in processes):
-            time.sleep(_STATUS_SECONDS)
-            if not fault and (fault := _fault(engine, processes, settings)) and not signals.total:
-                signals.add(1)  # The clients of the others get their last words.
-            if signals.total:
-                stopping_since = stopping_since or time.monotonic()
-                if time.monotonic() - stopping_since > settings.drain_timeout + _SECONDS_TO_EXIT:
-                    for process in processes:
-                        process.kill()
-        return fault or _fault(engine, processes, settings)
+    @property
+    def _fault(self) -> WhisperTRTError | None:
+        return self._engines.fault or next((each.fault for each in self._front_ends if each.fault), None)
 
+    def _count_signal(self, *_: object) -> None:
+        self._signals += 1
 
-def _start(engine: Engine, assignment: Assignment) -> tuple["subprocess.Popen[bytes]", Channel]:
-    ours, theirs = socket.socketpair()
-    with theirs:
-        process = start_child(
-            "whisper_trt.server.process.front_end",
-            theirs,
-            descriptors=assignment.listeners,
-            PROMETHEUS_MULTIPROC_DIR=str(assignment.folder),
-            OMP_NUM_THREADS="1",
+    def _job(self, number: int) -> Job:
+        def orders() -> Assignment:
+            is_replacement = number in self._started
+            self._started.add(number)
+            return replace(self._assignment, number=number, is_replacement=is_replacement)
+
+        def on_exit() -> None:
+            self._counts.clear(number)
+            self._totals.keep_those_of(number)
+
+        return Job(
+            *(f"Front end {number}", "whisper_trt.server.process.front_end", orders),
+            timeout=max(self._assignment.settings.engine_timeout, _LEAST_TIMEOUT_SECONDS),
+            on_message=partial(self._take, number),
+            on_exit=on_exit,
+            descriptors=[*self._assignment.listeners, self._assignment.counts],
+            variables={"OMP_NUM_THREADS": "1"},
         )
-    channel = Channel(ours)
-    channel.send(assignment)
-    send_description(engine, channel)
-    threading.Thread(target=serve_plans, args=(engine, channel), name="whisper-trt-plans", daemon=True).start()
-    return process, channel
 
+    def _take(self, number: int, message: MetricsReport | AskForMetrics) -> None:
+        if isinstance(message, MetricsReport):
+            self._totals.take(number, message)
+        else:  # This thread must go on reading, since that front end's own report is part of the answer.
+            threading.Thread(target=self._answer, args=(number, message), daemon=True).start()
 
-def _report(engine: Engine, channels: list[Channel]) -> None:
-    while True:
-        send_status(engine, channels)
-        time.sleep(_STATUS_SECONDS)
-
-
-def _fault(engine: Engine, processes: list["subprocess.Popen[bytes]"], settings: ServerSettings) -> str | None:
-    if fault := engine_fault(engine, settings.engine_timeout):
-        return fault
-    codes = [process.poll() for process in processes]
-    return next((f"A front end has stopped, with the status {code}." for code in codes if code), None)
+    def _answer(self, number: int, asked: AskForMetrics) -> None:
+        restarts = CounterMetricFamily("whisper_trt_restarts", "Processes that were started again.", labels=["process"])
+        restarts.add_metric(["engine"], self._engines.restarts)
+        restarts.add_metric(["front_end"], sum(each.restarts for each in self._front_ends))
+        self._front_ends[number].send(MetricsReport([*self._totals.gather(self._front_ends), restarts], asked.round))

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AbstractContextManager
 from functools import partial
 
 from whisper_trt.audio.samples import SAMPLE_RATE, SampleBuffer, Samples, sanitize, to_samples
@@ -33,12 +34,13 @@ class LiveStream:
         policy: LivePolicy,
         transcriber: WindowTranscriber,
         detect: Detect,
-        partial_semaphore: asyncio.Semaphore,
+        partial_semaphore: Callable[[], asyncio.Semaphore],  # Of the engine that it is on.
         check: Callable[[TranscriptionOptions], None],
         speakers: StreamSpeakers,
+        seat: AbstractContextManager[None],
     ) -> None:
         self._policy, self._transcriber, self._detect, self._check = policy, transcriber, detect, check
-        self._partial_semaphore, self._speakers = partial_semaphore, speakers
+        self._partial_semaphore, self._speakers, self._seat = partial_semaphore, speakers, seat
         self._buffer = SampleBuffer()
         self._detected = self._reported = 0
         self._began = time.monotonic()  # When the first sample would have been spoken, had the audio come in real time.
@@ -54,6 +56,7 @@ class LiveStream:
         self._labelling: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> "LiveStream":
+        self._seat.__enter__()
         self._tasks = [self._spawn(self._detect_speech()), self._spawn(self._complete())]
         return self
 
@@ -62,6 +65,7 @@ class LiveStream:
             if pending:
                 pending.cancel()
         self._transcriber.end_utterance()
+        self._seat.__exit__(None, None, None)
         # Each refers back to this stream, whose audio would then wait for a full garbage collection.
         self._tasks, self._partial, self._labelling, self._idle_timer = [], None, None, None
 
@@ -179,7 +183,7 @@ class LiveStream:
     async def _revise(self) -> None:
         events: list[Event] = []
         # Under load a stream waits here and not in the engine's queue, so that it decodes the newest audio.
-        async with self._partial_semaphore:
+        async with self._partial_semaphore():
             if work := self._policy.next_partial():
                 try:
                     text = await self._transcriber_for(work).partial(work.window, self._buffer, work.draft)

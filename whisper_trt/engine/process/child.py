@@ -1,0 +1,107 @@
+"""An engine's process: loads the models, serves its callers, and tells its keeper how it is."""
+
+import logging
+import logging.handlers
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from whisper_trt.engine.process.messages import Description, Status
+from whisper_trt.errors import EngineError, WhisperTRTError
+from whisper_trt.processes.channel import Channel
+from whisper_trt.processes.interpreter import share_interpreter
+from whisper_trt.processes.keeper import TICK_SECONDS, Fault, Heartbeat
+
+if TYPE_CHECKING:
+    from whisper_trt.engine.core import Engine
+    from whisper_trt.engine.scheduling.scheduler import Statistics
+
+
+@dataclass(frozen=True)
+class Orders:
+    load: Callable[[], "dict[str, Engine]"]
+    listener: int  # A file descriptor, which it has inherited.
+    timeout: float
+    log_level: int
+    earlier: "dict[str, Statistics]"
+
+
+class Loaded(NamedTuple):
+    models: dict[str, Description]
+
+
+class Report(NamedTuple):
+    statuses: dict[str, Status]
+
+
+class _ToKeeper(logging.handlers.QueueHandler):
+    """Its process writes the records, in whatever way its program has set up."""
+
+    def __init__(self, channel: Channel) -> None:
+        logging.Handler.__init__(self)
+        self._channel = channel
+
+    def enqueue(self, record: logging.LogRecord) -> None:
+        self._channel.send(record)
+
+
+def main(descriptor: int) -> None:
+    # A service manager signals every process, and the engine must outlast the drain.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    keeper = Channel(socket.socket(fileno=descriptor))
+    orders: Orders = keeper.receive()
+    watch = threading.Thread(target=_exit_with, args=(keeper,), daemon=True)
+    watch.start()
+    logging.basicConfig(handlers=[_ToKeeper(keeper)], format="%(message)s")
+    logging.captureWarnings(True)
+    logging.getLogger("whisper_trt").setLevel(orders.log_level)
+    try:
+        _serve(orders.load(), orders, keeper)
+    except WhisperTRTError as error:
+        keeper.send(Fault(error))
+        watch.join()
+
+
+def _serve(engines: "dict[str, Engine]", orders: Orders, keeper: Channel) -> None:
+    from whisper_trt.engine.process.serving import EngineServer  # After the loading, which chooses torch's libraries.
+
+    server = EngineServer(engines, socket.socket(fileno=orders.listener), orders.earlier)
+    share_interpreter(engine_only=True)
+    keeper.send(Loaded(server.descriptions))
+    while True:
+        for engine in engines.values():
+            if fault := engine_fault(engine, orders.timeout):
+                raise EngineError(fault)
+        statuses = server.statuses()
+        if not keeper.is_backed_up:
+            keeper.send(Report(statuses))
+            keeper.send(Heartbeat(server.has_served))
+        server.publish(statuses)
+        time.sleep(TICK_SECONDS)
+
+
+def engine_fault(engine: "Engine", timeout: float) -> str | None:
+    if engine.failure:
+        return str(engine.failure)
+    return (
+        f"The engine is stuck: one step has taken more than {timeout:g} s." if engine.busy_seconds > timeout else None
+    )
+
+
+def _exit_with(keeper: Channel) -> None:
+    with suppress(EOFError):
+        keeper.receive()
+    os._exit(0)  # An orderly exit would wait for threads that a lost device never lets go.
+
+
+if __name__ == "__main__":
+    from whisper_trt.engine.process import child  # So that its messages are pickled by this module's real name.
+
+    child.main(int(sys.argv[1]))

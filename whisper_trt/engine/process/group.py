@@ -1,0 +1,93 @@
+"""Owns the engines' processes, one for each device. It holds no model."""
+
+import logging
+import secrets
+import socket
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from whisper_trt.engine.process import child
+from whisper_trt.engine.process.messages import Description, EngineAddress, Status
+from whisper_trt.errors import StartupError, WhisperTRTError
+from whisper_trt.processes.keeper import TICK_SECONDS, Job, Keeper
+
+if TYPE_CHECKING:
+    from whisper_trt.engine.core import Engine
+
+USUAL_TIMEOUT = 120.0
+
+
+class Placement(NamedTuple):
+    device: str
+    load: Callable[[], "dict[str, Engine]"]  # It is pickled, and called in the engine's process.
+    variables: dict[str, str]
+
+
+class _EngineProcess:
+    def __init__(self, name: str, placement: Placement, timeout: float) -> None:
+        self._placement, self._timeout = placement, timeout
+        self.address = f"\0whisper-trt-{secrets.token_hex(16)}"
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(self.address)
+        self._listener.listen(socket.SOMAXCONN)  # Callers wait here while the engine is started again.
+        self.models: dict[str, Description] = {}
+        self._statuses: dict[str, Status] = {}
+        job = Job(
+            *(name, child.__name__, self._orders, timeout, self._take),
+            on_end=self._listener.close,
+            descriptors=[self._listener.fileno()],
+            variables=placement.variables,
+        )
+        self.keeper = Keeper(job)
+
+    def _orders(self) -> child.Orders:
+        earlier = {model: status.statistics for model, status in self._statuses.items()}
+        level = logging.getLogger("whisper_trt").getEffectiveLevel()
+        return child.Orders(self._placement.load, self._listener.fileno(), self._timeout, level, earlier)
+
+    def _take(self, message: child.Loaded | child.Report | logging.LogRecord) -> None:
+        match message:
+            case child.Loaded(models):
+                self.models = models
+            case child.Report(statuses):
+                self._statuses = statuses
+            case record:
+                logging.getLogger(record.name).handle(record)
+
+
+class EngineGroup:
+    """They begin to load at once, side by side. One that dies or sticks for `timeout` seconds is started again."""
+
+    def __init__(self, placements: Sequence[Placement], timeout: float = USUAL_TIMEOUT) -> None:
+        self._engines = [
+            _EngineProcess(f"Engine {number}, on {placement.device},", placement, timeout)
+            for number, placement in enumerate(placements)
+        ]
+
+    @property
+    def fault(self) -> WhisperTRTError | None:
+        """Of an engine that could not start, or that keeps failing."""
+        return next((each.keeper.fault for each in self._engines if each.keeper.fault), None)
+
+    @property
+    def restarts(self) -> int:
+        return sum(each.keeper.restarts for each in self._engines)
+
+    def wait_until_loaded(self) -> list[EngineAddress]:
+        """Whatever it raises, the engines are closed."""
+        try:
+            while not all(each.models for each in self._engines):
+                if fault := self.fault:
+                    raise StartupError(str(fault)) if type(fault) is WhisperTRTError else fault
+                time.sleep(TICK_SECONDS)
+        except BaseException:
+            self.close()
+            raise
+        return [EngineAddress(each.address, each.models) for each in self._engines]
+
+    def close(self) -> None:
+        for each in self._engines:
+            each.keeper.kill()
+        for each in self._engines:
+            each.keeper.wait()

@@ -1,0 +1,173 @@
+"""One model on several engines, as one `Engine`. It chooses an engine for each call, and loses none to a fault."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import fields
+from functools import partial
+from typing import Any, Self
+
+from whisper_trt.engine.capacity import stream_capacity
+from whisper_trt.engine.core import Engine
+from whisper_trt.engine.process.messages import EngineAddress
+from whisper_trt.engine.process.remote import Call, RemoteEngine
+from whisper_trt.engine.requests import Outcome, Plan, VoicesRequest
+from whisper_trt.engine.scheduling.scheduler import Statistics
+from whisper_trt.errors import DecodingError, EngineError
+from whisper_trt.speakers.voices import LocalVoices
+
+
+class EnginePool:
+    busy_seconds = 0.0  # The engines' keepers judge that. A caller that had been paused would blame them.
+
+    def __init__(self, addresses: Sequence[EngineAddress], model: str) -> None:
+        self._lock = threading.RLock()
+        self.members = [RemoteEngine(address, model, self._lock, self._go_on) for address in addresses]
+        first = self.members[0]
+        self.checkpoint, self.speed, self.limits = first.checkpoint, first.speed, first.limits
+        self.device, self.backends, self.has_speakers = first.device, first.backends, first.has_speakers
+        self.failure: EngineError | None = None  # Once no engine will come back.
+        self._waiting: dict[Call, RemoteEngine | None] = {}  # While no engine is up. Each with the one that it wants.
+        self._connected = threading.Event()
+        for member in self.members:
+            member.start()
+
+    def wait_until_connected(self, seconds: float) -> None:
+        self._connected.wait(seconds)
+
+    @property
+    def statistics(self) -> Statistics:
+        totals = (sum(getattr(member.statistics, each.name) for member in self.members) for each in fields(Statistics))
+        return Statistics(*totals)
+
+    @property
+    def windows(self) -> int:
+        return sum(member.status.windows for member in self.members) + len(self._waiting)
+
+    @property
+    def gpu_memory_bytes(self) -> int:
+        return sum({member.device: member.status.gpu_memory_bytes for member in self.members}.values())
+
+    def run(self, plan: Plan[Outcome], wanted: RemoteEngine | None = None) -> Future[Outcome]:
+        return self._call(plan, wanted)
+
+    def find_voices(self, request: VoicesRequest) -> Future[LocalVoices]:
+        return self._call(request, None)
+
+    def forget(self, utterance_key: int) -> None:
+        for member in self.members:
+            member.forget(utterance_key)
+
+    def roomiest(self) -> RemoteEngine:
+        """For a stream: the one that would be the least full with it."""
+        return min(
+            self.members, key=lambda each: (not each.is_up, each.is_slow, (each.load + 1) / stream_capacity(each))
+        )
+
+    def close(self) -> None:
+        self.failure = self.failure or EngineError("The engine has been closed.")
+        for member in self.members:
+            member.close()
+        self._go_on([])
+
+    def _call(self, asked: Plan[Any] | VoicesRequest, wanted: RemoteEngine | None) -> Future[Any]:
+        call = Call(asked)
+        with self._lock:
+            if self.failure:
+                raise EngineError(str(self.failure))
+            self._dispatch(call, wanted)
+        call.future.add_done_callback(partial(self._end, call))
+        return call.future
+
+    def _dispatch(self, call: Call, wanted: RemoteEngine | None) -> None:
+        if wanted and wanted.is_up:
+            wanted.send(call)
+        elif up := [member for member in self.members if member.is_up]:
+            min(up, key=lambda each: (each.is_slow, (each.windows + 1) * each.speed.encode_seconds)).send(call)
+        else:
+            self._waiting[call] = wanted
+
+    def _end(self, call: Call, future: Future[Any]) -> None:
+        with self._lock:
+            self._waiting.pop(call, None)
+            if call.sent_to:
+                call.sent_to[0].cancel(call.sent_to[1])
+            del (
+                call.asked
+            )  # The future's callbacks refer to the call, so its audio would wait for a garbage collection.
+
+    def _go_on(self, lost: list[Call]) -> None:
+        """After an engine has come up, or has gone with these calls."""
+        failed: list[tuple[Call, Exception]] = []
+        with self._lock:
+            if all(member.is_gone for member in self.members):
+                self.failure = self.failure or EngineError("The engine has stopped: its process has ended.")
+            for call in lost:
+                if call.was_lost:  # It may be what ends them.
+                    failed.append((call, DecodingError("An engine failed while it was working on this audio, twice.")))
+                else:
+                    call.was_lost, self._waiting[call] = True, None
+            waiting, self._waiting = self._waiting, {}
+            for call, wanted in waiting.items():
+                if self.failure:
+                    failed.append((call, self.failure))
+                elif not call.future.done():
+                    self._dispatch(call, wanted)
+            if all(member.is_up or member.is_gone for member in self.members):
+                self._connected.set()
+        for call, error in failed:
+            call.settle(error)
+
+
+class Seat:
+    """A live stream's place on one engine, where its frames are kept. It is taken by `with`.
+
+    While that engine is down, the stream borrows a place on another.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._home: RemoteEngine | None = None
+        self._borrowed: RemoteEngine | None = None
+
+    def __enter__(self) -> Self:
+        if isinstance(self._engine, EnginePool):
+            self._home = self._engine.roomiest()
+            self._home.add_streams(1)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._borrow(None)
+        if self._home:
+            self._home.add_streams(-1)
+
+    @property
+    def member(self) -> Engine | RemoteEngine:
+        """The engine that it is on now."""
+        if not (self._home and isinstance(self._engine, EnginePool)):
+            return self._engine
+        if self._home.is_up:
+            self._borrow(None)
+        elif not (self._borrowed and self._borrowed.is_up) and (other := self._engine.roomiest()).is_up:
+            self._borrow(other)
+        return self._borrowed or self._home
+
+    def run(self, plan: Plan[Outcome]) -> Future[Outcome]:
+        if isinstance(self._engine, EnginePool) and isinstance(member := self.member, RemoteEngine):
+            return self._engine.run(plan, member)
+        return self._engine.run(plan)
+
+    def forget(self, utterance_key: int) -> None:
+        (self._borrowed or self._home or self._engine).forget(utterance_key)
+
+    def _borrow(self, other: RemoteEngine | None) -> None:
+        if self._borrowed:
+            self._borrowed.add_streams(-1)
+        if other:
+            other.add_streams(1)
+        self._borrowed = other
+
+
+def members_of(engine: Engine) -> Sequence[Engine | RemoteEngine]:
+    """One for each device."""
+    return engine.members if isinstance(engine, EnginePool) else [engine]

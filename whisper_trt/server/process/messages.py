@@ -1,0 +1,41 @@
+"""What the supervisor and a front end say to each other, beside the heartbeats of `processes/keeper.py`."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from prometheus_client.core import Metric
+
+from whisper_trt.engine.process.messages import EngineAddress
+from whisper_trt.server.log_format import LogSettings
+from whisper_trt.server.process.listening import Tls
+from whisper_trt.server.settings import ServerSettings
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What a front end is told as it starts."""
+
+    number: int
+    front_ends: int
+    engines: list[EngineAddress]
+    listeners: list[int]  # File descriptors, which it has inherited,
+    counts: int  # as is this one.
+    settings: ServerSettings
+    tls: Tls | None
+    log: LogSettings
+    is_replacement: bool = False
+
+
+class Signal(NamedTuple):
+    """The supervisor has had a SIGTERM or a SIGINT."""
+
+
+class AskForMetrics(NamedTuple):
+    """The supervisor asks a front end for its own, and a front end asks the supervisor for the totals."""
+
+    round: int
+
+
+class MetricsReport(NamedTuple):
+    families: list[Metric]
+    round: int = 0  # 0 if nobody asked.
