@@ -23,6 +23,7 @@ _RESPONSE_STARTS = ("http.response.start", "websocket.accept", "websocket.http.r
 class RequestRecord:
     protocol: str
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    model: str | None = None  # The name of the one that it uses. If none is set by admission, that is the default one.
     audio_seconds: float = 0.0
     outcome: str = "ok"  # Or the code of the error that ended it, or how the client left.
     errors: int = 0  # That the client was told of, including those after which a stream went on.
