@@ -40,6 +40,7 @@ _SECTIONS = {
     "conversation": conversation.measure,
     "partials": partials.measure,
     "sentences": sentences.measure,
+    "sentences-streams": streams.measure_with_whole_sentences,
     "terms": terms.measure,
     "terms-streams": streams.measure_with_terms,
     "channels": channels.measure,

@@ -41,6 +41,12 @@ def measure_with_speakers(setting: Setting) -> Figures:
     return _measure(replace(setting, peers=False), clips, {"enable_diarization": True}, speakers=True)
 
 
+def measure_with_whole_sentences(setting: Setting) -> Figures:
+    """Text is completed late on purpose, so judge it by `held_on_lag`."""
+    clips = as_clips(readings(setting.speech, setting.seconds))
+    return _measure(replace(setting, peers=False), clips, {"whole_sentences": True})
+
+
 def measure_overload(setting: Setting) -> Figures:
     """The server sets its own limit, and twice that many clients arrive."""
     with our_server(setting.options(setting.variants[0])) as server:

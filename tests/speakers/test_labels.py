@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from tests.scripted import scripted_model, speech
+from tests.server.clients import streaming
+from tests.server.running import running
 from tests.support import silence
 from whisper_trt.errors import DecodingError, OptionError
 from whisper_trt.options import TranscriptionOptions
@@ -99,6 +101,15 @@ def test_without_the_models_the_error_says_how_to_load_them(transcribe):
 def test_silence_asks_nothing_of_the_models(model, transcribe, seconds):
     model.engine.refuse_voices = lambda request: AssertionError()
     assert not transcribe(model, silence(seconds))
+
+
+def test_a_stream_warns_of_labels_that_failed(model):
+    model.engine.refuse_voices = lambda request: DecodingError("Scripted.")
+    with running(model) as server, streaming(server, enable_diarization=True) as stream:
+        stream.send(conversation(0)[0])
+        assert stream.finish()
+    (warning,) = [each["message"] for each in stream.messages if each.get("status") == "WARNING"]
+    assert warning.startswith("Speakers may be wrong between 0.0 s") and warning.endswith("Scripted.")
 
 
 def test_a_file_warns_of_labels_that_failed_and_shows_progress_before_its_text(model):

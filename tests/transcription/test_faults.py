@@ -71,6 +71,7 @@ def test_numbers_with_pauses_keep_their_values(base, whole_sentences):
     segments = hear_live(base, read_audio(SPEECH / "faults/numbers_with_pauses.opus"), whole_sentences)
     assert any("3.14%" in each.text for each in segments)
     assert any("5550142" in comparable(each.text) for each in segments)
+    assert "bkr7q" in comparable(segments[-1].text)
     assert comparable(text_of(segments)).endswith("thecodeisbkr7q")
 
 

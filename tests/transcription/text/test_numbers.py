@@ -1,6 +1,6 @@
 import pytest
 
-from whisper_trt.transcription.text.numbers import continues_number, ends_in_number
+from whisper_trt.transcription.text.numbers import continues_number, ends_in_number, spells_on
 
 NUMBERS = {
     "en": ["It is 3.", "715-", "three point", "Twenty-one.", "a hundred,", "The code is B.", "S-M-I", "BKR7Q", "$20"],
@@ -43,3 +43,11 @@ def test_what_ends_in_a_number(texts, expected):
 )
 def test_what_continues_a_number(before, after, expected):
     assert continues_number(before, after, "en") == expected
+
+
+@pytest.mark.parametrize(
+    ("earlier", "text", "expected"),
+    [(" It is SM.", " It is Smi.", True), (" BK", " bkr.", True), (" a", " a cat", False), ("", " a", False)],
+)
+def test_letters_that_run_together_are_still_being_spelled(earlier, text, expected):
+    assert spells_on(earlier, text) == expected

@@ -160,7 +160,13 @@ def test_a_guess_at_an_omission_is_reported_in_place_of_being_written():
 
 @pytest.mark.parametrize(
     ("found", "following", "kept"),
-    [("B, K", "bkr.", False), ("555", "5550142", False), ("I", "it", True), ("no", "nothing", True)],
+    [
+        ("B, K", "bkr.", False),
+        ("555", "5550142", False),
+        ("7.", "7q", False),
+        ("B", "code", True),
+        ("no", "nothing", True),
+    ],
 )
 def test_the_letters_of_a_spelled_word_are_no_omission(found, following, kept):
     words = [Word(0, 1, f" {word}", 1) for word in found.split()]

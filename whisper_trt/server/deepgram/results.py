@@ -20,6 +20,7 @@ from whisper_trt.transcription.live.events import (
     LongPause,
     Partial,
     Settled,
+    SpeakersFailed,
     SpeechStarted,
     SpeechStopped,
 )
@@ -47,7 +48,8 @@ class ResultWriter:
         self._covered = 0.0
         self._closings: deque[_Closing] = deque()  # Of the utterances whose text is owed.
         self._segments: list[Segment] = []  # Of the first of those.
-        self._unheard: list[Unheard] = []  # Told with the next final result.
+        self._unheard: list[Unheard] = []  # Told with the next final result,
+        self._warnings: list[str] = []  # as are these.
         self._last_word_end: float | None = None  # Since the last UtteranceEnd.
         self._finalize_at: float | None = None
         self._held: list[Fields] = []  # Until it is known which result is the last before the Finalize.
@@ -92,6 +94,8 @@ class ResultWriter:
                 return self._settle(time)
             case Unheard():
                 self._unheard.append(event)
+            case SpeakersFailed():
+                self._warnings.append(event.description)
             case Failed():
                 return [error_message(Refusal(Cause.DECODING_FAILED, event.description))]
         return []
@@ -126,9 +130,9 @@ class ResultWriter:
             self._last_word_end = segments[-1].end
         end = round(max(end, self._covered, self._last_word_end or 0), 3)
         result = self._result(segments, end) | {"is_final": True, "speech_final": ends_speech}
-        if self._unheard:
-            result["metadata"] = self._metadata | {"warnings": audio_warnings(describe(self._unheard))}
-        self._covered, self._unheard = end, []
+        if warnings := [*describe(self._unheard), *self._warnings]:
+            result["metadata"] = self._metadata | {"warnings": audio_warnings(warnings)}
+        self._covered, self._unheard, self._warnings = end, [], []
         return result
 
     def _result(self, segments: Sequence[Segment], end: float) -> Fields:

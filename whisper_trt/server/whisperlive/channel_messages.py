@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from whisper_trt.results import Segment, speaker_fields
 from whisper_trt.server.whisperlive.messages import Fields, loss_warning, segment_fields
-from whisper_trt.transcription.live.events import Completed, Event, Failed, Partial, Progress, Settled
+from whisper_trt.transcription.live.events import Completed, Event, Failed, Partial, Progress, Settled, SpeakersFailed
 from whisper_trt.transcription.text.unheard import Unheard
 
 
@@ -39,7 +39,7 @@ class ChannelWriter:
                 self._partials.pop(channel, None)
             case Progress(time):
                 self._progress[channel] = time
-            case Failed() | Unheard():
+            case Failed() | Unheard() | SpeakersFailed():
                 return [json.dumps({"uid": self._uid, **loss_warning(event), "channel": channel})]
         return self._update()
 

@@ -6,7 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 from whisper_trt.results import Segment, speaker_fields
-from whisper_trt.transcription.live.events import Completed, Event, Failed, LanguageDetected, Partial, Progress, Settled
+from whisper_trt.transcription.live.events import (
+    Completed,
+    Event,
+    Failed,
+    LanguageDetected,
+    Partial,
+    Progress,
+    Settled,
+    SpeakersFailed,
+)
 from whisper_trt.transcription.text.unheard import Unheard
 
 Fields = dict[str, Any]
@@ -36,7 +45,7 @@ class MessageWriter:
                 return self._withdraw_partial()
             case LanguageDetected():
                 return self._announce(event)
-            case Failed() | Unheard():
+            case Failed() | Unheard() | SpeakersFailed():
                 return [json.dumps(self._envelope | loss_warning(event))]
             case Progress(time):
                 self.done_until = time
@@ -91,7 +100,7 @@ class MessageWriter:
         return segment_fields(replace(segment, start=start / 1000, end=end / 1000, text=text))
 
 
-def loss_warning(loss: Failed | Unheard) -> Fields:
+def loss_warning(loss: Failed | Unheard | SpeakersFailed) -> Fields:
     return {"status": "WARNING", "message": loss.description, "start": f"{loss.start:.3f}", "end": f"{loss.end:.3f}"}
 
 

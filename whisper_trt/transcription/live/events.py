@@ -61,6 +61,19 @@ class Failed:
 
 
 @dataclass(frozen=True)
+class SpeakersFailed:
+    """The speaker models failed on the text that follows, which keeps the last speaker's label."""
+
+    start: float
+    end: float
+    reason: str
+
+    @property
+    def description(self) -> str:
+        return f"Speakers may be wrong between {self.start:.1f} s and {self.end:.1f} s. {self.reason}"
+
+
+@dataclass(frozen=True)
 class Settled:
     """All text before `time` has been completed, and any partial is withdrawn.
 
@@ -79,4 +92,4 @@ class Progress:
 
 
 TurnEvent = SpeechStarted | SpeechStopped | LongPause
-Event = TurnEvent | LanguageDetected | Partial | Completed | Unheard | Failed | Settled | Progress
+Event = TurnEvent | LanguageDetected | Partial | Completed | Unheard | Failed | SpeakersFailed | Settled | Progress

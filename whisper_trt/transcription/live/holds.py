@@ -8,7 +8,7 @@ from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
 from whisper_trt.results import Segment
 from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.speech.windows import PADDING, SEAM, Window
-from whisper_trt.transcription.text.numbers import continues_number, ends_in_number
+from whisper_trt.transcription.text.numbers import continues_number, ends_in_number, spells_on
 from whisper_trt.transcription.text.segments import LONGEST_SEGMENT_SECONDS, joined, words_of
 from whisper_trt.transcription.text.words import ends_sentence
 
@@ -22,9 +22,12 @@ def may_hold(settings: LiveSettings, unsure_of_language: bool) -> bool:
     return max(usual * settings.hold_seconds, settings.unfinished_seconds) > settings.pause_seconds
 
 
-def hold_seconds(settings: LiveSettings, last: Segment, unsure_of_language: bool, translated: bool) -> float:
+def hold_seconds(
+    settings: LiveSettings, last: Segment, held_before: str, unsure_of_language: bool, translated: bool
+) -> float:
     """The silence that ends an utterance whose last segment this is. 0 if a pause does."""
-    number = settings.holds_numbers and ends_in_number(last.text, "en" if translated else last.language)
+    language = "en" if translated else last.language
+    number = settings.holds_numbers and (ends_in_number(last.text, language) or spells_on(held_before, last.text))
     usual = settings.whole_sentences or (settings.holds and (number or unsure_of_language))
     seconds = max(usual * settings.hold_seconds, (not _is_finished(last)) * settings.unfinished_seconds)
     return seconds if seconds > settings.pause_seconds else 0.0

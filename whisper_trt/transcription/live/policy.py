@@ -240,8 +240,8 @@ class LivePolicy:
         closings = [closing for closing in self._closings if closing.position <= work.closes_at]
         if not (closings and all(closing.silent_from for closing in closings) and self._as_partial(work, text)):
             return 0
-        translated = self._options.task == "translate"
-        seconds = hold_seconds(self.settings, text.segments[-1], self._unsure_of_language, translated)
+        before, translated = self._open_text.opening_text, self._options.task == "translate"
+        seconds = hold_seconds(self.settings, text.segments[-1], before, self._unsure_of_language, translated)
         return closings[-1].silent_from + to_samples(seconds) if seconds else 0
 
     def _as_partial(self, work: Work, text: "WindowText") -> Segment | None:

@@ -18,7 +18,7 @@ from whisper_trt.results import Segment
 from whisper_trt.speakers.tracking import VoiceTracker
 from whisper_trt.speakers.turns import Identified, vote
 from whisper_trt.speakers.voices import EXCERPT_SAMPLES, Turn
-from whisper_trt.transcription.live.events import Completed, Event
+from whisper_trt.transcription.live.events import Completed, Event, SpeakersFailed
 from whisper_trt.transcription.text.attribution import Attributor, VoiceNumbers, with_word_times
 
 logger = logging.getLogger(__name__)
@@ -90,18 +90,19 @@ class StreamSpeakers:
         """If the models fail, the words still go out, as the last speaker's."""
         assert isinstance(self._waiting[0], _Unlabelled)
         segments, excerpts, options = self._waiting[0]
+        warnings: list[Event] = []
         try:
             turns = await self.turns(excerpts, options.max_speakers)
         except (DecodingError, EngineError) as error:
             logger.warning("The text from %.1f s keeps the last speaker's label. %s", segments[0].start, error)
-            turns = []
+            turns, warnings = [], [SpeakersFailed(segments[0].start, segments[-1].end, str(error))]
         attributor = Attributor(turns, self._last_voice)
         parts = [part for segment in segments for part in attributor.split(segment)]
         self._last_voice = parts[-1].voice or 0
         self._waiting.popleft()
         self.backlog -= len(excerpts) * EXCERPT_SAMPLES
         labelled = (self._numbers.label(part, self._channel, options.word_timestamps) for part in parts)
-        return [*map(Completed, labelled), *self._take_ready()]
+        return [*warnings, *map(Completed, labelled), *self._take_ready()]
 
     async def turns(self, excerpts: Excerpts, most: int | None) -> list[Turn]:
         described = await asyncio.gather(*(self._find_voices(request) for _, request in excerpts))

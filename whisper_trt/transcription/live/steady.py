@@ -25,8 +25,12 @@ class OpenText:
         self._rest: list[Word] = []
 
     @property
+    def opening_text(self) -> str:
+        return self._opening.text if self._opening else ""
+
+    @property
     def steady_characters(self) -> int:
-        return len(self._opening.text if self._opening else "") + sum(len(word.word) for word in self._steady)
+        return len(self.opening_text) + sum(len(word.word) for word in self._steady)
 
     def revise(self, text: "PartialText") -> Segment:
         """The words on which this partial and the last agree become steady, unless the language is in doubt."""

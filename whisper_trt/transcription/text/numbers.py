@@ -20,6 +20,12 @@ def ends_in_number(text: str, language: str | None) -> bool:
     return _is_group(last, language)
 
 
+def spells_on(earlier: str, text: str) -> bool:
+    """Its last word is the earlier text's with one more letter. Whisper may write spelled letters as a plain word."""
+    before, last = (["", *_WORD.findall(each.casefold())][-1] for each in (earlier, text))
+    return bool(before) and last[:-1] == before
+
+
 def continues_number(before: str, after: str, language: str | None) -> bool:
     first = next(iter(_WORD.findall(after)), "")
     # A sentence may well open with a word of one letter, so a letter goes on only as far as it stands alone.

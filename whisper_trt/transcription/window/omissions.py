@@ -39,7 +39,7 @@ def without_echoes(found: Sequence[Segment], before: Sequence[Word], after: Sequ
     own, earlier, later = ([comparable(word.word) for word in words] for words in (words_of(found), before, after))
     # Letters or digits that were said apart may have been written as one word, whose time then covers only the last.
     spelled = "".join(own) if all(len(word) == 1 or word.isnumeric() for word in own) else ""
-    if len(spelled) > 1 and later and later[0].startswith(spelled) and later[0] != spelled:
+    if spelled and later and later[0].startswith(spelled) and later[0] != spelled:
         return []
     first = _overlap(earlier, own)
     return slice_words(found, first, len(own) - _overlap(own[first:], later))
