@@ -60,6 +60,6 @@ def test_each_request_has_a_line_with_the_id_that_its_client_got(logged, serve):
 def test_a_plain_line_and_the_latency_of_files(logged, serve):
     LogSettings().apply()
     request_id = upload(server := serve(), encoded(say("apple"))).headers["x-request-id"]
-    figures = r"protocol=file audio_seconds=0.3 seconds=[\d.]+ outcome=ok errors=0"
+    figures = r"protocol=file audio_seconds=0.3 seconds=[\d.]+ outcome=ok errors=0 model=\S+"
     assert re.fullmatch(rf"\d{{4}}-\d\d-\d\dT[\d:.]+\+00:00 request_id={request_id} {figures}", logged(1)[0])
     assert metrics(server)["file_latency_seconds_count"] == 1

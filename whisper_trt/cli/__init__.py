@@ -16,6 +16,7 @@ _COMMANDS = {
     "stream": "Caption a file, standard input or a URL as it arrives, through a server.",
     "mic": "Caption a microphone through a server.",
     "bench": "Measure whether a server holds a number of live streams.",
+    "keys": "Add, list and remove a server's named keys.",
     "build": "Build TensorRT engines ahead of time.",
     "doctor": "Check the driver, the GPU and the libraries, and say how to fix them.",
 }

@@ -53,9 +53,9 @@ def run(arguments: argparse.Namespace) -> int:
     with ExitStack() as stack:
         ports = dict.fromkeys([arguments.port, *other_ports])
         listeners = [stack.enter_context(bind(arguments.host, port)) for port in ports]
-        if not settings.api_key and not is_loopback(listeners[0]):
+        if not settings.needs_key and not is_loopback(listeners[0]):
             logger.warning(
-                "Warning: anyone who can reach %s can use this server. Set --api-key.", address(listeners[0])
+                "Warning: anyone who can reach %s can use this server. Set --keys or --api-key.", address(listeners[0])
             )
         return _serve(options, settings, listeners, tls, arguments.front_ends, log)
 

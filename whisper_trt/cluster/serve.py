@@ -61,7 +61,7 @@ def build(arguments: dict[str, Any]) -> serve.Application:
 class _Replica:
     def __init__(self, engine: EngineOptions, settings: ServerSettings) -> None:
         LogSettings().apply()
-        if not settings.api_key:
+        if not settings.needs_key:
             logger.warning("Warning: anyone who can reach Ray's proxy can use this server. Set WHISPER_TRT_API_KEY.")
         model = load_model(engine, settings.max_clients or _USUAL_STREAMS)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from whisper_trt.server.counters import Count, Counts
+from whisper_trt.server.counters import Count
 from whisper_trt.server.refusals import Cause, Refusal
 
 _PERCENT = 100
@@ -12,8 +12,10 @@ _PERCENT = 100
 class AdmissionLimit:
     """Unlike a semaphore, it refuses at once and never queues."""
 
-    def __init__(self, limit: int, noun: str, count: Count, surcharge: Count | None = None) -> None:
-        self.limit, self._noun, self.count, self._surcharge = limit, noun, count, surcharge or Counts()["none"]
+    def __init__(
+        self, limit: int, noun: str, count: Count, surcharge: Count | None = None, owner: str = "The server"
+    ) -> None:
+        self.limit, self.noun, self.count, self._surcharge, self._owner = limit, noun, count, surcharge, owner
 
     @property
     def in_use(self) -> int:
@@ -26,10 +28,9 @@ class AdmissionLimit:
             raise Refusal(Cause.INVALID_REQUEST, problem, "channels")
         self.count.add(places)  # Before looking, so that two processes cannot both take the last place.
         try:
-            if self.count.total + self._surcharge.total // _PERCENT > self.limit:
-                raise Refusal(
-                    Cause.OVERLOADED, f"The server is full (limit on {self._noun}: {self.limit}). Try again soon."
-                )
+            if self.count.total + (self._surcharge.total // _PERCENT if self._surcharge else 0) > self.limit:
+                problem = f"{self._owner} is full (limit on {self.noun}: {self.limit}). Try again soon."
+                raise Refusal(Cause.OVERLOADED, problem)
             yield
         finally:
             self.count.add(-places)
@@ -37,6 +38,7 @@ class AdmissionLimit:
     @contextmanager
     def surcharge(self, places: float) -> Iterator[None]:
         """For what has been admitted and costs more than usual. It leaves less room for those that come later."""
+        assert self._surcharge
         self._surcharge.add(percent := round(places * _PERCENT))
         try:
             yield

@@ -16,15 +16,17 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Scope
 from starlette.websockets import WebSocket
 
-from whisper_trt.server.access import AccessGuard
+from whisper_trt.server.access.guard import AccessGuard
 from whisper_trt.server.counters import Shared
 from whisper_trt.server.deepgram.bodies import deepgram_error
 from whisper_trt.server.deepgram.files import DeepgramExchange
+from whisper_trt.server.deepgram.grant import grant_token
 from whisper_trt.server.deepgram.live import serve_deepgram
 from whisper_trt.server.engines import read_engines
 from whisper_trt.server.http.file_exchange import FileEndpoint
 from whisper_trt.server.http.subtitles import write_subtitles
 from whisper_trt.server.openai.bodies import WARNINGS_HEADER
+from whisper_trt.server.openai.client_secrets import create_client_secret
 from whisper_trt.server.openai.files import OpenAIExchange
 from whisper_trt.server.openai.models import list_models, retrieve_model
 from whisper_trt.server.openai.realtime import serve_realtime
@@ -42,6 +44,7 @@ _ALWAYS_CHECK = {"Cache-Control": "no-cache"}  # Or a browser would mix the scri
 _OTHER_DEEPGRAM_PATHS = ("/v2/listen", "/v1/speak", "/v2/speak", "/v1/agent/converse")
 _LIVE_PROTOCOLS = {"/v1/realtime": "realtime"} | dict.fromkeys(("/v1/listen", *_OTHER_DEEPGRAM_PATHS), "deepgram")
 _FILE_PROTOCOLS = {"/v1/audio/transcriptions": "file", "/v1/audio/translations": "file", "/v1/listen": "deepgram_file"}
+_TOKEN_PROTOCOLS = {"/v1/auth/grant": "deepgram_token", "/v1/realtime/client_secrets": "realtime_token"}
 
 
 class _PageFiles(StaticFiles):
@@ -64,6 +67,8 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
         Route("/health", _health),
         Route("/metrics", _metrics),
         Route("/v1/subtitles", write_subtitles, methods=["POST"]),
+        Route("/v1/auth/grant", grant_token, methods=["POST"]),
+        Route("/v1/realtime/client_secrets", create_client_secret, methods=["POST"]),
         Route("/v1/models", list_models),
         Route("/v1/models/{name:path}", retrieve_model),
         Route(
@@ -79,9 +84,10 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
         allow_headers=["*"],
         expose_headers=["Retry-After", WARNINGS_HEADER, ID_HEADER, DEEPGRAM_ID_HEADER, "dg-error"],
     )
+    guard = Middleware(AccessGuard, service.keyring, settings.allowed_origins, partial(_refuse_access, service))
     app = Starlette(
         routes=routes,
-        middleware=[Middleware(RequestLog, _protocol_of), cors, Middleware(AccessGuard, service)],
+        middleware=[Middleware(RequestLog, _protocol_of), cors, guard],
         exception_handlers={404: _no_such_route, 405: _no_such_route},
     )
     app.state.service = service
@@ -92,7 +98,11 @@ def _protocol_of(scope: Scope) -> str | None:
     path = scope["path"].removeprefix(scope.get("root_path", ""))
     if scope["type"] == "websocket":
         return _LIVE_PROTOCOLS.get(path.removesuffix("/"), "whisperlive")
-    return _FILE_PROTOCOLS.get(path) if scope["method"] == "POST" else None
+    return (_FILE_PROTOCOLS | _TOKEN_PROTOCOLS).get(path) if scope["method"] == "POST" else None
+
+
+def _refuse_access(service: Service, refusal: Refusal) -> Response:
+    return (deepgram_error if current_request.get().is_deepgram else error_response)(service.report(refusal))
 
 
 async def _page(request: Request) -> Response:

@@ -3,10 +3,12 @@
 import hashlib
 import mmap
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from prometheus_client.core import Metric
+
+from whisper_trt.server.access.keys import Key
 
 _PLACES = 2**16  # For names, in each process's table. Memory is taken only for those that are used.
 _TABLE_BYTES = _PLACES * 2 * 8
@@ -70,3 +72,4 @@ class Shared:
     counts: Counts = field(default_factory=Counts)
     # Gives the counters and histograms of the whole server. It waits for the other processes.
     gather_metrics: Callable[[], Iterable[Metric]] | None = None
+    last_good_keys: Collection[Key] | None = None  # For a front end that starts while the key file is invalid.

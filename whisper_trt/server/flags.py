@@ -3,7 +3,9 @@
 import argparse
 import os
 from dataclasses import fields
+from pathlib import Path
 
+from whisper_trt.server.access.key_file import read_keys
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.vocabulary import merged_replacements, merged_terms, read_replacements, read_terms
 
@@ -36,6 +38,7 @@ def add_server_arguments(parser: argparse.ArgumentParser) -> None:
     add("--beam-size", type=int, metavar="N", help=f"for clients that name none (default: {ServerSettings.beam_size})")
     add("--language", help="for clients that name none: such as en, or a choice such as en,de (default: detect it)")
     add("--api-key", metavar="KEY", help=f"require this key (default: ${_KEY_VARIABLE}, which `ps` does not show)")
+    add("--keys", type=Path, metavar="FILE", help="require one of the keys that `whisper-trt keys add` put there")
     add("--allowed-origins", type=comma_list, metavar="URL,...", help="other sites whose pages may connect, or *")
     add = parser.add_argument_group("vocabulary, to which each client's own is added").add_argument
     add("--hotwords", action="append", metavar="TERM,...", help="names and terms to expect")
@@ -55,4 +58,6 @@ def server_settings(arguments: argparse.Namespace) -> ServerSettings:
     values["replace"] = merged_replacements(*map(read_replacements, arguments.replace_file or ()), arguments.replace)
     if values["api_key"] is None:
         values["api_key"] = os.environ.get(_KEY_VARIABLE)
+    if arguments.keys is not None:
+        read_keys(arguments.keys)  # So that a bad file is reported before the model is loaded.
     return ServerSettings(**{name: value for name, value in values.items() if value is not None})

@@ -5,7 +5,7 @@ import logging
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from whisper_trt.server.request_log import current_request
+from whisper_trt.server.request_log import as_pairs, current_request
 
 LEVELS = ("debug", "info", "warning", "error")
 FORMATS = ("text", "json")
@@ -27,21 +27,22 @@ class LogSettings:
 
 
 class _PlainLines(logging.Formatter):
-    """What is logged during a request starts with the time and its id."""
+    """What is logged during a request starts with the time, its id and its caller."""
 
     def format(self, record: logging.LogRecord) -> str:
         message = super().format(record)
         if (request := current_request.get(None)) is None:
             return message
         mark = f"request_id={request.id} "
-        return f"{_time(record)} {mark}{message.removeprefix(mark)}"
+        caller = f"{as_pairs(request.caller)} " if request.caller and not hasattr(record, "fields") else ""
+        return f"{_time(record)} {mark}{caller}{message.removeprefix(mark)}"
 
 
 class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {"time": _time(record), "level": record.levelname.lower(), "message": super().format(record)}
         if request := current_request.get(None):
-            line["request_id"] = request.id
+            line |= {"request_id": request.id, **request.caller}
         return json.dumps(line | getattr(record, "fields", {}))
 
 

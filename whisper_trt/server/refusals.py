@@ -26,6 +26,7 @@ class Cause(Enum):
     INVALID_AUDIO = ("invalid_audio", 400, 1008)
     EMPTY_COMMIT = ("input_audio_buffer_commit_empty", 400, 1008)
     INVALID_API_KEY = ("invalid_api_key", 401, 1008)
+    FORBIDDEN = ("forbidden", 403, 1008)
     ORIGIN_NOT_ALLOWED = ("origin_not_allowed", 403, 1008)
     NOT_FOUND = ("not_found", 404, 1008)
     WRONG_METHOD = ("wrong_method", 405, 1008)

@@ -1,11 +1,13 @@
-"""Gives each request and stream an id, and logs one line as it ends. Nothing that a client wrote is in that line."""
+"""Gives each request and stream an id, and logs one line as it ends. No key, URL or transcript is in that line."""
 
 from __future__ import annotations
 
+import json
 import logging
+import re
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -16,6 +18,9 @@ if TYPE_CHECKING:  # The command imports this for its log, before it needs Starl
 logger = logging.getLogger(__name__)
 
 ID_HEADER, DEEPGRAM_ID_HEADER = "X-Request-ID", "dg-request-id"
+_CALLERS_HEADERS = {b"x-request-id": "caller_request_id", b"traceparent": "traceparent"}
+_LONGEST_CALLERS_ID = 128
+_PLAIN_VALUE = re.compile(r"[\w.@:/+-]+")
 _RESPONSE_STARTS = ("http.response.start", "websocket.accept", "websocket.http.response.start")
 
 
@@ -27,6 +32,7 @@ class RequestRecord:
     audio_seconds: float = 0.0
     outcome: str = "ok"  # Or the code of the error that ended it, or how the client left.
     errors: int = 0  # That the client was told of, including those after which a stream went on.
+    caller: dict[str, str] = field(default_factory=dict)  # Its key's name and its own ids, for each line of the log.
 
     @property
     def is_deepgram(self) -> bool:
@@ -37,7 +43,7 @@ current_request: ContextVar[RequestRecord] = ContextVar("current_request")
 
 
 class RequestLog:
-    """ASGI middleware. `protocol_of` gives None for what transcribes nothing, such as a health check."""
+    """ASGI middleware. `protocol_of` gives None for what is logged only if it fails, such as a health check."""
 
     def __init__(self, app: ASGIApp, protocol_of: Callable[[Scope], str | None]) -> None:
         self._app, self._protocol_of = app, protocol_of
@@ -48,6 +54,9 @@ class RequestLog:
             return
         protocol, began = self._protocol_of(scope), time.monotonic()
         token = current_request.set(record := RequestRecord(protocol or "other"))
+        for header, value in scope["headers"]:
+            if name := _CALLERS_HEADERS.get(header):
+                record.caller.setdefault(name, value.decode(errors="replace")[:_LONGEST_CALLERS_ID])
 
         async def send_with_id(message: Message) -> None:
             if message["type"] in _RESPONSE_STARTS:
@@ -75,6 +84,15 @@ def _log(record: RequestRecord, seconds: float, level: int) -> None:
         "seconds": round(seconds, 3),
         "outcome": record.outcome,
         "errors": record.errors,
+        **({"model": record.model} if record.model else {}),
+        **record.caller,
     }
-    line = " ".join(f"{name}={value}" for name, value in fields.items())
-    logger.log(level, "request_id=%s %s", record.id, line, extra={"fields": fields})
+    logger.log(level, "request_id=%s %s", record.id, as_pairs(fields), extra={"fields": fields})
+
+
+def as_pairs(fields: Mapping[str, object]) -> str:
+    """A value that could pass for another field or line, or steer a terminal, is written as a JSON string."""
+    return " ".join(
+        f"{name}={value if re.fullmatch(_PLAIN_VALUE, str(value)) else json.dumps(value)}"
+        for name, value in fields.items()
+    )

@@ -9,12 +9,15 @@ from contextlib import contextmanager
 from whisper_trt.engine.process.child import engine_fault
 from whisper_trt.errors import WhisperTRTError
 from whisper_trt.options import TranscriptionOptions
+from whisper_trt.server.access.keyring import Keyring
+from whisper_trt.server.access.tokens import current_caller
 from whisper_trt.server.admission import AdmissionLimit
 from whisper_trt.server.counters import Shared
 from whisper_trt.server.metrics import Metrics
 from whisper_trt.server.refusals import Cause, Refusal
 from whisper_trt.server.request_log import current_request
 from whisper_trt.server.settings import ServerSettings
+from whisper_trt.server.usage import Usage
 from whisper_trt.transcription.recognizer import Recognizer
 from whisper_trt.transcription.runtime import Runtime
 
@@ -47,6 +50,8 @@ class Service:
         self.connections = 0  # Admitted or not, until each has been told why it ends.
         self._fault: str | None = None
         self._drain_deadline: float | None = None
+        self.keyring = Keyring(settings.api_key, settings.keys, lambda: self.drained, shared.last_good_keys)
+        self.usage = Usage(self.keyring, counts, self.metrics)
 
     @property
     def fault(self) -> str | None:
@@ -87,10 +92,24 @@ class Service:
         if self.draining and not self.fault:
             raise Refusal(Cause.SHUTTING_DOWN, "The server is shutting down.")
         self.check_running()
-        with limit.take(places):
-            self.metrics.admitted.labels(current_request.get().protocol).inc()
+        with self.take(limit, places):
+            record = current_request.get()
+            record.model = record.model or self.engine.checkpoint.name
+            self.metrics.admitted.labels(record.protocol).inc()
+            self.usage.count_request()
             self.has_served = True
             yield
+
+    @contextmanager
+    def take(self, limit: AdmissionLimit, places: int = 1) -> Iterator[None]:
+        """The key's own limit comes first, so that what it refuses never takes a place from another key."""
+        with self.usage.take(limit.noun, places), limit.take(places):
+            yield
+
+    @property
+    def caller_is_revoked(self) -> bool:
+        key = self.keyring.with_id(current_caller.get().key.id)
+        return key is None or key.metrics_only
 
     @contextmanager
     def connection(self) -> Iterator[None]:
@@ -107,6 +126,7 @@ class Service:
         if not goes_on:
             record.outcome = refusal.cause.code
         self.metrics.errors.labels(refusal.cause.code).inc()
+        self.usage.count_error(refusal)
         if refusal.cause in (Cause.DECODING_FAILED, Cause.READER_STOPPED, Cause.NO_STORAGE):
             logger.warning("A request failed: %r", str(refusal))  # It may hold the name of a client's file.
         return refusal

@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from whisper_trt.errors import OptionError
 from whisper_trt.options import MAX_BEAM_SIZE, TranscriptionOptions, check_number
+from whisper_trt.server.access.keys import SECRET_PREFIX
 from whisper_trt.vocabulary import (
     GivenReplacements,
     GivenTerms,
@@ -46,6 +48,7 @@ class ServerSettings:
     replace: GivenReplacements | None = field(default=None, repr=False)  # Likewise.
     raw_pcm_input: bool = False  # Streams that name no format send int16, not float32.
     api_key: str | None = field(default=None, repr=False)
+    keys: Path | None = None  # The key file.
     allowed_origins: tuple[str, ...] = ()
 
     max_clients: int | None = None  # None is the model's measured capacity.
@@ -74,7 +77,16 @@ class ServerSettings:
         # An empty key is usually an unset shell variable, and must not open the server to everyone.
         if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):
             raise OptionError("The API key must be printable ASCII, with no spaces, and not empty.", "api_key")
+        if self.keys is not None:  # A link is followed at each reading, and not now, since it may be swapped.
+            object.__setattr__(self, "keys", Path(self.keys).absolute())
+            if self.api_key and self.api_key.startswith(SECRET_PREFIX):  # Clients read the same variable.
+                problem = "The API key is a named key, and would have no limits and outlive its removal."
+                raise OptionError(f"{problem} With --keys, unset WHISPER_TRT_API_KEY or choose another.", "api_key")
         object.__setattr__(self, "allowed_origins", tuple(map(_as_browsers_send_it, self.allowed_origins)))
+
+    @property
+    def needs_key(self) -> bool:
+        return bool(self.api_key or self.keys)
 
     @property
     def expected_streams(self) -> int:

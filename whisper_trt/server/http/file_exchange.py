@@ -95,5 +95,5 @@ class FileExchange(ABC):
                 self._response = await self.answer(file)
             finally:
                 service.metrics.file_seconds.inc(file.position)
-                current_request.get().audio_seconds = file.position
+                service.usage.count_audio("file", file.duration)
         service.metrics.file_latency.observe(time.monotonic() - received)

@@ -14,11 +14,11 @@ from whisper_trt.formats.writers import FORMATS
 from whisper_trt.options import check_choice
 from whisper_trt.processes.channel import frame, receive_from
 from whisper_trt.processes.children import start_child
-from whisper_trt.server.http.uploads import watch_client, within_limits
+from whisper_trt.server.http.small_bodies import read_body
+from whisper_trt.server.http.uploads import watch_client
 from whisper_trt.server.refusals import Cause, Refusal, error_response
 from whisper_trt.server.request_log import current_request
 from whisper_trt.server.service import Service
-from whisper_trt.server.settings import MEGABYTE
 from whisper_trt.server.tasks import run_with_helpers
 
 _LARGEST_MB = 4
@@ -29,7 +29,7 @@ async def write_subtitles(request: Request) -> Response:
     subtitles = b""
 
     async def receive_and_write() -> None:
-        body = await _read_body(request, service)
+        body = await read_body(request, service, _LARGEST_MB)
         await run_with_helpers(write(body), watch_client(request))
 
     async def write(body: bytearray) -> None:
@@ -39,7 +39,7 @@ async def write_subtitles(request: Request) -> Response:
 
     try:
         check_choice("format", format := request.query_params.get("format", "srt"), FORMATS)
-        with service.connection(), service.files.take():
+        with service.connection(), service.take(service.files):
             await run_with_helpers(receive_and_write(), service.watch())
     except WhisperTRTError as error:
         return error_response(service.report(error))
@@ -47,16 +47,6 @@ async def write_subtitles(request: Request) -> Response:
         current_request.get().outcome = "client_left"
         return Response(status_code=400)
     return Response(subtitles, headers={"X-Content-Type-Options": "nosniff"}, media_type="text/plain")
-
-
-async def _read_body(request: Request, service: Service) -> bytearray:
-    body = bytearray()
-    with within_limits(request, service) as limited:
-        async for piece in limited.stream():
-            body += piece
-            if len(body) > _LARGEST_MB * MEGABYTE:
-                raise Refusal(Cause.TOO_LARGE, f"The body is larger than the limit of {_LARGEST_MB} MB.")
-    return body
 
 
 async def _write_in_child(body: bytearray, format: str) -> bytes:

@@ -10,6 +10,7 @@ from starlette.websockets import WebSocket
 
 from whisper_trt.errors import AudioError, OptionError
 from whisper_trt.options import check_choice
+from whisper_trt.server.access.tokens import current_caller
 from whisper_trt.server.fields import parse_object
 from whisper_trt.server.openai.realtime_config import RealtimeConfig
 from whisper_trt.server.openai.realtime_turns import ServerEvent, Turns, error_event, new_id
@@ -46,6 +47,7 @@ class _Adapter:
 
     async def converse(self) -> None:
         service, announcement = self._service, "session.created"
+        self._config = self._config.updated(current_caller.get().session or {})
         with service.admit(service.streams):
             while not self._ended:  # A stream's options are fixed, so each configuration has a stream of its own.
                 request = await run_in_threadpool(self._config.stream_request, service.settings)

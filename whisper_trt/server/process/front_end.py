@@ -19,6 +19,7 @@ from whisper_trt.errors import WhisperTRTError
 from whisper_trt.processes.channel import Channel
 from whisper_trt.processes.interpreter import share_interpreter
 from whisper_trt.processes.keeper import Fault, Heartbeat
+from whisper_trt.server.access.keyring import Keyring
 from whisper_trt.server.app import create_app
 from whisper_trt.server.counters import Counts, Shared
 from whisper_trt.server.process.host import Host
@@ -37,7 +38,7 @@ class _FrontEndHost(Host):
     """A service manager signals every process. Only the signals that the supervisor passes on are counted."""
 
     def __init__(self, supervisor: Channel, runtime: Runtime, own: Assignment) -> None:
-        shared = Shared(Counts(own.counts, own.front_ends, own.number), self._gather_metrics)
+        shared = Shared(Counts(own.counts, own.front_ends, own.number), self._gather_metrics, own.last_good_keys)
         super().__init__(create_app(runtime, own.settings, shared), own.tls)
         self._supervisor = supervisor
         self._reporting, self._gathering = threading.Lock(), threading.Lock()
@@ -119,6 +120,7 @@ def main(descriptor: int) -> None:
     own.log.apply()
     if own.number or own.is_replacement:  # One tells of starting and stopping for all.
         logging.getLogger(Host.__module__).disabled = True
+    logging.getLogger(Keyring.__module__).disabled = True  # The supervisor tells of the key file.
     runtime = Runtime.connect(own.engines, own.front_ends)
     try:
         host = _FrontEndHost(supervisor, runtime, own)

@@ -1,11 +1,13 @@
 """What the supervisor and a front end say to each other, beside the heartbeats of `processes/keeper.py`."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from prometheus_client.core import Metric
 
 from whisper_trt.engine.process.messages import EngineAddress
+from whisper_trt.server.access.keys import Key
 from whisper_trt.server.log_format import LogSettings
 from whisper_trt.server.process.listening import Tls
 from whisper_trt.server.settings import ServerSettings
@@ -24,6 +26,7 @@ class Assignment:
     tls: Tls | None
     log: LogSettings
     is_replacement: bool = False
+    last_good_keys: Collection[Key] = ()
 
 
 class Signal(NamedTuple):

@@ -12,6 +12,7 @@ from prometheus_client.core import CounterMetricFamily
 from whisper_trt.engine.process.group import EngineGroup
 from whisper_trt.errors import WhisperTRTError
 from whisper_trt.processes.keeper import TICK_SECONDS, Job, Keeper
+from whisper_trt.server.access.keyring import Keyring
 from whisper_trt.server.counters import Counts
 from whisper_trt.server.process.messages import AskForMetrics, Assignment, MetricsReport, Signal
 from whisper_trt.server.process.totals import Totals
@@ -30,6 +31,7 @@ class Supervisor:
         self._front_ends: list[Keeper] = []
         self._started: set[int] = set()
         self._signals = 0
+        self._keyring = Keyring(None, assignment.settings.keys, is_done=lambda: False)
 
     def run(self) -> WhisperTRTError | None:
         """Returns once the front ends have drained, with the fault if there was one."""
@@ -65,7 +67,9 @@ class Supervisor:
         def orders() -> Assignment:
             is_replacement = number in self._started
             self._started.add(number)
-            return replace(self._assignment, number=number, is_replacement=is_replacement)
+            return replace(
+                self._assignment, number=number, is_replacement=is_replacement, last_good_keys=self._keyring.named
+            )
 
         def on_exit() -> None:
             self._counts.clear(number)

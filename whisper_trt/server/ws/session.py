@@ -13,7 +13,6 @@ from whisper_trt.audio.pcm import PcmDecoder, PcmFormat
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples, each_channel
 from whisper_trt.errors import DecodingError
 from whisper_trt.options import TranscriptionOptions
-from whisper_trt.server.request_log import current_request
 from whisper_trt.server.service import Service
 from whisper_trt.server.tasks import run_all
 from whisper_trt.transcription.live.events import Completed, Event, Failed, Partial
@@ -94,7 +93,7 @@ class Session:
                 await asyncio.sleep(0)  # One huge frame must not keep the loop from other clients.
             seconds = len(samples) / SAMPLE_RATE
             self._metrics.stream_seconds.inc(seconds)
-            current_request.get().audio_seconds += seconds
+            self._service.usage.count_audio("stream", seconds)
             self._arrivals.append((self.seconds + seconds, time.monotonic()))
             for stream, own in zip(self._streams, each_channel(samples), strict=True):
                 await stream.feed(own)

@@ -1,0 +1,1 @@
+"""Who may use the server: keys, the file that names them, tokens, and the origins of web pages."""

@@ -1,0 +1,93 @@
+"""Who may use the server: keys and tokens, and the origins of web pages."""
+
+import time
+from collections.abc import Callable
+
+from starlette.requests import HTTPConnection
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from whisper_trt.server.access.keyring import Keyring
+from whisper_trt.server.access.tokens import Caller, current_caller, read_token
+from whisper_trt.server.refusals import Cause, Refusal, turn_away
+from whisper_trt.server.request_log import current_request
+
+_EXTENSION_SCHEMES = ("chrome-extension", "moz-extension", "safari-web-extension")
+_OPENAI_KEY_PREFIX = "openai-insecure-api-key."
+
+
+class AccessGuard:
+    """ASGI middleware. It covers WebSockets too, which browsers let any page open."""
+
+    def __init__(
+        self, app: ASGIApp, keyring: Keyring, origins: tuple[str, ...], respond: Callable[[Refusal], Response]
+    ) -> None:
+        self._app, self._keyring, self._origins, self._respond = app, keyring, origins, respond
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or _is_public(scope):
+            await self._app(scope, receive, send)
+            return
+        try:
+            outer = current_caller.set(await self._admitted(HTTPConnection(scope)))
+        except Refusal as refusal:
+            await turn_away(self._respond(refusal), refusal, scope, receive, send)
+            return
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            current_caller.reset(outer)
+
+    async def _admitted(self, request: HTTPConnection) -> Caller:
+        if not _origin_is_allowed(request, self._origins):
+            problem = f"Pages from {request.headers['origin'][:100]!r} may not use this server. See --allowed-origins."
+            raise Refusal(Cause.ORIGIN_NOT_ALLOWED, problem)
+        offered = _offered_keys(request)
+        if not (caller := self._identify(offered)) and offered:
+            await self._keyring.catch_up()
+            caller = self._identify(offered)
+        if not caller:
+            raise Refusal(Cause.INVALID_API_KEY, "The API key is missing or wrong. Send `Authorization: Bearer KEY`.")
+        if not self._keyring.anonymous:
+            current_request.get().caller["key"] = caller.key.name
+        if time.time() >= caller.expires_at:
+            raise Refusal(Cause.INVALID_API_KEY, "The token has expired.")
+        wants_metrics = request.scope["type"] == "http" and _path(request.scope) == "/metrics"
+        if caller.key.metrics_only and not wants_metrics:
+            raise Refusal(Cause.FORBIDDEN, "This key may only read /metrics.")
+        if caller.secret is None and wants_metrics:
+            raise Refusal(Cause.FORBIDDEN, "A token may not read /metrics, which tells of every key. Send a key.")
+        return caller
+
+    def _identify(self, offered: list[str]) -> Caller | None:
+        for text in offered:
+            if key := self._keyring.with_secret(text):
+                return Caller(key, text)
+            if caller := read_token(text, self._keyring):
+                return caller
+        return Caller(self._keyring.anonymous, "") if self._keyring.anonymous else None
+
+
+def _path(scope: Scope) -> str:
+    return scope["path"].removeprefix(scope.get("root_path", ""))
+
+
+def _is_public(scope: Scope) -> bool:
+    path = _path(scope)
+    return scope["type"] == "http" and (path in ("", "/", "/health") or path.startswith("/page/"))
+
+
+def _origin_is_allowed(request: HTTPConnection, allowed: tuple[str, ...]) -> bool:
+    origin = request.headers.get("origin", "").lower()
+    if not origin or origin in allowed or "*" in allowed:
+        return True
+    scheme, _, host = origin.partition("://")
+    return scheme in _EXTENSION_SCHEMES or (bool(host) and host == request.headers.get("host", "").lower())
+
+
+def _offered_keys(request: HTTPConnection) -> list[str]:
+    scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
+    keys = [credentials.strip()] if scheme.lower() in ("bearer", "token") else []
+    keys.append(request.query_params.get("token", ""))  # A browser cannot set a WebSocket's headers.
+    keys += [name.removeprefix(_OPENAI_KEY_PREFIX) for name in request.scope.get("subprotocols", ())[:4]]
+    return [key for key in keys if key]

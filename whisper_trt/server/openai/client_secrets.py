@@ -1,0 +1,44 @@
+"""`POST /v1/realtime/client_secrets`. Its token carries the session, so any replica can apply that."""
+
+import json
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+
+from whisper_trt.errors import OptionError, WhisperTRTError
+from whisper_trt.options import check_choice, check_number
+from whisper_trt.server.access.tokens import CLIENT_SECRET_PREFIX, LONGEST_TOKEN, current_caller, make_token
+from whisper_trt.server.http.small_bodies import known_members, read_options
+from whisper_trt.server.openai.realtime_config import RealtimeConfig
+from whisper_trt.server.refusals import error_response
+from whisper_trt.server.request_log import current_request
+from whisper_trt.server.service import Service
+
+_FEWEST_SECONDS, _USUAL_SECONDS, _MOST_SECONDS = 10, 600, 7200  # OpenAI's own.
+
+
+async def create_client_secret(request: Request) -> Response:
+    service: Service = request.app.state.service
+    try:
+        asked = await read_options(request, service, ["expires_after", "session"])
+        seconds = _lifetime(asked.get("expires_after"))
+        config = RealtimeConfig.default(service.engine.checkpoint.name, "").updated(asked.get("session", {}))
+        service.recognizer.check((await run_in_threadpool(config.stream_request, service.settings)).options)
+        token, expires_at = make_token(current_caller.get(), seconds, asked.get("session"))
+        if len(token) > LONGEST_TOKEN:
+            problem = f"The session makes a token of {len(token)} characters, and the limit is {LONGEST_TOKEN}."
+            raise OptionError(f"{problem} Send a long prompt or list of keywords in session.update.", "session")
+    except WhisperTRTError as error:
+        return error_response(service.report(error))
+    session = config.describe(f"sess_{current_request.get().id}")
+    body = json.dumps({"value": CLIENT_SECRET_PREFIX + token, "expires_at": expires_at, "session": session})
+    return Response(body, headers={"Cache-Control": "no-store"}, media_type="application/json")
+
+
+def _lifetime(expires_after: object) -> int:
+    fields = known_members("expires_after", expires_after, ["anchor", "seconds"])
+    check_choice("expires_after.anchor", fields.get("anchor", "created_at"), ["created_at"])
+    seconds = fields.get("seconds", _USUAL_SECONDS)
+    check_number("expires_after.seconds", seconds, _FEWEST_SECONDS, _MOST_SECONDS, whole=True)
+    return seconds
