@@ -111,3 +111,21 @@ def test_the_cache_folder_follows_the_environment(monkeypatch):
     assert cache_folder() == Path("shared/whisper-trt")
     monkeypatch.delenv("XDG_CACHE_HOME")
     assert cache_folder() == Path.home() / ".cache/whisper-trt"
+
+
+def test_added_models_are_read_as_aliases_and_names():
+    given = ["base", "big=openai/whisper-large-v3@main", "./runs/lr=0.1", "tuned=runs/lr=0.1"]
+    assert EngineOptions(add_models=given).added_models == [
+        (None, "base"),
+        ("big", "openai/whisper-large-v3@main"),
+        (None, "./runs/lr=0.1"),
+        ("tuned", "runs/lr=0.1"),
+    ]
+    assert EngineOptions(add_models="base").add_models == ("base",)
+
+
+@pytest.mark.parametrize("models", [[""], ["big="], ["=base"], ["a b=base"], [3], None, ["base"] * 33])
+def test_a_bad_model_to_add_is_refused(models):
+    with pytest.raises(OptionError) as raised:
+        EngineOptions(add_models=models)
+    assert raised.value.option == "add_models"

@@ -12,6 +12,9 @@ def add_engine_arguments(parser: argparse.ArgumentParser, *, serving: bool = Tru
     """A command that is not `serving` has a `--speakers` of its own, which asks for labels and so loads the models."""
     add = parser.add_argument_group("model and device").add_argument
     add("--model", help="NAME[@REVISION] on the hub, a folder or a .pt file (default: turbo on a GPU, base on a CPU)")
+    if serving:
+        meaning = "load this model too, for the requests that name it; may be repeated"
+        add("--add-model", action="append", dest="add_models", metavar="[ALIAS=]NAME", help=meaning)
     add("--backend", choices=BACKENDS, help="auto times both on this GPU and keeps the faster (default: auto)")
     add("--device", help="auto, cpu, cuda, cuda:N, a list such as cuda:0,cuda:1, or all (default: auto)")
     add("--precision", choices=PRECISIONS, help="on a GPU; fp8 needs compute capability 8.9 (default: float16)")

@@ -1,6 +1,7 @@
 """The options that every entry point shares. Each is checked once, here."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,8 @@ MAX_BEAM_SIZE = 8
 MAX_BATCH_SIZE = 256
 MOST_SPEAKERS = 64
 _MOST_ENGINES = 64
+_MOST_ADDED_MODELS = 32
+_ALIASED = re.compile(r"([^/=]*)=(.*)", re.DOTALL)  # A folder may have = in its name, after a slash.
 BACKENDS = ("auto", "tensorrt", "torch")
 PRECISIONS = ("float16", "fp8")
 TASKS = ("transcribe", "translate")
@@ -112,9 +115,10 @@ class TranscriptionOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class EngineOptions:
-    """Which model to load, and how to run it."""
+    """Which models to load, and how to run them."""
 
     model: str | os.PathLike[str] | None = None  # None is turbo on a GPU and base on a CPU.
+    add_models: tuple[str, ...] = ()  # More, each NAME or ALIAS=NAME, for the requests that name them.
     backend: str = "auto"
     device: str = "auto"  # auto, cpu, cuda, cuda:N or all. Several, with commas or in a list, get an engine each.
     precision: str = "float16"  # On a GPU. The CPU always computes in float32.
@@ -132,6 +136,7 @@ class EngineOptions:
         check_flag("full_windows", self.full_windows)
         check_flag("speakers", self.speakers)
         object.__setattr__(self, "device", _checked_devices(self.device))
+        object.__setattr__(self, "add_models", _checked_models(self.add_models))
         if self.max_batch_size is not None:
             check_number("max_batch_size", self.max_batch_size, 1, MAX_BATCH_SIZE, whole=True)
         if self.gpu_memory_gb is not None:
@@ -142,6 +147,11 @@ class EngineOptions:
             object.__setattr__(self, "backend", "tensorrt")
 
     @property
+    def added_models(self) -> list[tuple[str | None, str]]:
+        """The alias of each, if it has one, and its name."""
+        return list(map(_alias_and_name, self.add_models))
+
+    @property
     def devices(self) -> list[str]:
         return self.device.split(",")
 
@@ -149,6 +159,23 @@ class EngineOptions:
     def has_several_devices(self) -> bool:
         """Or may have."""
         return self.device == "all" or len(self.devices) > 1
+
+
+def _alias_and_name(model: str) -> tuple[str | None, str]:
+    aliased = _ALIASED.fullmatch(model)
+    return (aliased[1], aliased[2]) if aliased else (None, model)
+
+
+def _checked_models(given: object) -> tuple[str, ...]:
+    models = given if isinstance(given, list | tuple) else [given]
+    if len(models) > _MOST_ADDED_MODELS or not all(isinstance(each, str | os.PathLike) for each in models):
+        raise _refuse("add_models", given, f"a list of up to {_MOST_ADDED_MODELS} models")
+    for model in (checked := tuple(map(os.fspath, models))):
+        alias, name = _alias_and_name(model)
+        if not name.strip() or not (alias is None or re.fullmatch(r"[\w.:-]+", alias)):
+            expected = "NAME or ALIAS=NAME, where an alias has only letters, digits and . : _ -"
+            raise OptionError(f"A model to add must be {expected}, not {model[:60]!r}.", "add_models")
+    return checked
 
 
 def _checked_devices(given: object) -> str:
