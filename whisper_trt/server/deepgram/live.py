@@ -25,6 +25,7 @@ from whisper_trt.server.service import Service
 from whisper_trt.server.ws.connection import Connection
 from whisper_trt.server.ws.session import Session, StreamRequest
 from whisper_trt.transcription.live.events import Event
+from whisper_trt.transcription.live.stream import Ending
 
 logger = logging.getLogger(__name__)
 
@@ -83,7 +84,7 @@ class _Adapter:
     async def explain(self, refusal: Refusal) -> None:
         await self._connection.send(error_message(refusal))
 
-    async def _receive_audio(self) -> bool:
+    async def _receive_audio(self) -> Ending:
         async with AsyncExitStack() as stack:
             reader = None
             if not self._query.pcm:
@@ -103,7 +104,7 @@ class _Adapter:
                 is_known = self._query.pcm or self._session.seconds
                 advice = "" if is_known else " For audio with no header, give encoding and sample_rate."
                 self._connection.refuse_afterwards(Refusal(Cause.INVALID_AUDIO, f"{error}{advice}"))
-        return False  # Its clients resend nothing, so the last words cannot be left open.
+        return self._connection.ending  # Its clients resend nothing, so the last words cannot be left open.
 
     async def _read_messages(self, reader: LiveReader | None) -> None:
         while message := await self._connection.receive():  # An empty frame is the older way to close.

@@ -36,6 +36,7 @@ def error_message(refusal: Refusal) -> Fields:
 @dataclass
 class _Closing:
     time: float
+    cut_off: bool
     long_pause: bool = False
 
 
@@ -78,8 +79,8 @@ class ResultWriter:
         match event:
             case SpeechStarted(time) if self.query.vad_events:
                 return [{"type": "SpeechStarted", "channel": self._index, "timestamp": round(time, 3)}]
-            case SpeechStopped(_, closed_at):
-                self._closings.append(_Closing(closed_at))
+            case SpeechStopped(_, closed_at, cut_off):
+                self._closings.append(_Closing(closed_at, cut_off))
             case LongPause() if self._closings:
                 self._closings[-1].long_pause = True
             case LongPause():
@@ -117,8 +118,8 @@ class ResultWriter:
             # A result for each voice, since LiveKit gives a whole result to the speaker of most of its words.
             *earlier, last = [list(own) for _, own in groupby(segments, lambda each: each.voice)] or [[]]
             messages += [self._final(own, own[-1].end, ends_speech=False) for own in earlier]
-            messages.append(self._final(last, closing.time, ends_speech=self.query.endpointing))
-            messages += self._end_utterance() if closing.long_pause else []
+            messages.append(self._final(last, closing.time, ends_speech=self.query.endpointing and not closing.cut_off))
+            messages += self._end_utterance() if closing.long_pause and not closing.cut_off else []
         return messages
 
     def _end_utterance(self) -> list[Fields]:

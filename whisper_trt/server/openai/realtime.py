@@ -20,6 +20,7 @@ from whisper_trt.server.service import Service
 from whisper_trt.server.ws.connection import Connection
 from whisper_trt.server.ws.session import Session
 from whisper_trt.transcription.live.events import Event
+from whisper_trt.transcription.live.stream import Ending
 
 _APPEND, _COMMIT, _CLEAR = (f"input_audio_buffer.{verb}" for verb in ("append", "commit", "clear"))
 _UPDATE = "session.update"
@@ -58,13 +59,13 @@ class _Adapter:
                 await session.run(partial(self._receive_audio, session), self._tell)
                 self._turns.end_stream(session.seconds)
                 announcement = "session.updated"
-            await self._send(self._turns.finish())
+            await self._send(self._turns.finish(cut_off=self._connection.ending is Ending.CUT_OFF))
 
     async def explain(self, refusal: Refusal) -> None:
         if refusal.cause not in _CURED_BY_RECONNECTING:
             await self._send([error_event(refusal)])
 
-    async def _receive_audio(self, session: Session) -> bool:
+    async def _receive_audio(self, session: Session) -> Ending:
         config = self._config
         while self._config is config:
             if (message := await self._connection.receive()) is None:
@@ -78,7 +79,7 @@ class _Adapter:
                 await self._handle(session, event, event_id)
             except (OptionError, AudioError) as error:  # The protocol keeps the session open after a bad event.
                 await self._send([error_event(self._service.report(error, goes_on=True), event_id)])
-        return False  # With no partials in this protocol, words that were left open would be lost.
+        return self._connection.ending  # With no partials in this protocol, words that were left open would be lost.
 
     async def _handle(self, session: Session, event: dict[str, Any], event_id: str | None) -> None:
         kind = event.get("type")

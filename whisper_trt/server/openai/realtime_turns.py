@@ -87,17 +87,23 @@ class Turns:
         self._cut = _Cut(self._position(seconds), clears, client_event_id)
         return [] if self._vad else self._make_cut(self._cut)
 
-    def finish(self) -> list[ServerEvent]:
-        """After the last stream: completes a turn that has text and that the client has not committed."""
-        if self._open is None:
+    def finish(self, *, cut_off: bool) -> list[ServerEvent]:
+        """After the last stream: completes a turn that has text and that the client has not committed.
+
+        One that the server has `cut_off` gets only its deltas, since an agent would answer a completed turn.
+        """
+        if (item := self._open) is None:
             return []
+        if cut_off:
+            item.failure = item.failure or " ".join(describe(item.unheard))  # No `completed` will carry these warnings.
+            return [self._outcome(item)] if item.failure else []
         return self._close(self._stream_start) + self._complete_until(self._stream_start)
 
     def events(self, event: Event) -> list[ServerEvent]:
         match event:
             case SpeechStarted(time) if self._vad:
                 return self._start_speech(self._position(time - self._vad["prefix_padding_ms"] / 1000))
-            case SpeechStopped(_, closed_at) if self._vad:
+            case SpeechStopped(_, closed_at, cut_off=False) if self._vad:
                 return self._stop_speech(self._position(closed_at))
             case Completed(segment):
                 return self._add_text(segment)

@@ -19,6 +19,7 @@ from whisper_trt.server.whisperlive.messages import MessageWriter
 from whisper_trt.server.ws.connection import Connection
 from whisper_trt.server.ws.session import Session
 from whisper_trt.transcription.live.events import Event
+from whisper_trt.transcription.live.stream import Ending
 
 # WhisperLive's streaming client polls for WAIT, and forgets it as soon as the socket closes.
 _SECONDS_TO_NOTICE_WAIT = 0.3
@@ -78,10 +79,11 @@ class _Adapter:
         writer = ChannelWriter(uid, repeated, request.channels, by_voice) if split else MessageWriter(uid, repeated)
         done_until = 0.0
 
-        async def receive() -> bool:
+        async def receive() -> Ending:
             await self._receive_audio(session)
             # Words that were left open on one channel would hold back the completed text of the others.
-            return not split and await self._connection.was_interrupted()
+            resends = not split and await self._connection.was_interrupted()
+            return Ending.INTERRUPTED if resends else self._connection.ending
 
         async def tell(channel: int, event: Event) -> None:
             nonlocal done_until

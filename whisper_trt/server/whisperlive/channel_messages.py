@@ -10,8 +10,17 @@ from collections import deque
 from dataclasses import replace
 
 from whisper_trt.results import Segment, speaker_fields
-from whisper_trt.server.whisperlive.messages import Fields, loss_warning, segment_fields
-from whisper_trt.transcription.live.events import Completed, Event, Failed, Partial, Progress, Settled, SpeakersFailed
+from whisper_trt.server.whisperlive.messages import CutOffMarker, Fields, loss_warning, segment_fields
+from whisper_trt.transcription.live.events import (
+    Completed,
+    Event,
+    Failed,
+    Partial,
+    Progress,
+    Settled,
+    SpeakersFailed,
+    SpeechStopped,
+)
 from whisper_trt.transcription.text.unheard import Unheard
 
 
@@ -21,6 +30,7 @@ class ChannelWriter:
         self._recent: deque[Fields] = deque(maxlen=repeated_segments)
         self._held: list[Segment] = []
         self._progress = [0.0] * channels
+        self._markers = [CutOffMarker() for _ in range(channels)]
         self._partials: dict[int, Partial] = {}
         self._shown: dict[int, Partial] = {}
 
@@ -37,6 +47,8 @@ class ChannelWriter:
                 self._held = sorted([*self._held, replace(segment, channel=channel)], key=lambda each: each.start)
             case Settled():
                 self._partials.pop(channel, None)
+            case SpeechStopped():
+                self._markers[channel].note(event)
             case Progress(time):
                 self._progress[channel] = time
             case Failed() | Unheard() | SpeakersFailed():
@@ -57,7 +69,7 @@ class ChannelWriter:
         if not completed and shown == self._shown:
             return []
         withdrawn = [Partial(replace(each.segment, text="")) for key, each in self._shown.items() if key not in shown]
-        news = [_fields(segment, completed=True) for segment in completed]
+        news = [_fields(each, completed=True) | self._markers[each.channel or 0].fields(each) for each in completed]
         listed = [*self._recent, *news, *map(self._partial_fields, (*shown.values(), *withdrawn))]
         self._recent.extend(news)
         self._shown = shown

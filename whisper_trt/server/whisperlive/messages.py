@@ -15,10 +15,26 @@ from whisper_trt.transcription.live.events import (
     Progress,
     Settled,
     SpeakersFailed,
+    SpeechStopped,
 )
 from whisper_trt.transcription.text.unheard import Unheard
 
 Fields = dict[str, Any]
+
+
+class CutOffMarker:
+    """Follows one channel's utterances, to mark the segments of one that the server cut off."""
+
+    def __init__(self) -> None:
+        self._finished_until, self._cut_off = 0.0, False
+
+    def note(self, stopped: SpeechStopped) -> None:
+        self._cut_off |= stopped.cut_off
+        if not self._cut_off:
+            self._finished_until = stopped.closed_at
+
+    def fields(self, completed: Segment) -> Fields:
+        return {"cut_off": True} if self._cut_off and completed.end > self._finished_until else {}
 
 
 class MessageWriter:
@@ -31,6 +47,7 @@ class MessageWriter:
         self._partial: Fields | None = None  # The Python client keeps the last one for ever.
         self._end_ms = 0
         self._language_sent = False
+        self._marker = CutOffMarker()
         self.done_until = 0.0
 
     def messages(self, _: int, event: Event) -> list[str]:
@@ -47,6 +64,8 @@ class MessageWriter:
                 return self._announce(event)
             case Failed() | Unheard() | SpeakersFailed():
                 return [json.dumps(self._envelope | loss_warning(event))]
+            case SpeechStopped():
+                self._marker.note(event)
             case Progress(time):
                 self.done_until = time
         return []
@@ -63,7 +82,9 @@ class MessageWriter:
         # The Python client adds its last partial to the subtitles, unless that has the last completed text.
         if self._partial is None or self._partial["text"] != fields["text"]:
             messages.append(self._show_partial(fields, list(self._recent) if self._repeated else []))
-        self._recent.append(json.dumps(fields | speaker_fields(segment) | {"completed": True}))
+        self._recent.append(
+            json.dumps(fields | speaker_fields(segment) | self._marker.fields(segment) | {"completed": True})
+        )
         self._completed, self._end_ms = fields, self._milliseconds(segment)[1]
         self._partial = fields
         return [*messages, self._message(list(self._recent))]

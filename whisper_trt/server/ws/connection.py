@@ -16,6 +16,7 @@ from whisper_trt.server.service import WATCH_SECONDS, Service
 from whisper_trt.server.settings import MEGABYTE
 from whisper_trt.server.tasks import run_with_helpers
 from whisper_trt.server.ws.inbox import Inbox, Message
+from whisper_trt.transcription.live.stream import Ending
 
 _SUBPROTOCOLS = ("bearer", "realtime", "token")  # A browser that offers some drops the connection unless one is chosen.
 _FAREWELL_SECONDS = 2
@@ -60,6 +61,11 @@ class Connection:
         if message is None:
             self._cut_short = self._ending
         return message
+
+    @property
+    def ending(self) -> Ending:
+        """Once the conversation has stopped receiving. A client that was idle had no more to say."""
+        return Ending.CUT_OFF if self._cut_short and self._cut_short.cause is not Cause.IDLE else Ending.FINISHED
 
     async def was_interrupted(self) -> bool:
         """Whether a drain stopped a client that was still sending, and that may resend the rest elsewhere."""

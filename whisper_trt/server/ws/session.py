@@ -17,6 +17,7 @@ from whisper_trt.server.service import Service
 from whisper_trt.server.tasks import run_all
 from whisper_trt.transcription.live.events import Completed, Event, Failed, Partial
 from whisper_trt.transcription.live.settings import LiveSettings
+from whisper_trt.transcription.live.stream import Ending
 
 _ARRIVALS_KEPT = 4096  # Over two minutes of the shortest pieces.
 
@@ -47,18 +48,20 @@ class Session:
     def seconds(self) -> float:
         return self._streams[0].seconds
 
-    async def run(self, receive: Callable[[], Awaitable[bool]], tell: Callable[[int, Event], Awaitable[None]]) -> None:
-        """`receive` feeds the audio, and returns whether the client was interrupted. Then the last words are told.
+    async def run(
+        self, receive: Callable[[], Awaitable[Ending]], tell: Callable[[int, Event], Awaitable[None]]
+    ) -> None:
+        """`receive` feeds the audio, and returns how that ended. Then the last words are told.
 
         `tell` gets a channel's number and its event, one call at a time.
         """
         telling = asyncio.Lock()
 
         async def receive_and_finish() -> None:
-            interrupted = await receive()
+            ending = await receive()
             await self.feed_remainder()
             for stream in self._streams:
-                stream.finish(interrupted=interrupted)
+                stream.finish(ending)
 
         async def tell_all(channel: int) -> None:
             async for event in self._streams[channel].events():

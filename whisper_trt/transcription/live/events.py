@@ -25,6 +25,7 @@ class SpeechStopped:
 
     time: float
     closed_at: float
+    cut_off: bool = False  # The server ended the stream there, so the speaker may not have finished.
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,7 @@ class _Closing:
 
     position: int
     silent_from: int = 0  # The end of its speech, if it may be held. Otherwise 0.
+    cut_off: bool = False
     options: TranscriptionOptions | None = None  # New ones, for what follows it.
     withheld: list[TurnEvent] = field(default_factory=list)  # Its own and the next start, while a hold could undo them.
 
@@ -127,10 +128,10 @@ class LivePolicy:
                     events += self._close(self._tracker.speech_end + min(PADDING, quiet // 2), by_pause=True)
         return events + self._settle()
 
-    def flush(self) -> list[Event]:
+    def flush(self, *, cut_off: bool = False) -> list[Event]:
         """Closes the utterance here, pause or no pause."""
         self._tracker.close(self._heard)
-        return self._notice_speech() + self._close(self._heard) + self._settle()
+        return self._notice_speech() + self._close(self._heard, cut_off=cut_off) + self._settle()
 
     def commit(self, *, discards: bool) -> list[Event]:
         """The client ends its turn. Unless it `discards` that, it is transcribed even if the VAD heard nothing."""
@@ -154,13 +155,13 @@ class LivePolicy:
         The text is completed up to the last gap between words, from which the client can resend. The rest is a partial.
         """
         if not self._tracker.speaking:
-            return self.flush()
+            return self.flush(cut_off=True)
         self.interrupted = True
         gap = self._tracker.spans[-1].start
         if self._floor_in_speech and gap <= self._floor:
             self._utterance_open = False  # All its finals end between words already.
             return []
-        return self._close(gap) + self._settle()
+        return self._close(gap, cut_off=True) + self._settle()
 
     def next_final(self) -> Work | None:
         speech, until = self._tracker.spans, self._tracker.position
@@ -288,7 +289,9 @@ class LivePolicy:
             self._held = None
             if is_cut_short:  # The client saw its turn still open, so a commit or a clear must take that turn.
                 closing.withheld = [
-                    replace(each, closed_at=until / SAMPLE_RATE) if isinstance(each, SpeechStopped) else each
+                    replace(each, closed_at=until / SAMPLE_RATE, cut_off=later[0].cut_off)
+                    if isinstance(each, SpeechStopped)
+                    else each
                     for each in closing.withheld
                 ]
             return self._complete(work, text)
@@ -319,12 +322,12 @@ class LivePolicy:
         self._utterance_open = True
         return self._tell(SpeechStarted(self._tracker.spans[-1].start / SAMPLE_RATE))
 
-    def _close(self, position: int, *, by_pause: bool = False) -> list[Event]:
+    def _close(self, position: int, *, by_pause: bool = False, cut_off: bool = False) -> list[Event]:
         speech_end, holds = self._tracker.speech_end, by_pause and may_hold(self.settings, self._unsure_of_language)
-        self._closings.append(_Closing(position, speech_end * holds))
+        self._closings.append(_Closing(position, speech_end * holds, cut_off))
         events: list[Event] = []
         if self._utterance_open:
-            events = self._tell(SpeechStopped(speech_end / SAMPLE_RATE, position / SAMPLE_RATE))
+            events = self._tell(SpeechStopped(speech_end / SAMPLE_RATE, position / SAMPLE_RATE, cut_off))
             self._long_pause_at = speech_end + self.settings.long_pause_seconds * SAMPLE_RATE
         self._tracker.exclude_before(position)
         self._closed_until, self._utterance_open = position, False

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager
+from enum import Enum, auto
 from functools import partial
 
 from whisper_trt.audio.samples import SAMPLE_RATE, SampleBuffer, Samples, sanitize, to_samples
@@ -24,6 +25,12 @@ _LONGEST_EXPECTED_CHUNK_SECONDS = 3.0
 _IDLE_TICK_SECONDS = 0.2
 _LONGEST_DETECTION = to_samples(10)  # A fast sender must not hold up the VAD's batch.
 _MOST_UNREAD_EVENTS = 256
+
+
+class Ending(Enum):
+    FINISHED = auto()  # The sender had no more to send.
+    CUT_OFF = auto()  # The server takes no more. All the text is completed, but an open turn is not over.
+    INTERRUPTED = auto()  # The same, for a sender that can resend. See `LivePolicy.interrupt`.
 
 
 class LiveStream:
@@ -108,12 +115,13 @@ class LiveStream:
         self._check(options)
         self._cut(partial(self._policy.configure, self._speakers.configure(options), settings))
 
-    def finish(self, *, interrupted: bool = False) -> None:
-        """Ends `events` after the last words. It is `interrupted` if the sender had more to send."""
+    def finish(self, ending: Ending = Ending.FINISHED) -> None:
+        """Ends `events` after the last words."""
         self._finishing = True
         if self._idle_timer:
             self._idle_timer.cancel()
-        self._cut(self._policy.interrupt if interrupted else self._policy.flush)
+        flush = partial(self._policy.flush, cut_off=ending is Ending.CUT_OFF)
+        self._cut(self._policy.interrupt if ending is Ending.INTERRUPTED else flush)
 
     async def events(self) -> AsyncIterator[Event]:
         """Raises EngineError if the engine stops."""
