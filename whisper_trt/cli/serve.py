@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 from whisper_trt.cli import whisperlive_flags
 from whisper_trt.errors import OptionError
@@ -16,7 +17,7 @@ from whisper_trt.processes.cores import usable_cores
 from whisper_trt.processes.interpreter import share_interpreter
 from whisper_trt.server.flags import add_server_arguments, server_settings
 from whisper_trt.server.log_format import FORMATS, LEVELS, LogSettings
-from whisper_trt.server.process.listening import Tls, address, bind, is_loopback
+from whisper_trt.server.process.listening import Tls, address, bind, is_loopback, write_url
 from whisper_trt.server.settings import ServerSettings
 
 logger = logging.getLogger(__name__)
@@ -32,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--port", "-p", type=int, default=9090, help="0 takes a free one (default: %(default)s)")
     add("--ssl-certfile", metavar="PEM", help="serve HTTPS and WSS with this certificate chain")
     add("--ssl-keyfile", metavar="PEM", help="its private key, if that is in another file")
+    add("--url-file", type=Path, metavar="FILE", help="write the URL at which this machine reaches the server")
     add("--front-ends", type=int, metavar="N", help="processes that take clients (default: on a GPU, 1 for 2 cores)")
     add = parser.add_argument_group("log").add_argument
     add("--log-level", type=str.lower, choices=LEVELS, default="info", help="info has each request (default: info)")
@@ -57,6 +59,8 @@ def run(arguments: argparse.Namespace) -> int:
             logger.warning(
                 "Warning: anyone who can reach %s can use this server. Set --keys or --api-key.", address(listeners[0])
             )
+        if arguments.url_file:
+            write_url(arguments.url_file, listeners[0], tls)
         return _serve(options, settings, listeners, tls, arguments.front_ends, log)
 
 

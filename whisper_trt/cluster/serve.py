@@ -53,7 +53,7 @@ def build(arguments: dict[str, Any]) -> serve.Application:
         ray_actor_options=placement.resources,
         max_ongoing_requests=_MOST_OPEN_REQUESTS,
         health_check_period_s=_HEALTH_CHECK_SECONDS,
-        graceful_shutdown_timeout_s=settings.drain_timeout,
+        graceful_shutdown_timeout_s=settings.finish_streams + settings.drain_timeout,
     )
     return deployment.bind(placement.engine, settings)
 

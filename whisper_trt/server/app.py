@@ -65,6 +65,7 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
         Route("/", _page),
         Mount("/page", _PageFiles(directory=_PAGE, check_dir=False)),
         Route("/health", _health),
+        Route("/live", _live),
         Route("/metrics", _metrics),
         Route("/v1/subtitles", write_subtitles, methods=["POST"]),
         Route("/v1/auth/grant", grant_token, methods=["POST"]),
@@ -127,6 +128,12 @@ async def _health(request: Request) -> Response:
         "engines": [{name: getattr(each, name) for name in _ENGINE_KEYS} for each in engines],
     }
     return JSONResponse(body, 200 if status == "ok" else 503)
+
+
+async def _live(request: Request) -> Response:
+    """A drain, or an engine that is being started again, is no reason to kill the server."""
+    fault = request.app.state.service.fault
+    return JSONResponse({"status": "failed" if fault else "ok"}, 503 if fault else 200)
 
 
 def _metrics(request: Request) -> Response:

@@ -23,7 +23,8 @@ _LIMITS = (
     ("max_backlog_mb", float, "MB", "a slowed sender's audio on disk; past it the sender is stopped"),
     ("handshake_timeout", float, "S", "for a stream's first message"),
     ("idle_timeout", float, "S", "for a client that sends nothing, or reads nothing"),
-    ("drain_timeout", float, "S", "for open requests to finish after SIGTERM"),
+    ("finish_streams", float, "S", "for open streams to go on after SIGTERM, while no more are admitted"),
+    ("drain_timeout", float, "S", "after that, for the last words and for open uploads"),
     ("engine_timeout", float, "S", "for one step of the engine, after which it counts as stuck"),
 )
 

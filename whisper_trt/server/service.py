@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,6 +51,7 @@ class Service:
         self.connections = 0  # Admitted or not, until each has been told why it ends.
         self._fault: str | None = None
         self._drain_deadline: float | None = None
+        self._streams_end = math.inf
         self.keyring = Keyring(settings.api_key, settings.keys, lambda: self.drained, shared.last_good_keys)
         self.usage = Usage(self.keyring, counts, self.metrics)
 
@@ -63,9 +65,19 @@ class Service:
     def draining(self) -> bool:
         return self._drain_deadline is not None
 
+    @property
+    def ends_streams(self) -> bool:
+        """Whether a drain has got as far as taking no more audio."""
+        return time.monotonic() >= self._streams_end
+
     def drain(self, seconds: float | None = None) -> None:
-        """Admits no more, and gives the open requests until a deadline to finish. Safe from any thread."""
-        self._drain_deadline = time.monotonic() + (self.settings.drain_timeout if seconds is None else seconds)
+        """Admits no more, and gives the open requests until a deadline to finish. Safe from any thread.
+
+        A first call with no `seconds` lets streams go on for `finish_streams` before that time starts.
+        """
+        is_patient = seconds is None and not self.draining
+        self._streams_end = time.monotonic() + self.settings.finish_streams * is_patient
+        self._drain_deadline = self._streams_end + (self.settings.drain_timeout if seconds is None else seconds)
 
     @property
     def drained(self) -> bool:

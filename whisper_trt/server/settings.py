@@ -35,6 +35,7 @@ _RANGES = {
     "max_stream_seconds": (0.1, _YEAR_SECONDS),
     "handshake_timeout": (0.1, 3600),
     "idle_timeout": (0.1, _YEAR_SECONDS),
+    "finish_streams": (0, _YEAR_SECONDS),
     "drain_timeout": (0, _YEAR_SECONDS),
     "engine_timeout": (0.1, _YEAR_SECONDS),
 }
@@ -64,6 +65,7 @@ class ServerSettings:
 
     handshake_timeout: float = 10
     idle_timeout: float = 300
+    finish_streams: float = 0  # After SIGTERM, and before the drain.
     drain_timeout: float = 25
     engine_timeout: float = 120
 

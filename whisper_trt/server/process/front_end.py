@@ -23,7 +23,7 @@ from whisper_trt.server.access.keyring import Keyring
 from whisper_trt.server.app import create_app
 from whisper_trt.server.counters import Counts, Shared
 from whisper_trt.server.process.host import Host
-from whisper_trt.server.process.messages import AskForMetrics, Assignment, MetricsReport, Signal
+from whisper_trt.server.process.messages import AskForMetrics, Assignment, Drain, MetricsReport, Signal
 from whisper_trt.transcription.runtime import Runtime
 
 logger = logging.getLogger("whisper_trt.server.process.front_end")
@@ -93,11 +93,17 @@ class _FrontEndHost(Host):
                 match self._supervisor.receive():
                     case Signal():
                         super().handle_exit(signal.SIGTERM, None)
+                    case Drain():
+                        self._drain_now()
                     case AskForMetrics(number):
                         self._report(number)
                     case totals:
                         self._totals.put(totals)
-        self.service.drain()  # The supervisor was killed. The engines go with it, which ends the streams sooner.
+        self._drain_now()  # The supervisor was killed. The engines go with it, which ends the streams sooner.
+
+    def _drain_now(self) -> None:
+        if not self.service.ends_streams:
+            self.service.drain(self.service.settings.drain_timeout)
 
     def _report(self, number: int) -> None:
         with self._reporting:  # Or an older report could follow a newer one.

@@ -65,8 +65,8 @@ class Host(uvicorn.Server):
         await super().startup(listeners)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """A second signal gives up on the open requests."""
-        self.service.drain(0 if self.service.draining else None)
+        """Each signal ends one wait: that for streams to finish, then that for their last words and for uploads."""
+        self.service.drain(0 if self.service.ends_streams else None)
 
     async def on_tick(self, counter: int) -> bool:
         service = self.service
@@ -75,6 +75,8 @@ class Host(uvicorn.Server):
         if service.draining and not self._stop_logged:
             self._stop_logged = True
             logger.info("Stopping (open streams: %d, files: %d)", service.streams.in_use, service.files.in_use)
+            if not service.ends_streams:
+                logger.info("Streams may go on for %g s. Another signal ends them.", service.settings.finish_streams)
         return await super().on_tick(counter) or service.drained
 
     def _listen(self, listener: socket.socket) -> None:

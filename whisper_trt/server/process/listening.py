@@ -4,6 +4,7 @@ import ipaddress
 import socket
 import ssl
 from dataclasses import dataclass
+from pathlib import Path
 
 from whisper_trt.errors import OptionError, StartupError
 from whisper_trt.options import check_number
@@ -43,6 +44,16 @@ def cannot_listen(host: str, port: int, error: OSError) -> StartupError:
 
 def is_loopback(listener: socket.socket) -> bool:
     return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+def write_url(file: Path, listener: socket.socket, tls: Tls | None) -> None:
+    """For a health check that does not know the server's flags, as in a container."""
+    host, _, port = address(listener).rpartition(":")
+    host = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host)
+    try:
+        file.write_text(f"{'https' if tls else 'http'}://{host}:{port}")
+    except OSError as error:
+        raise StartupError(f"The --url-file {file} cannot be written: {error.strerror}.") from error
 
 
 def address(listener: socket.socket) -> str:

@@ -33,6 +33,10 @@ class Signal(NamedTuple):
     """The supervisor has had a SIGTERM or a SIGINT."""
 
 
+class Drain(NamedTuple):
+    """After a fault. The restart that will cure it must not wait for streams to finish."""
+
+
 class AskForMetrics(NamedTuple):
     """The supervisor asks a front end for its own, and a front end asks the supervisor for the totals."""
 

@@ -1,5 +1,6 @@
 """Runs a server as several processes. This one owns the port and the signals, and keeps the others running."""
 
+import math
 import os
 import signal
 import threading
@@ -14,7 +15,7 @@ from whisper_trt.errors import WhisperTRTError
 from whisper_trt.processes.keeper import TICK_SECONDS, Job, Keeper
 from whisper_trt.server.access.keyring import Keyring
 from whisper_trt.server.counters import Counts
-from whisper_trt.server.process.messages import AskForMetrics, Assignment, MetricsReport, Signal
+from whisper_trt.server.process.messages import AskForMetrics, Assignment, Drain, MetricsReport, Signal
 from whisper_trt.server.process.totals import Totals
 
 _SECONDS_TO_EXIT = 10  # For a front end, beyond the drain's own time.
@@ -31,6 +32,7 @@ class Supervisor:
         self._front_ends: list[Keeper] = []
         self._started: set[int] = set()
         self._signals = 0
+        self._kill_at = math.inf
         self._keyring = Keyring(None, assignment.settings.keys, is_done=lambda: False)
 
     def run(self) -> WhisperTRTError | None:
@@ -38,18 +40,15 @@ class Supervisor:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._count_signal)
         self._front_ends = [Keeper(self._job(number)) for number in range(self._assignment.front_ends)]
-        fault, passed_on, stopping_since = None, 0, None
+        fault, passed_on, finish_streams = None, 0, self._assignment.settings.finish_streams
         while not all(each.has_ended for each in self._front_ends):
             time.sleep(TICK_SECONDS)
-            fault = fault or self._fault
-            # After a fault, the clients of the others still get their last words.
-            while passed_on < max(self._signals, bool(fault)):
-                passed_on, stopping_since = passed_on + 1, stopping_since or time.monotonic()
-                for keeper in self._front_ends:
-                    keeper.retire()
-                    keeper.send(Signal())
-            patience = self._assignment.settings.drain_timeout + _SECONDS_TO_EXIT
-            if stopping_since and time.monotonic() - stopping_since > patience:
+            if not fault and (fault := self._fault):
+                self._stop(Drain(), 0)  # The clients of the others still get their last words.
+            while passed_on < self._signals:
+                self._stop(Signal(), 0 if passed_on else finish_streams)
+                passed_on += 1
+            if time.monotonic() > self._kill_at:
                 fault = fault or WhisperTRTError("A front end did not finish its drain, and was killed.")
                 for keeper in self._front_ends:
                     keeper.kill()
@@ -59,6 +58,13 @@ class Supervisor:
     @property
     def _fault(self) -> WhisperTRTError | None:
         return self._engines.fault or next((each.fault for each in self._front_ends if each.fault), None)
+
+    def _stop(self, order: Signal | Drain, seconds_until_drain: float) -> None:
+        patience = seconds_until_drain + self._assignment.settings.drain_timeout + _SECONDS_TO_EXIT
+        self._kill_at = min(self._kill_at, time.monotonic() + patience)
+        for keeper in self._front_ends:
+            keeper.retire()
+            keeper.send(order)
 
     def _count_signal(self, *_: object) -> None:
         self._signals += 1

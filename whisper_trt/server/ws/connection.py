@@ -113,7 +113,7 @@ class Connection:
                 raise Refusal(Cause.TIMEOUT, f"The client has read nothing for {idle:g} s.")
             if service.caller_is_revoked:
                 self._end(Cause.INVALID_API_KEY, "The API key has been revoked.")
-            elif service.draining:
+            elif service.ends_streams:
                 self._end(Cause.SHUTTING_DOWN, "The server is shutting down.")
             elif now - (self._inbox.waiting_since or now) > idle:
                 self._end(Cause.IDLE, f"The client has sent nothing for {idle:g} s.")
