@@ -202,6 +202,12 @@ class CueLayout:
         check_number("max_line_count", self.max_line_count, 1, 10, whole=True)
 
 
+def downloads_folder() -> Path | None:
+    """What `whisper-trt download` filled. If there is one, published models come only from there."""
+    chosen = os.environ.get("WHISPER_TRT_DOWNLOADS")
+    return Path(chosen).expanduser() if chosen else None
+
+
 def cache_folder() -> Path:
     """Where engines and timing verdicts are kept. Everything in it can be made again."""
     if chosen := os.environ.get("WHISPER_TRT_CACHE"):

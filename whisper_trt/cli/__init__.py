@@ -17,6 +17,7 @@ _COMMANDS = {
     "mic": "Caption a microphone through a server.",
     "bench": "Measure whether a server holds a number of live streams.",
     "keys": "Add, list and remove a server's named keys.",
+    "download": "Fetch the models that these flags need, for a machine with no network.",
     "build": "Build TensorRT engines ahead of time.",
     "doctor": "Check the driver, the GPU and the libraries, and say how to fix them.",
 }

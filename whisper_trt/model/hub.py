@@ -3,9 +3,13 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 from whisper_trt.errors import StartupError
+from whisper_trt.options import downloads_folder
 
 _OPENAI_SIZES = ("tiny", "tiny.en", "base", "base.en", "small", "small.en", "medium", "medium.en")
 _DISTILLED = ("distil-small.en", "distil-medium.en", "distil-large-v2", "distil-large-v3", "distil-large-v3.5")
@@ -16,6 +20,17 @@ SHORT_NAMES = {
     "turbo": "openai/whisper-large-v3-turbo",
     **{name: f"distil-whisper/{name}" for name in _DISTILLED},
 }
+_destination: ContextVar[Path | None] = ContextVar("destination", default=None)
+
+
+@contextmanager
+def saving_into(folder: Path) -> Iterator[None]:
+    """Whatever is downloaded meanwhile goes there as plain files, which unlike the hub's cache can be copied."""
+    token = _destination.set(folder)
+    try:
+        yield
+    finally:
+        _destination.reset(token)
 
 
 def _weight_patterns(stem: str) -> list[list[str]]:
@@ -46,7 +61,9 @@ def find_checkpoint(model: str | os.PathLike[str]) -> Path:
         return path
     for patterns in _weight_patterns("model"):
         if weight_files(folder := download(name, patterns)):
-            break
+            return folder
+    if (downloads := downloads_folder()) and not _destination.get():  # It has only what a .pt file borrows.
+        raise _not_among(downloads, name)
     return folder
 
 
@@ -60,12 +77,19 @@ def download(name: str, weight_patterns: Sequence[str] = ()) -> Path:
             f"{', '.join(SHORT_NAMES)}."
         )
 
+    place = f"{repository}@{quote(revision, safe='')}" if revision else repository
+    if not (destination := _destination.get()) and (downloads := downloads_folder()):
+        if not os.path.exists(downloads / place / "config.json"):
+            raise _not_among(downloads, name)
+        return downloads / place
+
     from huggingface_hub import errors, snapshot_download
 
     try:
         with _quiet_if_cached(repository, revision or None, bool(weight_patterns)):
             patterns = ["*.json", *weight_patterns]
-            return Path(snapshot_download(repository, revision=revision or None, allow_patterns=patterns))
+            where: dict[str, Any] = {"local_dir": destination / place} if destination else {}
+            return Path(snapshot_download(repository, revision=revision or None, allow_patterns=patterns, **where))
     except errors.GatedRepoError as error:
         raise StartupError(
             f"The model {repository} is gated. Accept its terms at https://huggingface.co/{repository}, and set "
@@ -79,6 +103,13 @@ def download(name: str, weight_patterns: Sequence[str] = ()) -> Path:
             "the network and the free disk space, or give --model a folder that holds the checkpoint. A private or "
             "gated model needs HF_TOKEN."
         ) from error
+
+
+def _not_among(downloads: Path, name: str) -> StartupError:
+    return StartupError(
+        f"The model {name} is not in {downloads}, which WHISPER_TRT_DOWNLOADS names, or cannot be read there. "
+        f"Run `whisper-trt download --output {downloads}` with the same model flags, or unset that variable."
+    )
 
 
 @contextmanager

@@ -14,12 +14,13 @@ import torch
 from torch import Tensor
 
 from whisper_trt.errors import StartupError
-from whisper_trt.options import cache_folder
+from whisper_trt.options import cache_folder, downloads_folder
 
 logger = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 30
 _MOST_BYTES = 2**26
+_AMONG_DOWNLOADS = "speakers"
 
 
 class Published(NamedTuple):
@@ -51,8 +52,15 @@ def read_weights(folder: str | os.PathLike[str] | None) -> tuple[Weights, Weight
         import onnx
     except ImportError as error:
         raise StartupError("Telling speakers apart needs an extra: pip install 'whisper-trt[speakers]'.") from error
+    if folder is None and (downloads := downloads_folder()):
+        folder = downloads / _AMONG_DOWNLOADS
+        if not os.path.isdir(folder):
+            raise StartupError(
+                f"The speaker models are not in {downloads}, which WHISPER_TRT_DOWNLOADS names. "
+                f"Run `whisper-trt download --speakers --output {downloads}`, or unset that variable."
+            )
     if folder is None:
-        segmentation, embedding = _checked(SEGMENTATION, _from_hub()), _cached(EMBEDDING)
+        segmentation, embedding = _fetched()
     else:
         segmentation, embedding = (
             _checked(each, Path(folder).expanduser() / each.name) for each in (SEGMENTATION, EMBEDDING)
@@ -62,6 +70,23 @@ def read_weights(folder: str | os.PathLike[str] | None) -> tuple[Weights, Weight
         {each.name: torch.tensor(onnx.numpy_helper.to_array(each)) for each in initializers},
         torch.load(io.BytesIO(embedding), map_location="cpu", weights_only=True),
     )
+
+
+def save_weights(downloads: Path) -> None:
+    for file, data in zip((SEGMENTATION, EMBEDDING), _fetched(), strict=True):
+        _write_whole(downloads / _AMONG_DOWNLOADS / file.name, data)
+
+
+def _fetched() -> tuple[bytes, bytes]:
+    return _checked(SEGMENTATION, _from_hub()), _cached(EMBEDDING)
+
+
+def _write_whole(path: Path, data: bytes) -> None:
+    """Only a whole file gets its name, so several processes may download at once."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        (written := Path(scratch, path.name)).write_bytes(data)
+        written.replace(path)
 
 
 def _checked(file: Published, path: Path) -> bytes:
@@ -90,7 +115,6 @@ def _from_hub() -> Path:
 
 
 def _cached(file: Published) -> bytes:
-    """Only a whole, right file gets its name, so several processes may download at once."""
     from huggingface_hub import constants
 
     path = cache_folder() / "speakers" / file.name
@@ -108,10 +132,7 @@ def _cached(file: Published) -> bytes:
                     break
         if hashlib.sha256(data).hexdigest() != file.sha256:
             raise _not_downloaded(file, "what came has the wrong SHA-256")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            (written := Path(scratch, file.name)).write_bytes(data)
-            written.replace(path)
+        _write_whole(path, bytes(data))
     except (httpx.HTTPError, OSError) as error:
         raise _not_downloaded(file, error) from error
     return bytes(data)
