@@ -7,6 +7,7 @@ import pytest
 from tests.scripted import say
 from tests.server.clients import HTTP, abort, connected, encoded, metrics, streaming, upload
 from tests.server.running import wait_until
+from whisper_trt.errors import DecodingError
 from whisper_trt.server.log_format import LogSettings
 
 KEY = {"Authorization": "Bearer secret"}
@@ -63,3 +64,21 @@ def test_a_plain_line_and_the_latency_of_files(logged, serve):
     figures = r"protocol=file audio_seconds=0.3 seconds=[\d.]+ outcome=ok errors=0 model=\S+"
     assert re.fullmatch(rf"\d{{4}}-\d\d-\d\dT[\d:.]+\+00:00 request_id={request_id} {figures}", logged(1)[0])
     assert metrics(server)["file_latency_seconds_count"] == 1
+
+
+@pytest.mark.parametrize("format", ["text", "json"])
+def test_the_callers_ids_and_key_are_in_each_line_as_bounded_text(logged, serve, model, tmp_path, format):
+    LogSettings(format=format).apply()
+    model.engine.refuse = lambda request: DecodingError("It failed.")
+    trace, sent = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01", 'a key=b "\u2028\x9b' + "x" * 500
+    headers = KEY | {"X-Request-ID": sent.encode(), "traceparent": trace}
+    own_id = upload(serve(api_key="secret"), encoded(say("bread")), headers=headers).headers["x-request-id"]
+    logged(1)
+    lines = [line for line in (tmp_path / "log").read_text().splitlines() if own_id in line]
+    expected = {"caller_request_id": sent[:128], "traceparent": trace, "key": "api-key"}
+    assert len(lines) == 2  # The failure, and the end.
+    for line in lines:
+        if format == "json":
+            assert expected.items() <= json.loads(line).items()
+        else:
+            assert f" caller_request_id={json.dumps(sent[:128])} traceparent={trace} key=api-key" in line
