@@ -67,7 +67,8 @@ def test_the_command_prints_a_key_once_and_lists_and_removes_it(path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\r\n")]
+    ("encoding", "newline"),
+    [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r"), ("cp1252", "\r\n")],
 )
 def test_an_edit_keeps_comments_the_mode_and_a_link(path, encoding, newline):
     text = TEXT.replace('"zoë@example.com"', "# Für die Küche, später\nzoe").replace("\n", newline)
@@ -77,6 +78,7 @@ def test_an_edit_keeps_comments_the_mode_and_a_link(path, encoding, newline):
     add_key(path, "new")
     remove_key(path, "support")
     assert names(path) == ["zoe", "prometheus", "new"]
+    assert (b"\r" in target.read_bytes()) == ("\r" in newline)
     assert path.is_symlink() and stat.S_IMODE(target.stat().st_mode) == 0o640
     assert "# Für die Küche, später" in target.read_text("utf-8" if encoding == "cp1252" else encoding)
 

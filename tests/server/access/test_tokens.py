@@ -113,7 +113,7 @@ def test_a_stream_outlives_its_token(server, key, monkeypatch):
 def test_what_the_file_holds_makes_no_token(server, path, key):
     stored = read_keys(path)[0]
     claims, head = {"exp": int(time.time()) + 600}, {"kid": stored.id}
-    forged = [jwt.encode(claims, None, "none", head), stored.sha256, stored.public_key]
+    forged = [jwt.encode(claims, None, "none", head), stored.sha256, stored.public_key, token_of(server, key) + "=="]
     for value in map(bytes.fromhex, (stored.sha256, stored.public_key)):
         forged.append(jwt.encode(claims, Ed25519PrivateKey.from_private_bytes(value), "EdDSA", head))
         forged.append(jwt.encode(claims, value, "HS256", head))

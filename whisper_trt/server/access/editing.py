@@ -12,7 +12,15 @@ import tomlkit
 from filelock import FileLock
 
 from whisper_trt.errors import OptionError
-from whisper_trt.server.access.key_file import VERSION, checked_key, encoding_of, naming, parse_keys, read_bytes
+from whisper_trt.server.access.key_file import (
+    VERSION,
+    checked_key,
+    encoding_of,
+    naming,
+    parse_keys,
+    read_bytes,
+    text_of,
+)
 from whisper_trt.server.access.keys import Key, new_secret
 
 _NEW_FILE = (
@@ -48,11 +56,11 @@ def _edited(path: Path) -> Iterator[Any]:
     with naming(path), FileLock(target.with_name(f".{target.name}.lock")):
         data = (read_bytes(target) if target.exists() else b"") or _NEW_FILE.encode()
         parse_keys(data)
-        encoding = encoding_of(data)
-        document = tomlkit.parse(data.decode(encoding))
+        encoding, document = encoding_of(data), tomlkit.parse(text_of(data))
         yield document.setdefault("keys", tomlkit.table())
+        text = document.as_string().replace("\n", "\r\n" if b"\r" in data else "\n")
         # A file in an older encoding becomes UTF-8, which holds any name.
-        data = document.as_string().encode(encoding if encoding.lower().startswith("utf") else "utf-8")
+        data = text.encode(encoding if encoding.lower().startswith("utf") else "utf-8")
         parse_keys(data)
         _replace(target, data)
 

@@ -1,5 +1,6 @@
 """Reads the key file, which is a stored format. Whatever is not understood is refused, since it may be a limit."""
 
+import io
 import re
 import tomllib
 from collections.abc import Iterator
@@ -41,13 +42,19 @@ def read_bytes(path: Path) -> bytes:
 
 
 def encoding_of(data: bytes) -> str:
+    if data.isascii() and b"\0" not in data:  # For a long file of ASCII, chardet would hold up the event loop.
+        return "utf-8"
     return chardet.detect(data, max_bytes=_LARGEST_BYTES)["encoding"] or "utf-8"
+
+
+def text_of(data: bytes) -> str:
+    return io.TextIOWrapper(io.BytesIO(data), encoding_of(data)).read()
 
 
 def parse_keys(data: bytes) -> list[Key]:
     if len(data) > _LARGEST_BYTES:
         raise OptionError(f"It is larger than the limit of {_LARGEST_BYTES} bytes.")
-    document = tomllib.loads(data.decode(encoding_of(data)))
+    document = tomllib.loads(text_of(data))
     if type(version := document.get("version")) is not int:
         raise OptionError(f"It must start with `version = {VERSION}`.")
     if version != VERSION:

@@ -48,8 +48,10 @@ def make_token(caller: Caller, seconds: float, session: dict[str, Any] | None = 
 def read_token(text: str, keyring: Keyring) -> Caller | None:
     """None unless a key that is in force has signed it. It may have expired."""
     token = text.removeprefix(CLIENT_SECRET_PREFIX)
+    if len(token) > LONGEST_TOKEN or "=" in token:  # PyJWT would take a signature to which padding has been added.
+        return None
     try:
-        if len(token) > LONGEST_TOKEN or not (key := keyring.with_id(jwt.get_unverified_header(token).get("kid", ""))):
+        if not (key := keyring.with_id(jwt.get_unverified_header(token).get("kid", ""))):
             return None
         public_key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(key.public_key))
         claims = jwt.decode(token, public_key, [_ALGORITHM], {"require": ["exp"], "verify_exp": False})
