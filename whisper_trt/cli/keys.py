@@ -2,9 +2,9 @@
 
 import argparse
 import logging
-import sys
 from pathlib import Path
 
+from whisper_trt.clients.terminal import print_in_utf8
 from whisper_trt.errors import OptionError
 from whisper_trt.server.access.editing import add_key, remove_key
 from whisper_trt.server.access.key_file import read_keys
@@ -55,7 +55,7 @@ def _list(path: Path) -> None:
     for key in read_keys(path):
         access = "metrics-only" if key.metrics_only else "all"
         rows.append((key.name, str(key.max_streams or "-"), str(key.max_files or "-"), access))
-    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    print_in_utf8()
     width = max(len(row[0]) for row in rows)
     for name, streams, files, access in rows:
         print(f"{name:{width}}  {streams:11}  {files:9}  {access}")
