@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
         listeners = [stack.enter_context(bind(arguments.host, port)) for port in ports]
         if not settings.needs_key and not is_loopback(listeners[0]):
             logger.warning(
-                "Warning: anyone who can reach %s can use this server. Set --keys or --api-key.", address(listeners[0])
+                "Warning: anyone who can reach %s can use this server. Set --api-key or --keys.", address(listeners[0])
             )
         if arguments.url_file:
             write_url(arguments.url_file, listeners[0], tls)

@@ -140,7 +140,7 @@ def test_replacing_a_key_ends_its_streams_after_their_last_words_and_lets_its_fi
         assert [stream.until_closed() for stream in (whisperlive, deepgram, realtime)] == [1008] * 3
         assert (whisperlive.text, whisperlive.messages[-1]["code"]) == ("apple bread", "invalid_api_key")
         assert "apple bread" in json.dumps([each for each in deepgram.messages if each.get("is_final")])
-        assert "apple bread" in [each.get("transcript") for each in realtime.messages]
+        assert "".join(each.get("delta", "") for each in realtime.messages).strip() == "apple bread"
         assert deepgram.messages[-1]["code"] == realtime.messages[-1]["error"]["code"] == "invalid_api_key"
         assert isinstance(error := ours.exception(60), ServerError) and not isinstance(error, UnavailableError)
         assert "revoked" in str(error) and file.result().json()["text"] == "apple bread"
