@@ -34,10 +34,10 @@ with scripted_model() as model, mock.patch("whisper_trt.transcriber.load_model",
 
 
 @contextmanager
-def launched(tmp_path, *arguments):
-    log = tmp_path / "log"
+def launched(tmp_path, *arguments, port=0):
+    log, command = tmp_path / "log", [sys.executable, *arguments, "--port", str(port)]
     with log.open("w") as output:
-        process = subprocess.Popen([sys.executable, *arguments, "--port", "0"], cwd=ROOT, stdout=output, stderr=output)
+        process = subprocess.Popen(command, cwd=ROOT, stdout=output, stderr=output)
     try:
         wait_until(lambda: "Listening on" in log.read_text() or process.poll() is not None, 300)
         assert process.poll() is None, log.read_text()

@@ -30,6 +30,7 @@ from whisper_trt.server.openai.client_secrets import create_client_secret
 from whisper_trt.server.openai.files import OpenAIExchange
 from whisper_trt.server.openai.models import list_models, retrieve_model
 from whisper_trt.server.openai.realtime import serve_realtime
+from whisper_trt.server.openapi import describe_routes
 from whisper_trt.server.refusals import Cause, Refusal, error_response, turn_away
 from whisper_trt.server.request_log import DEEPGRAM_ID_HEADER, ID_HEADER, RequestLog, current_request
 from whisper_trt.server.service import Service
@@ -66,6 +67,7 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
         Mount("/page", _PageFiles(directory=_PAGE, check_dir=False)),
         Route("/health", _health),
         Route("/live", _live),
+        Route("/openapi.json", describe_routes),
         Route("/metrics", _metrics),
         Route("/v1/subtitles", write_subtitles, methods=["POST"]),
         Route("/v1/auth/grant", grant_token, methods=["POST"]),

@@ -74,7 +74,9 @@ def _path(scope: Scope) -> str:
 
 def _is_public(scope: Scope) -> bool:
     path = _path(scope)
-    return scope["type"] == "http" and (path in ("", "/", "/health", "/live") or path.startswith("/page/"))
+    return scope["type"] == "http" and (
+        path in ("", "/", "/health", "/live", "/openapi.json") or path.startswith("/page/")
+    )
 
 
 def _origin_is_allowed(request: HTTPConnection, allowed: tuple[str, ...]) -> bool:

@@ -1,0 +1,14 @@
+# WHISPER_TRT_API_KEY=... docker compose --file deploy/compose.yaml up --detach
+name: whisper-trt
+services:
+  whisper-trt:
+    build: ..
+    gpus: all
+    ports: ["9090:9090"]
+    environment:
+      WHISPER_TRT_API_KEY: ${WHISPER_TRT_API_KEY:?set it to the key that clients must send}
+    volumes: ["cache:/cache"]
+    restart: unless-stopped
+    stop_grace_period: 40s
+volumes:
+  cache:

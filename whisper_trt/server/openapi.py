@@ -1,0 +1,217 @@
+"""`GET /openapi.json`: the HTTP routes, in OpenAPI 3.1. It has no way to describe the WebSockets."""
+
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+
+from whisper_trt.formats.writers import FORMATS
+from whisper_trt.options import MAX_BEAM_SIZE, MOST_SPEAKERS
+from whisper_trt.server.refusals import Cause
+from whisper_trt.version import __version__
+
+Schema = dict[str, Any]
+
+_JSON = "application/json"
+_TEXT, _NUMBER, _WHOLE, _FLAG = ({"type": name} for name in ("string", "number", "integer", "boolean"))
+_BYTES = _TEXT | {"format": "binary"}
+
+
+async def describe_routes(request: Request) -> JSONResponse:
+    return JSONResponse(_DOCUMENT | {"servers": [{"url": request.scope.get("root_path") or "/"}]})
+
+
+def _object(required: str = "", /, **properties: Schema) -> Schema:
+    return {"type": "object", "required": required.split(), "properties": properties}
+
+
+def _list(items: Schema) -> Schema:
+    return {"type": "array", "items": items}
+
+
+def _one_of(*choices: str) -> Schema:
+    return _TEXT | {"enum": list(choices)}
+
+
+def _between(kind: Schema, lowest: float, highest: float) -> Schema:
+    return kind | {"minimum": lowest, "maximum": highest}
+
+
+def _named(name: str) -> Schema:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def _content(by_type: dict[str, Schema]) -> Schema:
+    return {"content": {media_type: {"schema": schema} for media_type, schema in by_type.items()}}
+
+
+def _body(schema: Schema, media_type: str = _JSON, *, required: bool = True) -> Schema:
+    return {"requestBody": {"required": required, **_content({media_type: schema})}}
+
+
+def _parameters(place: str, schemas: dict[str, Schema]) -> Schema:
+    listed = [
+        {"name": name, "in": place, "required": place == "path", "schema": each} for name, each in schemas.items()
+    ]
+    return {"parameters": listed}
+
+
+def _operation(name: str, summary: str, answer: dict[str, Schema], *parts: Schema, error: str = "Error") -> Schema:
+    failure = {"description": "Its code names the cause. Try again if there is a Retry-After."}
+    responses = {
+        "200": {"description": "Success", **_content(answer)},
+        "default": failure | _content({_JSON: _named(error)}),
+    }
+    more = {key: value for part in parts for key, value in part.items()}
+    return {"operationId": name, "summary": summary, "responses": responses, **more}
+
+
+def _probe(name: str, summary: str, body: Schema) -> Schema:
+    meanings = {"200": "Yes", "503": "No"}
+    responses = {status: {"description": meaning, **_content({_JSON: body})} for status, meaning in meanings.items()}
+    return {"operationId": name, "summary": summary, "responses": responses, **_PUBLIC}
+
+
+_PUBLIC: Schema = {"security": []}
+_TIMES = {"start": _NUMBER, "end": _NUMBER}
+_WORDS = _list(_object("word start end", word=_TEXT, **_TIMES))
+_SEGMENT = _object("start end text", **_TIMES, text=_TEXT, language=_TEXT, channel=_WHOLE, speaker=_TEXT)
+_SCHEMAS = {
+    "Error": _object(
+        "error",
+        error=_object(
+            "message type code",
+            message=_TEXT,
+            type=_TEXT,
+            param={"type": ["string", "null"]},
+            code=_one_of(*(cause.code for cause in Cause)),
+        ),
+    ),
+    "DeepgramError": _object(
+        "err_code err_msg request_id",
+        err_code=_one_of(*(cause.code.upper() for cause in Cause)),
+        err_msg=_TEXT,
+        request_id=_TEXT,
+    ),
+    "Model": _object(
+        "id object",
+        id=_TEXT,
+        object=_one_of("model"),
+        languages={"type": "object", "additionalProperties": _TEXT},
+        translates=_FLAG,
+    ),
+    "Form": _object(
+        "file",
+        file=_BYTES,
+        **dict.fromkeys(("model", "language", "prompt"), _TEXT),
+        **dict.fromkeys(("languages[]", "keywords[]", "hotwords[]", "replace[]"), _list(_TEXT)),
+        **dict.fromkeys(("stream", "split_channels", "speakers"), _FLAG),
+        **dict.fromkeys(("temperature", "chunking_strategy[threshold]"), _between(_NUMBER, 0, 1)),
+        **{"timestamp_granularities[]": _list(_one_of("word", "segment"))},
+        **{"include[]": _list(_one_of("logprobs", "progress"))},
+        response_format=_one_of("json", "text", "srt", "vtt", "md", "verbose_json", "diarized_json"),
+        track=_WHOLE | {"minimum": 1},
+        beam_size=_between(_WHOLE, 1, MAX_BEAM_SIZE),
+        max_speakers=_between(_WHOLE, 1, MOST_SPEAKERS),
+    ),
+    "Transcript": _object(
+        "text",
+        text=_TEXT,
+        language=_TEXT,
+        duration=_NUMBER,
+        segments=_list(_SEGMENT),
+        words=_WORDS,
+        usage=_object("type seconds", type=_one_of("duration"), seconds=_NUMBER),
+        warnings=_list(_TEXT),
+    ),
+}
+_HEALTH = _object(
+    "status",
+    status=_one_of("ok", "restarting", "draining", "failed"),
+    **dict.fromkeys(("model", "device"), _TEXT),
+    **dict.fromkeys(("clients", "max_clients", "files", "max_files"), _WHOLE),
+    speakers=_FLAG,
+    engines=_list(_object("engine device model status", engine=_WHOLE, device=_TEXT, model=_TEXT, status=_TEXT)),
+)
+_TRANSCRIPT = {_JSON: _named("Transcript")} | {
+    f"text/{kind}": _TEXT for kind in ("plain", "vtt", "markdown", "event-stream")
+}
+_FORM = _body(_named("Form"), "multipart/form-data")
+_DEEPGRAM_OPTIONS = {
+    **dict.fromkeys(("model", "language", "encoding", "diarize_model"), _TEXT),
+    **dict.fromkeys(
+        ("detect_language", "language_hint", "keyterm", "keywords", "replace", "tag", "extra"), _list(_TEXT)
+    ),
+    **dict.fromkeys(("punctuate", "smart_format", "utterances", "paragraphs", "multichannel", "diarize"), _FLAG),
+    **dict.fromkeys(("sample_rate", "channels"), _WHOLE),
+    "utt_split": _NUMBER,
+}
+_ALTERNATIVE = _object("transcript confidence words", transcript=_TEXT, confidence=_NUMBER, words=_WORDS)
+_DEEPGRAM_TRANSCRIPT = _object(
+    "metadata results",
+    metadata=_object("request_id duration", request_id=_TEXT, duration=_NUMBER, warnings=_list(_object())),
+    results=_object("channels", channels=_list(_object("alternatives", alternatives=_list(_ALTERNATIVE)))),
+)
+_READS = {
+    "/": _operation("page", "The web page", {"text/html": _TEXT}, _PUBLIC),
+    "/openapi.json": _operation("openapi", "This document", {_JSON: _object()}, _PUBLIC),
+    "/health": _probe("health", "Whether new requests are admitted", _HEALTH),
+    "/live": _probe("live", "Whether the server needs no restart", _object("status", status=_one_of("ok", "failed"))),
+    "/metrics": _operation("metrics", "Prometheus metrics", {"text/plain": _TEXT}),
+    "/v1/models": _operation("listModels", "The models", {_JSON: _object("data", data=_list(_named("Model")))}),
+    "/v1/models/{name}": _operation(
+        "retrieveModel", "One model", {_JSON: _named("Model")}, _parameters("path", {"name": _TEXT})
+    ),
+}
+_POSTS = {
+    "/v1/audio/transcriptions": _operation("transcribe", "Transcribe a file, as in OpenAI's API", _TRANSCRIPT, _FORM),
+    "/v1/audio/translations": _operation("translate", "Translate a file into English", _TRANSCRIPT, _FORM),
+    "/v1/listen": _operation(
+        "listen",
+        "Transcribe a file, as in Deepgram's API",
+        {_JSON: _DEEPGRAM_TRANSCRIPT},
+        _parameters("query", _DEEPGRAM_OPTIONS),
+        _body(_BYTES, "application/octet-stream"),
+        error="DeepgramError",
+    ),
+    "/v1/subtitles": _operation(
+        "writeSubtitles",
+        "Subtitles or minutes from segments",
+        {"text/plain": _TEXT},
+        _parameters("query", {"format": _one_of(*FORMATS) | {"default": "srt"}}),
+        _body(_object("segments", segments=_list(_SEGMENT), duration=_NUMBER, warnings=_list(_TEXT))),
+    ),
+    "/v1/auth/grant": _operation(
+        "grantToken",
+        "A short-lived token, as in Deepgram's API",
+        {_JSON: _object("access_token expires_in", access_token=_TEXT, expires_in=_NUMBER)},
+        _body(_object(ttl_seconds=_NUMBER), required=False),
+        error="DeepgramError",
+    ),
+    "/v1/realtime/client_secrets": _operation(
+        "createClientSecret",
+        "A short-lived token, as in OpenAI's Realtime API",
+        {_JSON: _object("value expires_at session", value=_TEXT, expires_at=_WHOLE, session=_object())},
+        _body(
+            _object(expires_after=_object(anchor=_one_of("created_at"), seconds=_WHOLE), session=_object()),
+            required=False,
+        ),
+    ),
+}
+_DOCUMENT = {
+    "openapi": "3.1.0",
+    "info": {
+        "title": "whisper-trt",
+        "version": __version__,
+        "description": "Live audio goes over WebSockets, which are not listed. Answers may have more fields.",
+    },
+    "security": [{"key": []}],
+    "paths": {path: {"get": each} for path, each in _READS.items()}
+    | {path: {"post": each} for path, each in _POSTS.items()},
+    "components": {
+        "schemas": _SCHEMAS,
+        "securitySchemes": {
+            "key": {"type": "http", "scheme": "bearer", "description": "A key or a token, if the server has keys"}
+        },
+    },
+}
