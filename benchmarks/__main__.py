@@ -1,6 +1,7 @@
 """Runs whisper-trt and its peers on the same device, prints tables, and writes the figures as JSON."""
 
 import argparse
+import importlib
 import json
 import os
 import sys
@@ -52,6 +53,9 @@ _SECTIONS = {
     "startup": startup.measure,
     "small-cards": startup.measure_small_cards,
     "long": long.measure,
+    # These run the tests' scripted model, and so need the tests' packages.
+    "engines": lambda setting: importlib.import_module("benchmarks.engines").measure(setting),
+    "faults": lambda setting: importlib.import_module("benchmarks.faults").measure(setting),
 }
 _HEADLINE = ["windows", "files", "streams"]
 _STREAM_COUNTS = {"auto": (800, 1000, 1200), "tensorrt": (400, 500, 600), streams.PEER: (1, 5, 10, 20, 40)}
@@ -83,7 +87,7 @@ def _parse() -> argparse.Namespace:
     arguments.sections = arguments.sections or _HEADLINE
     if unknown := set(arguments.sections) - _SECTIONS.keys():
         parser.error(f"unknown section: {', '.join(unknown)}")
-    if set(arguments.sections) - {"windows", "scaling", "startup"} and not arguments.speech:
+    if set(arguments.sections) - {"windows", "scaling", "startup", "engines", "faults"} and not arguments.speech:
         parser.error("these sections need recorded speech: give --speech (see docs/development.md)")
     return arguments
 

@@ -144,6 +144,10 @@ class ScriptedEngine:
     def forget(self, key):
         self.open_utterances.discard(key)
 
+    def fix_speed(self, seconds):
+        """One window at a time, which takes this long. One that has been cancelled by its turn takes none."""
+        self.delay, self.speed, self._threads = seconds, Speed(seconds, 0.0), ThreadPoolExecutor(1)
+
     def die(self, message="The engine has stopped: scripted failure."):
         self.failure = EngineError(message)
         for sequence in list(self._sequences):
@@ -158,7 +162,7 @@ class ScriptedEngine:
         self.cancelled += sequence.future.cancelled()
 
     def _run(self, sequence):
-        time.sleep(self.delay)
+        time.sleep(0 if sequence.future.done() else self.delay)
         while not self.running.wait(0.02) and not sequence.future.done():
             pass
         for counter in ("encoder_batches", "encoded_windows", "decoder_steps", "stepped_windows"):

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import threading
+import weakref
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -71,6 +72,8 @@ class Transcriber:
     def __init__(self, model: str | os.PathLike[str] | None = None, **options: Any) -> None:
         self._options = EngineOptions(model=model, **own_keywords(options, EngineOptions))
         self._model = load_model(self._options)
+        if self._model.group:  # At exit they go by themselves.
+            weakref.finalize(self, self._model.group.kill).atexit = False
 
         from whisper_trt.transcription.recognizer import Recognizer
 

@@ -61,8 +61,8 @@ def test_past_the_backlog_the_server_stops_reading_and_still_loses_nothing(serve
         assert stream.finish() == TEXT
 
 
-def test_a_backlog_that_cannot_be_written_is_named(serve, model, monkeypatch, tmp_path):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+def test_a_backlog_that_cannot_be_written_is_named(serve, model, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", f"{__file__}/folder")
     model.engine.running.clear()
     with streaming(serve(max_buffer_seconds=40)) as stream:
         stream.send(AUDIO[: 45 * 16000], frame_bytes=45 * 64000)

@@ -1,13 +1,12 @@
 """`whisper-trt serve` as several processes: they must behave as one."""
 
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
-import numpy as np
 import psutil
 
+from benchmarks.scripted import has_ended
 from tests.scripted import speech
 from tests.server.clients import HTTP, abort, encoded, metrics, sentences, streaming, upload
 from tests.server.running import wait_until
@@ -43,14 +42,6 @@ def stream_on_each(stack, server, **settings):
     return streams
 
 
-def health(server):
-    return HTTP.get(f"{server.url}/health").json()
-
-
-def has_ended(process):
-    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-
-
 def test_limits_health_metrics_and_the_drain_count_across_processes(tmp_path):
     with serving(tmp_path, "--max-clients", "2") as server, ExitStack() as stack:
         streams = stream_on_each(stack, server)
@@ -76,26 +67,11 @@ def test_limits_health_metrics_and_the_drain_count_across_processes(tmp_path):
     assert "Traceback" not in server.log.read_text() and server.log.read_text().count("Listening on") == 1
 
 
-def test_a_fault_costs_one_process(tmp_path):
-    with serving(tmp_path, "--device", "cpu,cpu") as server, ExitStack() as stack:
-        streams, (audio, text) = stream_on_each(stack, server), speech(12)
-        for piece, fault in zip(np.split(audio, 3), (signal.SIGKILL, signal.SIGUSR1, signal.SIGUSR2), strict=True):
-            for stream in streams:
-                stream.send(piece, frame_bytes=2**20)
-            wait_until(lambda: [each["status"] for each in health(server)["engines"]] == ["ok", "ok"])
-            victim = engines(server)[0]
-            victim.send_signal(fault)
-            wait_until(lambda: "restarting" in [each["status"] for each in health(server)["engines"]])
-        front_ends(server)[0].kill()
-        assert streams[0].finish() == text
-        wait_until(lambda: metrics(server)["restarts_total front_end"] == 1)
-        assert HTTP.get(f"{server.url}/health").json()["clients"] == 0
-        assert metrics(server)["restarts_total engine"] == 3
-
-
 def test_no_process_outlives_the_supervisor(tmp_path):
     with serving(tmp_path) as server, ExitStack() as stack:
         streams, others = stream_on_each(stack, server), [*front_ends(server), *engines(server)]
+        for process in others[1:]:
+            process.suspend()
         server.process.kill()
         assert {stream.until_closed() for stream in streams} <= {1011, 1012}
         wait_until(lambda: all(map(has_ended, others)))

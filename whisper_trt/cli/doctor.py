@@ -10,15 +10,17 @@ from whisper_trt.options import BACKENDS, PRECISIONS, EngineOptions
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.add_argument("--device", help="check for this device: auto, cpu, cuda or cuda:N (default: auto)")
+    parser.add_argument(
+        "--device", help="check for this device: auto, cpu, cuda, cuda:N, a list or all (default: auto)"
+    )
     parser.add_argument("--backend", choices=BACKENDS, help="check for this back end (default: auto)")
     parser.add_argument("--precision", choices=PRECISIONS, help="check for this precision (default: float16)")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from whisper_trt.startup.checks import examine
+    from whisper_trt.startup.checks import examine_each
 
-    report = examine(EngineOptions(**engine_options(arguments)), thorough=True)
+    report = examine_each(EngineOptions(**engine_options(arguments)))
     device, backend = (None, None) if report.failed else (report.options.device, report.options.backend)
     if arguments.json:
         checks = [asdict(finding) for finding in report.findings]

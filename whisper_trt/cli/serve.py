@@ -6,11 +6,13 @@ import os
 import signal
 import socket
 import sys
-from contextlib import ExitStack, closing
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from whisper_trt.cli import whisperlive_flags
-from whisper_trt.errors import OptionError
+from whisper_trt.errors import OptionError, StartupError
 from whisper_trt.flags import add_engine_arguments, engine_options
 from whisper_trt.options import EngineOptions, check_number
 from whisper_trt.processes.cores import usable_cores
@@ -25,6 +27,7 @@ logger = logging.getLogger(__name__)
 _CORES_A_FRONT_END = 2
 _MOST_FRONT_ENDS = 12  # For each engine.
 _MOST_FRONT_ENDS_IN_ALL = 128
+_STATUS_BY_SIGNAL: dict[int, int] = {signal.SIGTERM: 0, signal.SIGINT: 130}  # Before any client has been taken.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.front_ends is not None:
         check_number("--front-ends", arguments.front_ends, 1, _MOST_FRONT_ENDS_IN_ALL)
     tls = Tls(arguments.ssl_certfile, arguments.ssl_keyfile) if arguments.ssl_certfile else None
-    with ExitStack() as stack:
+    with _exiting_on_signals(), ExitStack() as stack:
         ports = dict.fromkeys([arguments.port, *other_ports])
         listeners = [stack.enter_context(bind(arguments.host, port)) for port in ports]
         if not settings.needs_key and not is_loopback(listeners[0]):
@@ -74,7 +77,6 @@ def _serve(
 ) -> int:
     from whisper_trt.startup.devices import each_device, is_on_gpu
 
-    signal.signal(signal.SIGTERM, _stop_loading)  # As process 1, it would otherwise be ignored.
     engines = len(placed := each_device(options))
     if front_ends is None and is_on_gpu(placed[0]):
         front_ends = min(usable_cores() // _CORES_A_FRONT_END, _MOST_FRONT_ENDS * engines, _MOST_FRONT_ENDS_IN_ALL)
@@ -86,12 +88,13 @@ def _serve(
     from whisper_trt.transcriber import start_engines
 
     with closing(start_engines(options, settings.expected_streams, settings.engine_timeout)) as group:
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Which closes the group.
+        for number in _STATUS_BY_SIGNAL:
+            signal.signal(number, lambda number, _: sys.exit(_STATUS_BY_SIGNAL[number]))  # Which closes the group.
         addresses, descriptors = group.wait_until_loaded(), [listener.fileno() for listener in listeners]
         front_ends = front_ends or 1
         logger.info("Starting %d front end%s.", front_ends, "s" * (front_ends > 1))
         fault = Supervisor(group, Assignment(0, front_ends, addresses, descriptors, -1, settings, tls, log)).run()
-    if isinstance(fault, OptionError):
+    if isinstance(fault, OptionError | StartupError):
         raise fault
     if fault:
         logger.error("whisper-trt: %s", fault)
@@ -117,6 +120,32 @@ def _serve_alone(
     return 0
 
 
-def _stop_loading(*_: object) -> None:
-    """No client has been taken, so there is nothing to finish, and loading threads cannot be stopped."""
-    os._exit(0)
+@contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    """At once, until another handler takes over: there is nothing to finish, and loading threads cannot be stopped.
+
+    Process 1 would ignore a SIGTERM that had no handler. Python runs a handler only between the main thread's calls,
+    and building an engine is one call of minutes, so a thread watches too.
+    """
+
+    def stop(number: int, *_: object) -> None:
+        os._exit(_STATUS_BY_SIGNAL[number])
+
+    def watch() -> None:
+        with open(reading, "rb", buffering=0) as numbers:
+            while number := numbers.read(1):
+                if signal.getsignal(number[0]) is stop:
+                    stop(number[0])
+
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    threading.Thread(target=watch, name="whisper-trt-signals", daemon=True).start()
+    earlier = signal.set_wakeup_fd(writing)
+    handlers = {number: signal.signal(number, stop) for number in _STATUS_BY_SIGNAL}
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(earlier)
+        os.close(writing)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

@@ -10,7 +10,8 @@ import pickle
 import socket
 import struct
 import threading
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
@@ -59,8 +60,11 @@ async def receive_from(reader: asyncio.StreamReader) -> Any:
 class Receiver:
     """Its methods raise EOFError once the other process has gone, and TimeoutError if the socket has a timeout."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        self._socket = connection
+    def __init__(self, connection: socket.socket, on_silence: Callable[[], None] | None = None) -> None:
+        """`on_silence` is called after each second of waiting for nothing. A pause of this process counts as one."""
+        self._socket, self._on_silence = connection, on_silence
+        if on_silence:  # Python's own timeout would apply to sending too.
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", 1, 0))
         self._inbox, self._filled = memoryview(b""), 0  # What is not yet taken, then room for more.
 
     def receive(self) -> Any:
@@ -81,6 +85,9 @@ class Receiver:
             except TimeoutError:
                 raise
             except OSError as error:
+                if self._on_silence and isinstance(error, BlockingIOError):
+                    self._on_silence()
+                    continue
                 raise EOFError from error
             if not received:
                 raise EOFError
@@ -92,14 +99,21 @@ class Receiver:
 class Channel(Receiver):
     """`send` never waits, so a process that has stopped reading cannot hold up the other."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        super().__init__(connection)
+    def __init__(self, connection: socket.socket, on_silence: Callable[[], None] | None = None) -> None:
+        super().__init__(connection, on_silence)
+        connection.setblocking(True)  # The program may have set a default timeout.
+        weakref.finalize(self, connection.close).atexit = False  # Once neither its reader nor its writer needs it.
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
-        self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
+        self._outbox: SimpleQueue[bytes | threading.Event | None] = SimpleQueue()
         threading.Thread(target=self._write, name="whisper-trt-channel", daemon=True).start()
 
     def send(self, message: object, call: int = 0) -> None:
         self._outbox.put(frame(message, call))
+
+    def flush(self, seconds: float) -> None:
+        """Waits until what has been sent would arrive even if this process died."""
+        self._outbox.put(written := threading.Event())
+        written.wait(seconds)
 
     @property
     def is_backed_up(self) -> bool:
@@ -115,6 +129,9 @@ class Channel(Receiver):
             while True:
                 ready = [self._outbox.get()]
                 ready += [self._outbox.get() for _ in range(self._outbox.qsize())]
-                self._socket.sendall(b"".join(filter(None, ready)))
+                self._socket.sendall(b"".join(each for each in ready if isinstance(each, bytes)))
+                for each in ready:
+                    if isinstance(each, threading.Event):
+                        each.set()
                 if None in ready:
                     return self._socket.shutdown(socket.SHUT_RDWR)

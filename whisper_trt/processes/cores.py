@@ -4,8 +4,8 @@ from functools import cache
 
 
 @cache
-def usable_cores() -> int:
-    """Within its affinity, and within its container's CPU limit."""
+def usable_cores(*, physical: bool = False) -> int:
+    """Within its affinity, and within its container's CPU limit. `physical` leaves out hyperthreads."""
     import joblib
 
-    return int(joblib.cpu_count())
+    return int(joblib.cpu_count(only_physical_cores=physical))

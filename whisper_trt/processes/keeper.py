@@ -2,33 +2,30 @@
 
 import logging
 import math
-import os
 import signal
 import socket
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from whisper_trt.errors import StartupError, WhisperTRTError
 from whisper_trt.processes.channel import Channel
-from whisper_trt.processes.children import start_child
+from whisper_trt.processes.children import kill_group, start_child
 
 logger = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.1
-MOST_FAILURES = 5  # In a row. A process that has served a request, or has run for a while, begins a new row.
+MOST_FAILURES = 5  # In a row. A process that has served a request, or has been well for a while, begins a new row.
 _SECONDS_TO_PROVE = 10
 _FIRST_BACKOFF_SECONDS = 0.25
 _LEAST_SECONDS_TO_RESTART = 300
-_SECONDS_TO_DIE = 30  # A process that waits for a GPU which has hung may never go.
+_SECONDS_TO_READ = 30  # The last messages of a child that has gone.
 
 
 class Heartbeat(NamedTuple):
-    """From the child, several times a second. The first says that it is ready."""
+    """From the child, several times a second while it is well. The first says that it is ready."""
 
     has_served: bool
 
@@ -60,7 +57,7 @@ class Keeper:
         self.fault: WhisperTRTError | None = None  # Why it is not started again.
         self._channel: Channel | None = None
         self._silent_ticks = 0  # Not seconds, or a pause of this process would be blamed on the child.
-        self._ready_at, self._has_served = math.inf, False
+        self._ready_at, self._has_proved = math.inf, False
         self._start_seconds: float | None = None  # Of the first start, which may have had to fetch and build.
         self._cause: WhisperTRTError | None = None
         self._retired, self._killed = threading.Event(), threading.Event()
@@ -90,6 +87,8 @@ class Keeper:
         self._thread.join()
 
     def _run(self) -> None:
+        # A service manager signals every process. A child inherits this, so it is safe before it can ignore that.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         try:
             self._keep()
         finally:
@@ -100,10 +99,9 @@ class Keeper:
         while True:
             try:
                 cause = self._run_child()
-            except OSError as error:
+            except Exception as error:  # Or its owner would wait for ever.
                 cause = StartupError(f"{self._job.name} cannot be started: {error}.")
-            proved = self._has_served or time.monotonic() - self._ready_at > _SECONDS_TO_PROVE
-            failures = 1 if proved else failures + 1
+            failures = 1 if self._has_proved else failures + 1
             if self._retired.is_set():
                 self.fault = cause if self._start_seconds else None
                 return
@@ -123,24 +121,23 @@ class Keeper:
     def _run_child(self) -> WhisperTRTError | None:
         """Until it has gone. None if it exited with 0, or was killed as asked."""
         job, began = self._job, time.monotonic()
-        self._silent_ticks, self._ready_at, self._has_served, self._cause = 0, math.inf, False, None
-        ours, theirs = socket.socketpair()
+        self._silent_ticks, self._ready_at, self._has_proved, self._cause = 0, math.inf, False, None
+        orders, (ours, theirs) = job.orders(), socket.socketpair()
         with theirs:
             process = start_child(job.module, theirs, descriptors=job.descriptors, **job.variables)
         self._channel = channel = Channel(ours)
-        channel.send(job.orders())
         reader = threading.Thread(target=self._read, args=(channel, began), name="whisper-trt-keeper", daemon=True)
-        reader.start()
-        while process.poll() is None and not self._cause and not self._killed.wait(TICK_SECONDS):
-            self._silent_ticks += 1
-            if self._silent_ticks * TICK_SECONDS > (patience := self._patience):
-                self._cause = WhisperTRTError(f"{job.name} is stuck: it has not answered for {patience:g} s.")
-        if (status := process.poll()) is None:
-            os.killpg(process.pid, signal.SIGKILL)
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(_SECONDS_TO_DIE)
-        channel.close()
-        reader.join(_SECONDS_TO_DIE)
+        try:
+            channel.send(orders)
+            reader.start()
+            while (status := process.poll()) is None and not self._cause and not self._killed.wait(TICK_SECONDS):
+                self._silent_ticks += 1
+                if self._silent_ticks * TICK_SECONDS > (patience := self._patience):
+                    self._cause = WhisperTRTError(f"{job.name} is stuck: it has not answered for {patience:g} s.")
+        finally:
+            kill_group(process)
+            channel.close()
+        reader.join(_SECONDS_TO_READ)
         self.is_ready = False
         job.on_exit()
         if status and not self._cause:
@@ -155,14 +152,18 @@ class Keeper:
         return max(round(3 * self._start_seconds), _LEAST_SECONDS_TO_RESTART) if self._start_seconds else math.inf
 
     def _read(self, channel: Channel, began: float) -> None:
-        with suppress(EOFError):
+        try:
             while True:
                 match channel.receive():
                     case Heartbeat(has_served):
-                        self._silent_ticks, self._has_served = 0, has_served
-                        self._ready_at = min(self._ready_at, time.monotonic())
+                        self._silent_ticks, self._ready_at = 0, min(self._ready_at, now := time.monotonic())
+                        self._has_proved = has_served or now - self._ready_at > _SECONDS_TO_PROVE
                         self._start_seconds, self.is_ready = self._start_seconds or self._ready_at - began, True
                     case Fault(error):
                         self._cause = error
                     case message:
                         self._job.on_message(message)
+        except EOFError:
+            pass
+        except Exception as error:
+            self._cause = WhisperTRTError(f"{self._job.name} has sent a message that cannot be taken: {error!r}.")

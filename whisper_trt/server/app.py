@@ -115,7 +115,7 @@ async def _page(request: Request) -> Response:
 async def _health(request: Request) -> Response:
     service: Service = request.app.state.service
     engines = read_engines(service.runtime)
-    running = "ok" if any(each.status == "ok" for each in engines) else "restarting"
+    running = next((best for best in ("ok", "stalled") if any(each.status == best for each in engines)), "restarting")
     status = "failed" if service.fault else "draining" if service.draining else running
     body = {
         "status": status,
@@ -141,7 +141,10 @@ async def _live(request: Request) -> Response:
 def _metrics(request: Request) -> Response:
     """Not async, so that it runs in a thread: asking the GPU for its memory may block."""
     encode, content_type = choose_encoder(request.headers.get("accept", ""))
-    return Response(encode(request.app.state.service.metrics.registry), media_type=content_type)
+    try:
+        return Response(encode(request.app.state.service.metrics.registry), media_type=content_type)
+    except TimeoutError as error:  # One process's share would look like counters that have fallen.
+        return Response(str(error), 503, media_type="text/plain")
 
 
 async def _no_such_deepgram_api(websocket: WebSocket) -> None:

@@ -41,7 +41,7 @@ class Metrics:
         self.own = CollectorRegistry()  # This process's counters and histograms.
         self.registry = CollectorRegistry()
         self.registry.register(
-            _Readings(runtime, streams, files, is_healthy, shared.gather_metrics or self.own.collect)
+            _Readings(runtime, streams, files, is_healthy, shared.gather_metrics or self.own.collect, shared)
         )
         ProcessCollector(pid=lambda: read_engines(runtime)[0].pid, registry=self.registry)
         self.admitted = self._counter("requests", "Streams and files admitted.", "protocol")
@@ -89,10 +89,11 @@ class _Readings(Collector):
     files: AdmissionLimit
     is_healthy: Callable[[], bool]
     counted: Callable[[], Iterable[Metric]]
+    shared: Shared
 
     def collect(self) -> Iterator[Metric]:
         yield from self.counted()
-        engines = read_engines(self.runtime)
+        engines = read_engines(self.runtime, self.shared.engine_totals)
         for name, description in _ENGINE_TOTALS.items():
             values = [getattr(each.statistics, name) for each in engines]
             yield CounterMetricFamily(_PREFIX + name, description, sum(values))

@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from whisper_trt.engine.process.child import engine_fault
 from whisper_trt.errors import WhisperTRTError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.server.access.keyring import Keyring
@@ -58,7 +57,11 @@ class Service:
     @property
     def fault(self) -> str | None:
         """Why no request can succeed. It never clears: a device that hung once cannot be trusted."""
-        self._fault = self._fault or engine_fault(self.engine, self.settings.engine_timeout)
+        for engine in self.runtime.engines.values():
+            if not self._fault and engine.failure:
+                self._fault = str(engine.failure)
+            elif not self._fault and engine.busy_seconds > (timeout := self.settings.engine_timeout):
+                self._fault = f"The engine is stuck: one step has taken more than {timeout:g} s."
         return self._fault
 
     @property

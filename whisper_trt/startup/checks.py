@@ -8,6 +8,7 @@ from pathlib import Path
 from whisper_trt.errors import OptionError, StartupError
 from whisper_trt.options import EngineOptions
 from whisper_trt.startup import host
+from whisper_trt.startup.devices import each_device
 from whisper_trt.startup.driver import ON_CPU, Gpu, find_gpu
 from whisper_trt.startup.findings import Finding, Status
 from whisper_trt.startup.libraries import by_family, describe, matching_libraries
@@ -62,6 +63,26 @@ def examine(options: EngineOptions, *, thorough: bool = False) -> Report:
     findings += [host.check_temporary_folder(), host.check_triton_cache(), host.check_compiler()]
     report = Report(findings, replace(options, device=f"cuda:{index}", backend=backend))
     return report if report.failed else _settle_backend(report, _probe_gpu(report.options, gpu, thorough))
+
+
+def examine_each(options: EngineOptions) -> Report:
+    """Thoroughly, for each device of a list. Where there are several, a finding's check names its device."""
+    try:
+        placed = {each.device: each for each in each_device(options)}
+    except StartupError as error:
+        return Report([Finding("GPU", Status.FAILED, str(error))], options)
+    reports = {device: examine(each, thorough=True) for device, each in placed.items()}
+    if len(reports) == 1:
+        return reports.popitem()[1]
+    findings = [
+        replace(finding, check=f"{device} {finding.check}")
+        for device, report in reports.items()
+        for finding in report.findings
+    ]
+    backends = {report.options.backend for report in reports.values()}
+    return Report(
+        findings, replace(options, device=",".join(placed), backend=backends.pop() if len(backends) == 1 else "auto")
+    )
 
 
 def _examine_cpu(options: EngineOptions, thorough: bool) -> Report:

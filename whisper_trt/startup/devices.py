@@ -32,4 +32,6 @@ def is_on_gpu(options: EngineOptions) -> bool:
 
 def thread_variables(engines: int) -> dict[str, str]:
     """For each of this many engines, which share the cores. torch would count all of the host's."""
-    return {} if "OMP_NUM_THREADS" in os.environ else {"OMP_NUM_THREADS": str(max(usable_cores() // engines, 1))}
+    if "OMP_NUM_THREADS" in os.environ:
+        return {}
+    return {"OMP_NUM_THREADS": str(max(usable_cores(physical=True) // engines, 1))}

@@ -8,14 +8,16 @@ import socket
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from whisper_trt.engine.process.messages import Description, Status
-from whisper_trt.errors import EngineError, WhisperTRTError
+from whisper_trt.errors import WhisperTRTError
 from whisper_trt.processes.channel import Channel
+from whisper_trt.processes.children import signal_when_orphaned
 from whisper_trt.processes.interpreter import share_interpreter
 from whisper_trt.processes.keeper import TICK_SECONDS, Fault, Heartbeat
 
@@ -28,7 +30,6 @@ if TYPE_CHECKING:
 class Orders:
     load: Callable[[], "dict[str, Engine]"]
     listener: int  # A file descriptor, which it has inherited.
-    timeout: float
     log_level: int
     earlier: "dict[str, Statistics]"
 
@@ -55,8 +56,12 @@ class _ToKeeper(logging.handlers.QueueHandler):
 def main(descriptor: int) -> None:
     # A service manager signals every process, and the engine must outlast the drain.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal_when_orphaned(signal.SIGKILL)  # Or one that is stuck would keep its device's memory.
     keeper = Channel(socket.socket(fileno=descriptor))
-    orders: Orders = keeper.receive()
+    try:
+        orders: Orders = keeper.receive()
+    except EOFError:
+        return
     watch = threading.Thread(target=_exit_with, args=(keeper,), daemon=True)
     watch.start()
     logging.basicConfig(handlers=[_ToKeeper(keeper)], format="%(message)s")
@@ -67,6 +72,9 @@ def main(descriptor: int) -> None:
     except WhisperTRTError as error:
         keeper.send(Fault(error))
         watch.join()
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
 
 
 def _serve(engines: "dict[str, Engine]", orders: Orders, keeper: Channel) -> None:
@@ -75,24 +83,19 @@ def _serve(engines: "dict[str, Engine]", orders: Orders, keeper: Channel) -> Non
     server = EngineServer(engines, socket.socket(fileno=orders.listener), orders.earlier)
     share_interpreter(engine_only=True)
     keeper.send(Loaded(server.descriptions))
+    reported_at = time.monotonic()
     while True:
-        for engine in engines.values():
-            if fault := engine_fault(engine, orders.timeout):
-                raise EngineError(fault)
-        statuses = server.statuses()
-        if not keeper.is_backed_up:
-            keeper.send(Report(statuses))
-            keeper.send(Heartbeat(server.has_served))
-        server.publish(statuses)
+        if failure := server.failure:
+            raise failure
+        # It is silent for as long as one step lasts, and the others count that time. Its own clock would count a pause
+        # of the whole server too.
+        if all(engine.busy_seconds <= time.monotonic() - reported_at for engine in engines.values()):
+            reported_at, statuses = time.monotonic(), server.statuses()
+            if not keeper.is_backed_up:
+                keeper.send(Report(statuses))
+                keeper.send(Heartbeat(server.has_served))
+            server.publish(statuses)
         time.sleep(TICK_SECONDS)
-
-
-def engine_fault(engine: "Engine", timeout: float) -> str | None:
-    if engine.failure:
-        return str(engine.failure)
-    return (
-        f"The engine is stuck: one step has taken more than {timeout:g} s." if engine.busy_seconds > timeout else None
-    )
 
 
 def _exit_with(keeper: Channel) -> None:

@@ -14,8 +14,10 @@ from whisper_trt.processes.keeper import TICK_SECONDS, Job, Keeper
 
 if TYPE_CHECKING:
     from whisper_trt.engine.core import Engine
+    from whisper_trt.engine.scheduling.scheduler import Statistics
 
 USUAL_TIMEOUT = 120.0
+_LEAST_TIMEOUT = 1.0  # Several heartbeats.
 
 
 class Placement(NamedTuple):
@@ -26,25 +28,29 @@ class Placement(NamedTuple):
 
 class _EngineProcess:
     def __init__(self, name: str, placement: Placement, timeout: float) -> None:
-        self._placement, self._timeout = placement, timeout
+        self._placement = placement
         self.address = f"\0whisper-trt-{secrets.token_hex(16)}"
         self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.setblocking(True)  # The program may have set a default timeout.
         self._listener.bind(self.address)
         self._listener.listen(socket.SOMAXCONN)  # Callers wait here while the engine is started again.
         self.models: dict[str, Description] = {}
         self._statuses: dict[str, Status] = {}
         job = Job(
-            *(name, child.__name__, self._orders, timeout, self._take),
+            *(name, child.__name__, self._orders, max(timeout, _LEAST_TIMEOUT), self._take),
             on_end=self._listener.close,
             descriptors=[self._listener.fileno()],
             variables=placement.variables,
         )
         self.keeper = Keeper(job)
 
+    @property
+    def statistics(self) -> "dict[str, Statistics]":
+        return {model: status.statistics for model, status in self._statuses.items()}
+
     def _orders(self) -> child.Orders:
-        earlier = {model: status.statistics for model, status in self._statuses.items()}
         level = logging.getLogger("whisper_trt").getEffectiveLevel()
-        return child.Orders(self._placement.load, self._listener.fileno(), self._timeout, level, earlier)
+        return child.Orders(self._placement.load, self._listener.fileno(), level, self.statistics)
 
     def _take(self, message: child.Loaded | child.Report | logging.LogRecord) -> None:
         match message:
@@ -74,6 +80,11 @@ class EngineGroup:
     def restarts(self) -> int:
         return sum(each.keeper.restarts for each in self._engines)
 
+    @property
+    def statistics(self) -> "list[dict[str, Statistics]]":
+        """Of each engine, by model. A restart goes on from these, so they never fall."""
+        return [each.statistics for each in self._engines]
+
     def wait_until_loaded(self) -> list[EngineAddress]:
         """Whatever it raises, the engines are closed."""
         try:
@@ -86,8 +97,12 @@ class EngineGroup:
             raise
         return [EngineAddress(each.address, each.models) for each in self._engines]
 
-    def close(self) -> None:
+    def kill(self) -> None:
+        """Without waiting."""
         for each in self._engines:
             each.keeper.kill()
+
+    def close(self) -> None:
+        self.kill()
         for each in self._engines:
             each.keeper.wait()

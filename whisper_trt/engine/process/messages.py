@@ -1,17 +1,19 @@
 """What an engine's process and its callers say to each other.
 
 A caller connects once for each model, and names it in its first message. It then sends plans and `VoicesRequest`s, each
-with a call's number, and the reply has that number. Every other message is one of those below, with the number 0.
+with a call's number, and the reply has that number. A `Retry` is sent in the same way. Every other message
+has the number 0.
 """
 
 import os
 import socket
 import struct
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from whisper_trt.engine.core import Speed
+    from whisper_trt.engine.requests import Plan, VoicesRequest
     from whisper_trt.engine.scheduling.scheduler import Limits, Statistics
     from whisper_trt.model.checkpoint import Checkpoint
 
@@ -43,7 +45,6 @@ class Status(NamedTuple):
     statistics: "Statistics"
     windows: int
     streams: int  # Of this model.
-    busy_seconds: float
     gpu_memory_bytes: int
     load_of_others: int = 0  # The streams that other connections have on this engine, of any model.
 
@@ -52,6 +53,19 @@ class Streams(NamedTuple):
     """How many the caller has on this engine."""
 
     number: int
+
+
+class Retry(NamedTuple):
+    """A call that an engine had in hand when it ended. It may have been the cause."""
+
+    asked: "Plan[Any] | VoicesRequest"
+    losses: int
+
+
+class Accused(NamedTuple):
+    """The engine is about to run this retry, and no other. If it ends before the reply, the call is to blame."""
+
+    call: int
 
 
 class Cancel(NamedTuple):

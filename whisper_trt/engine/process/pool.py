@@ -27,7 +27,7 @@ class EnginePool:
         self.checkpoint, self.speed, self.limits = first.checkpoint, first.speed, first.limits
         self.device, self.backends, self.has_speakers = first.device, first.backends, first.has_speakers
         self.failure: EngineError | None = None  # Once no engine will come back.
-        self._waiting: dict[Call, RemoteEngine | None] = {}  # While no engine is up. Each with the one that it wants.
+        self._waiting: dict[Call, RemoteEngine | None] = {}  # While none takes work. Each with the engine it wants.
         self._connected = threading.Event()
         for member in self.members:
             member.start()
@@ -60,9 +60,7 @@ class EnginePool:
 
     def roomiest(self) -> RemoteEngine:
         """For a stream: the one that would be the least full with it."""
-        return min(
-            self.members, key=lambda each: (not each.is_up, each.is_slow, (each.load + 1) / stream_capacity(each))
-        )
+        return min(self.members, key=lambda each: (not each.takes_work, (each.load + 1) / stream_capacity(each)))
 
     def close(self) -> None:
         self.failure = self.failure or EngineError("The engine has been closed.")
@@ -80,10 +78,10 @@ class EnginePool:
         return call.future
 
     def _dispatch(self, call: Call, wanted: RemoteEngine | None) -> None:
-        if wanted and wanted.is_up:
+        if wanted and wanted.takes_work:
             wanted.send(call)
-        elif up := [member for member in self.members if member.is_up]:
-            min(up, key=lambda each: (each.is_slow, (each.windows + 1) * each.speed.encode_seconds)).send(call)
+        elif able := [member for member in self.members if member.takes_work]:
+            min(able, key=lambda each: (each.windows + 1) * each.speed.encode_seconds).send(call)
         else:
             self._waiting[call] = wanted
 
@@ -92,9 +90,8 @@ class EnginePool:
             self._waiting.pop(call, None)
             if call.sent_to:
                 call.sent_to[0].cancel(call.sent_to[1])
-            del (
-                call.asked
-            )  # The future's callbacks refer to the call, so its audio would wait for a garbage collection.
+            # The future's callbacks refer to the call, so its audio would wait for a garbage collection.
+            del call.asked
 
     def _go_on(self, lost: list[Call]) -> None:
         """After an engine has come up, or has gone with these calls."""
@@ -103,10 +100,12 @@ class EnginePool:
             if all(member.is_gone for member in self.members):
                 self.failure = self.failure or EngineError("The engine has stopped: its process has ended.")
             for call in lost:
-                if call.was_lost:  # It may be what ends them.
-                    failed.append((call, DecodingError("An engine failed while it was working on this audio, twice.")))
+                call.losses += 1
+                if call.is_accused and not self.failure:
+                    problem = f"An engine failed each of the {call.losses} times that it was given this audio."
+                    failed.append((call, DecodingError(problem)))
                 else:
-                    call.was_lost, self._waiting[call] = True, None
+                    self._waiting[call] = None
             waiting, self._waiting = self._waiting, {}
             for call, wanted in waiting.items():
                 if self.failure:
@@ -122,7 +121,7 @@ class EnginePool:
 class Seat:
     """A live stream's place on one engine, where its frames are kept. It is taken by `with`.
 
-    While that engine is down, the stream borrows a place on another.
+    While that engine is down or has stalled, the stream borrows a place on another.
     """
 
     def __init__(self, engine: Engine) -> None:
@@ -140,15 +139,16 @@ class Seat:
         self._borrow(None)
         if self._home:
             self._home.add_streams(-1)
+        self._home = None
 
     @property
     def member(self) -> Engine | RemoteEngine:
         """The engine that it is on now."""
         if not (self._home and isinstance(self._engine, EnginePool)):
             return self._engine
-        if self._home.is_up:
+        if self._home.takes_work:
             self._borrow(None)
-        elif not (self._borrowed and self._borrowed.is_up) and (other := self._engine.roomiest()).is_up:
+        elif not (self._borrowed and self._borrowed.takes_work) and (other := self._engine.roomiest()).takes_work:
             self._borrow(other)
         return self._borrowed or self._home
 

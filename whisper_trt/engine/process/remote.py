@@ -10,20 +10,30 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from whisper_trt.engine.process.messages import Cancel, EngineAddress, Forget, Status, Streams, is_same_user
+from whisper_trt.engine.process.messages import (
+    Accused,
+    Cancel,
+    EngineAddress,
+    Forget,
+    Retry,
+    Status,
+    Streams,
+    is_same_user,
+)
 from whisper_trt.engine.requests import Plan, VoicesRequest
 from whisper_trt.engine.scheduling.scheduler import Statistics
 from whisper_trt.processes.channel import Channel, unpack
 
-_SECONDS_TO_ANSWER = 5  # An engine that takes longer gets new work only if no other can take it.
-_SECONDS_BEFORE_RETRY = 0.25  # Engines that die together must be seen to be dead, or the one retry is wasted.
+_SECONDS_TO_STALL, _ENCODES_TO_STALL = 2, 10  # Together. A large model's step takes seconds on a CPU.
+_SECONDS_BEFORE_RETRY = 0.25  # Engines that die together must be seen to be dead, or the retry is wasted.
 
 
 @dataclass(eq=False)
 class Call:
     asked: Plan[Any] | VoicesRequest
     future: Future[Any] = field(default_factory=Future)
-    was_lost: bool = False  # With an engine that ended.
+    losses: int = 0  # The engines that have ended with it in hand.
+    is_accused: bool = False
     sent_to: "tuple[RemoteEngine, int] | None" = None  # With its number there.
 
     def settle(self, outcome: object) -> None:
@@ -44,7 +54,7 @@ class RemoteEngine:
         self.checkpoint, self.speed, self.limits = described.checkpoint, described.speed, described.limits
         self.device, self.backends, self.has_speakers = described.device, described.backends, described.has_speakers
         self.is_up = self.is_gone = False
-        self.status, self._status_time = Status(0, Statistics(), 0, 0, 0.0, 0), 0.0
+        self.status, self._silent_seconds = Status(0, Statistics(), 0, 0, 0), 0
         self._windows_of_others = self._own_streams = 0
         self._address, self._model, self._lock, self._on_change = address.name, model, lock, on_change
         self._channel: Channel | None = None
@@ -68,13 +78,14 @@ class RemoteEngine:
         return self.status.load_of_others + self._own_streams
 
     @property
-    def is_slow(self) -> bool:
-        return time.monotonic() - self._status_time + self.status.busy_seconds > _SECONDS_TO_ANSWER
+    def takes_work(self) -> bool:
+        """One that is up but has stalled is sent nothing more, since that would only pile up in its outbox."""
+        return self.is_up and self._silent_seconds < _SECONDS_TO_STALL + _ENCODES_TO_STALL * self.speed.encode_seconds
 
     def send(self, call: Call) -> None:
         """With the lock, while it is up."""
         assert self._channel
-        self._channel.send(call.asked, number := next(self._numbers))
+        self._channel.send(Retry(call.asked, call.losses) if call.losses else call.asked, number := next(self._numbers))
         self._calls[number], call.sent_to = call, (self, number)
 
     def cancel(self, number: int) -> None:
@@ -117,12 +128,13 @@ class RemoteEngine:
     def _connect(self) -> Channel | None:
         """None once the engine will not be started again."""
         connection = socket.socket(socket.AF_UNIX)
+        connection.setblocking(True)  # The program may have set a default timeout.
         refused = connection.connect_ex(self._address) or not is_same_user(connection)
         with self._lock:
             if refused or self.is_gone:
                 connection.close()
                 return None
-            self._channel = Channel(connection)
+            self._channel = Channel(connection, self._count_silence)
             self._channel.send(self._model)
             return self._channel
 
@@ -140,11 +152,17 @@ class RemoteEngine:
                 except Exception as error:  # It fails that call, and not the thread that reads them all.
                     call.settle(error)
 
-    def _note(self, status: Status) -> None:
-        self.status, self._status_time = status, time.monotonic()
-        self._windows_of_others = max(status.windows - len(self._calls), 0)
-        if not self.is_up:
-            with self._lock:
-                self.is_up = True
-                self._tell(Streams(self._own_streams))
+    def _count_silence(self) -> None:
+        self._silent_seconds += 1
+
+    def _note(self, message: Status | Accused) -> None:
+        with self._lock:
+            if isinstance(message, Accused):
+                if call := self._calls.get(message.call):
+                    call.is_accused = True
+                return
+            took_work, self.status, self.is_up, self._silent_seconds = self.takes_work, message, True, 0
+            self._windows_of_others = max(message.windows - len(self._calls), 0)
+        if not took_work:
+            self.add_streams(0)
             self._on_change([])

@@ -11,8 +11,9 @@ from functools import partial
 from typing import Any
 
 from whisper_trt.engine.core import Engine
-from whisper_trt.engine.process.messages import Cancel, Description, Forget, Status, Streams, is_same_user
-from whisper_trt.engine.requests import VoicesRequest
+from whisper_trt.engine.process.messages import Cancel, Description, Forget, Retry, Status, Streams, is_same_user
+from whisper_trt.engine.process.retries import Retries
+from whisper_trt.engine.requests import Plan, VoicesRequest
 from whisper_trt.engine.scheduling.scheduler import Statistics
 from whisper_trt.errors import DecodingError, EngineError
 from whisper_trt.processes.channel import Channel, pack, unpack
@@ -31,8 +32,14 @@ class EngineServer:
     def __init__(self, engines: dict[str, Engine], listener: socket.socket, earlier: dict[str, Statistics]) -> None:
         self._engines, self._earlier = engines, earlier
         self._callers: set[_Caller] = set()
+        self._retries = Retries()
+        self._failure: EngineError | None = None
         self.has_served = False
         threading.Thread(target=self._accept, args=(listener,), name="whisper-trt-callers", daemon=True).start()
+
+    @property
+    def failure(self) -> EngineError | None:
+        return self._failure or next((each.failure for each in self._engines.values() if each.failure), None)
 
     @property
     def descriptions(self) -> dict[str, Description]:
@@ -53,7 +60,6 @@ class EngineServer:
                 _added(engine.statistics, self._earlier.get(name, Statistics())),
                 engine.windows,
                 sum(caller.streams for caller in callers if caller.model == name),
-                engine.busy_seconds,
                 memory,
             )
             for name, engine in self._engines.items()
@@ -67,13 +73,15 @@ class EngineServer:
                 caller.channel.send(statuses[caller.model]._replace(load_of_others=streams - caller.streams))
 
     def _accept(self, listener: socket.socket) -> None:
-        with suppress(OSError):
+        try:
             while True:
                 if is_same_user(connection := listener.accept()[0]):
                     channel = Channel(connection)
                     threading.Thread(target=self._serve, args=(channel,), name="whisper-trt-plans", daemon=True).start()
                 else:
                     connection.close()
+        except (OSError, RuntimeError) as error:  # Out of descriptors or of threads. Callers would wait for ever.
+            self._failure = EngineError(f"The engine cannot take callers: {error}.")
 
     def _serve(self, channel: Channel) -> None:
         """Returns when the caller has gone, and cancels its work."""
@@ -99,11 +107,12 @@ class EngineServer:
                             engine.forget(key)
                         case Cancel(cancelled):
                             running.get(cancelled, Future()).cancel()
+                        case Retry(again, losses):
+                            start = partial(_start, engine, again)
+                            running[call] = future = self._retries.add(start, losses, channel, call)
+                            future.add_done_callback(partial(reply, call))
                         case _:
-                            future = (
-                                engine.find_voices(asked) if isinstance(asked, VoicesRequest) else engine.run(asked)
-                            )
-                            running[call] = future
+                            running[call] = future = _start(engine, asked)
                             future.add_done_callback(partial(reply, call))
                 except Exception as error:  # It is raised in the caller, as it would be in one process.
                     _reply(channel, call, error)
@@ -112,6 +121,10 @@ class EngineServer:
         channel.close()
         for future in list(running.values()):
             future.cancel()
+
+
+def _start(engine: Engine, asked: Plan[Any] | VoicesRequest) -> Future[Any]:
+    return engine.find_voices(asked) if isinstance(asked, VoicesRequest) else engine.run(asked)
 
 
 def _added(now: Statistics, earlier: Statistics) -> Statistics:

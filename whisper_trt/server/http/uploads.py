@@ -13,6 +13,7 @@ from whisper_trt.options import TranscriptionOptions
 from whisper_trt.server.refusals import Cause, Refusal
 from whisper_trt.server.service import Service
 from whisper_trt.server.settings import MEGABYTE
+from whisper_trt.server.temporary import restore_temporary_folder
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ def within_limits(request: Request, service: Service) -> Iterator[Request]:
         service.upload_bytes.add(added)
         return message
 
+    restore_temporary_folder()
     try:
         yield Request(request.scope, receive)
     finally:

@@ -17,6 +17,7 @@ from prometheus_client.core import Metric
 
 from whisper_trt.errors import WhisperTRTError
 from whisper_trt.processes.channel import Channel
+from whisper_trt.processes.children import signal_when_orphaned
 from whisper_trt.processes.interpreter import share_interpreter
 from whisper_trt.processes.keeper import Fault, Heartbeat
 from whisper_trt.server.access.keyring import Keyring
@@ -43,6 +44,7 @@ class _FrontEndHost(Host):
         self._supervisor = supervisor
         self._reporting, self._gathering = threading.Lock(), threading.Lock()
         self._rounds, self._totals = itertools.count(1), SimpleQueue[MetricsReport]()
+        self._unanswered = False
 
     async def start_accepting(self, listeners: list[socket.socket]) -> None:
         """Left to the kernel, one front end can get four times the clients of another."""
@@ -111,18 +113,26 @@ class _FrontEndHost(Host):
 
     def _gather_metrics(self) -> list[Metric]:
         with self._gathering:
-            self._supervisor.send(AskForMetrics(number := next(self._rounds)))
             try:
+                if self._unanswered:  # Or scrapes would queue here, and their questions in the outbox.
+                    self._totals.get_nowait()
+                self._supervisor.send(AskForMetrics(number := next(self._rounds)))
+                self._unanswered = True
                 while (totals := self._totals.get(timeout=_SECONDS_TO_GATHER)).round != number:
                     pass
             except Empty:
                 raise TimeoutError("The supervisor, which adds up the metrics, does not answer.") from None
+            self._unanswered, self.service.shared.engine_totals[:] = False, totals.engine_totals
             return totals.families
 
 
 def main(descriptor: int) -> None:
+    signal_when_orphaned(signal.SIGCONT)  # One that is frozen could not see that the supervisor has gone.
     supervisor = Channel(socket.socket(fileno=descriptor))
-    own: Assignment = supervisor.receive()
+    try:
+        own: Assignment = supervisor.receive()
+    except EOFError:
+        return
     own.log.apply()
     if own.number or own.is_replacement:  # One tells of starting and stopping for all.
         logging.getLogger(Host.__module__).disabled = True

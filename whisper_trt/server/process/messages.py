@@ -1,8 +1,8 @@
 """What the supervisor and a front end say to each other, beside the heartbeats of `processes/keeper.py`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from prometheus_client.core import Metric
 
@@ -11,6 +11,9 @@ from whisper_trt.server.access.keys import Key
 from whisper_trt.server.log_format import LogSettings
 from whisper_trt.server.process.listening import Tls
 from whisper_trt.server.settings import ServerSettings
+
+if TYPE_CHECKING:
+    from whisper_trt.engine.scheduling.scheduler import Statistics
 
 
 @dataclass(frozen=True)
@@ -46,3 +49,4 @@ class AskForMetrics(NamedTuple):
 class MetricsReport(NamedTuple):
     families: list[Metric]
     round: int = 0  # 0 if nobody asked.
+    engine_totals: "Sequence[dict[str, Statistics]]" = ()  # From the supervisor.

@@ -100,4 +100,5 @@ class Supervisor:
         restarts = CounterMetricFamily("whisper_trt_restarts", "Processes that were started again.", labels=["process"])
         restarts.add_metric(["engine"], self._engines.restarts)
         restarts.add_metric(["front_end"], sum(each.restarts for each in self._front_ends))
-        self._front_ends[number].send(MetricsReport([*self._totals.gather(self._front_ends), restarts], asked.round))
+        families = [*self._totals.gather(self._front_ends), restarts]
+        self._front_ends[number].send(MetricsReport(families, asked.round, self._engines.statistics))

@@ -14,6 +14,7 @@ from typing import IO
 
 from whisper_trt.server.refusals import Refusal
 from whisper_trt.server.settings import MEGABYTE
+from whisper_trt.server.temporary import restore_temporary_folder
 
 Message = bytes | str
 
@@ -108,5 +109,11 @@ class _DiskQueue:
             self._writing.close()
 
 
+class _SpooledFile(tempfile.SpooledTemporaryFile[bytes]):
+    def rollover(self) -> None:
+        restore_temporary_folder()
+        super().rollover()
+
+
 def _scratch_file() -> IO[bytes]:
-    return tempfile.SpooledTemporaryFile(MEGABYTE // 4)
+    return _SpooledFile(MEGABYTE // 4)
