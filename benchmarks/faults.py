@@ -108,8 +108,12 @@ class Crowd:
     def _scrape(self) -> None:
         earlier: dict[str, float] = {}
         while not self._done.wait(0.3):
-            with self._connecting:
-                now = metrics(self._server)
+            try:
+                with self._connecting:
+                    now = metrics(self._server)
+            except Exception as error:
+                self.problems.append(f"A scrape failed: {error!r}")
+                continue
             totals = {name: value for name, value in earlier.items() if "_total" in name and "process_" not in name}
             self.problems += [f"{name} fell." for name, value in totals.items() if now.get(name, 0) < value]
             earlier = now

@@ -37,8 +37,9 @@ def load_engines(options, streams):
     from tests import scripted
 
     engines = scripted.load_engines(options, streams)
+    decode = scripted.tiny_checkpoint().tokenizer.decode
     for engine in engines.values():
-        engine.refuse = lambda request: request.options.initial_prompt == POISON and os._exit(70)
+        engine.refuse = lambda request: POISON in decode(request.context) and os._exit(70)
         if seconds := os.environ.get("SCRIPTED_WINDOW_SECONDS"):
             engine.fix_speed(float(seconds))
     return engines

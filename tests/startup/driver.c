@@ -1,4 +1,4 @@
-/* Stands in for libcuda.so.1 with one GPU, which environment variables describe. */
+/* Stands in for libcuda.so.1 with GPUs that environment variables describe. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,14 +6,14 @@ static int setting(const char *name, int usual) { return getenv(name) ? atoi(get
 
 static int init(unsigned flags) { return setting("FAKE_INIT_STATUS", 0); }
 static int version(int *answer) { *answer = setting("FAKE_DRIVER_CUDA", 13000); return 0; }
-static int count(int *answer) { *answer = 1; return 0; }
+static int count(int *answer) { *answer = setting("FAKE_GPUS", 1); return 0; }
 static int device(int *answer, int index) { *answer = index; return 0; }
 static int name(char *answer, int size, int device) { strncpy(answer, "Test GPU", size); return 0; }
 static int memory(size_t *answer, int device) { *answer = (size_t)16 << 30; return 0; }
 
 static int attribute(int *answer, int which, int device) {
     enum { COMPUTE_MODE = 20, MAJOR = 75, MINOR = 76 };
-    int sm = setting("FAKE_SM", 86);
+    int sm = device == 2 ? 89 : setting("FAKE_SM", 86);
     *answer = which == MAJOR ? sm / 10 : which == MINOR ? sm % 10 : which == COMPUTE_MODE ? setting("FAKE_MODE", 0) : 0;
     return 0;
 }

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--output", type=Path, metavar="DIR", help="a folder to run with --engine-dir (default: the cache)")
     add("--max-batch-size", type=int, metavar="N", help=f"with --output, windows at once (default: {MAX_BATCH_SIZE})")
     target = parser.add_mutually_exclusive_group().add_argument
-    target("--device", help="build for this GPU: cuda or cuda:N (default: cuda)")
+    target("--device", help="build for these GPUs: cuda, cuda:N, a list or all (default: cuda)")
     target("--compute-capability", metavar="X.Y", help="build for such a GPU, 7.5 for a T4; needs no GPU")
 
 
@@ -28,8 +28,19 @@ def run(arguments: argparse.Namespace) -> int:
 
     torch_build()  # Refuses an installation of the clients alone.
     options = EngineOptions(**engine_options(arguments), backend="tensorrt")
-    given = arguments.compute_capability
-    capability = _present_capability(options) if given is None else _parse_capability(given)
+    if (given := arguments.compute_capability) is not None:
+        _build(arguments, options, _parse_capability(given))
+        return 0
+    kinds = _one_of_each_kind(options)
+    if len(kinds) > 1 and arguments.output:
+        devices = " and ".join(each.device for each in kinds)
+        raise OptionError(f"--output holds the engines of one kind of GPU, and {devices} differ.", "output")
+    for each in kinds:
+        _build(arguments, each, _present_capability(each))
+    return 0
+
+
+def _build(arguments: argparse.Namespace, options: EngineOptions, capability: tuple[int, int]) -> None:
     limit = options.max_batch_size or MAX_BATCH_SIZE
     if limit != MAX_BATCH_SIZE and not arguments.output:
         logger.warning("Cached engines take any batch up to %d. --max-batch-size needs --output.", MAX_BATCH_SIZE)
@@ -53,7 +64,6 @@ def run(arguments: argparse.Namespace) -> int:
         ) from error
     logger.info("The engines of %s for compute capability %d.%d are ready in:", arguments.model, *capability)
     print(store.folder)
-    return 0
 
 
 def _parse_capability(text: str) -> tuple[int, int]:
@@ -67,12 +77,23 @@ def _parse_capability(text: str) -> tuple[int, int]:
     return capability
 
 
-def _present_capability(options: EngineOptions) -> tuple[int, int]:
-    from whisper_trt.startup import prepare
+def _one_of_each_kind(options: EngineOptions) -> list[EngineOptions]:
+    """GPUs of one compute capability share their engines."""
+    from whisper_trt.startup.devices import each_device, is_on_gpu
     from whisper_trt.startup.driver import find_gpu
 
-    if options.device == "cpu" or find_gpu(0) is None:
+    if not is_on_gpu(options):
         raise StartupError("There is no GPU to build for. Name one with --compute-capability, such as 7.5 for a T4.")
+    kinds: dict[object, EngineOptions] = {}
+    for each in each_device(options):
+        gpu = find_gpu(int(each.device.partition(":")[2] or 0))
+        kinds.setdefault(gpu and gpu.capability, each)
+    return list(kinds.values())
+
+
+def _present_capability(options: EngineOptions) -> tuple[int, int]:
+    from whisper_trt.startup import prepare
+
     device = prepare(options).device
 
     import torch

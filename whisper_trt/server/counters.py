@@ -76,6 +76,6 @@ class Shared:
     counts: Counts = field(default_factory=Counts)
     # Gives the counters and histograms of the whole server. It waits for the other processes.
     gather_metrics: Callable[[], Iterable[Metric]] | None = None
+    last_good_keys: Collection[Key] | None = None  # For a front end that starts while the key file is invalid.
     # By engine and model, as of that gathering. Front ends hear of them at different times, and a new one has not.
     engine_totals: "list[dict[str, Statistics]]" = field(default_factory=list)
-    last_good_keys: Collection[Key] | None = None  # For a front end that starts while the key file is invalid.

@@ -27,7 +27,7 @@ def each_device(options: EngineOptions) -> list[EngineOptions]:
 
 
 def is_on_gpu(options: EngineOptions) -> bool:
-    return options.device != "cpu" and find_gpu(0) is not None
+    return "cpu" not in options.devices and find_gpu(0) is not None
 
 
 def thread_variables(engines: int) -> dict[str, str]:

@@ -22,7 +22,7 @@ from whisper_trt.engine.process.messages import (
 )
 from whisper_trt.engine.requests import Plan, VoicesRequest
 from whisper_trt.engine.scheduling.scheduler import Statistics
-from whisper_trt.processes.channel import Channel, unpack
+from whisper_trt.processes.channel import Channel, Parts, unpack
 
 _SECONDS_TO_STALL, _ENCODES_TO_STALL = 2, 10  # Together. A large model's step takes seconds on a CPU.
 _SECONDS_BEFORE_RETRY = 0.25  # Engines that die together must be seen to be dead, or the retry is wasted.
@@ -116,14 +116,17 @@ class RemoteEngine:
             with suppress(EOFError):
                 self._receive(channel)
             channel.close()
-            with self._lock:
-                lost, self._calls, self.is_up, self._windows_of_others = list(self._calls.values()), {}, False, 0
-                statistics = replace(self.statistics, pages_in_use=0)
-                self.status = self.status._replace(statistics=statistics, windows=0, streams=0)
-            time.sleep(_SECONDS_BEFORE_RETRY)
-            self._on_change(lost)
+            self._lose_calls()
         self.is_gone = True
         self._on_change([])
+
+    def _lose_calls(self) -> None:
+        with self._lock:
+            lost, self._calls, self.is_up, self._windows_of_others = list(self._calls.values()), {}, False, 0
+            statistics = replace(self.statistics, pages_in_use=0)
+            self.status = self.status._replace(statistics=statistics, windows=0, streams=0)
+        time.sleep(_SECONDS_BEFORE_RETRY)
+        self._on_change(lost)
 
     def _connect(self) -> Channel | None:
         """None once the engine will not be started again."""
@@ -141,16 +144,19 @@ class RemoteEngine:
     def _receive(self, channel: Channel) -> None:
         while True:
             number, parts = channel.receive_packed()
-            if not number:
+            if number:
+                self._settle(number, parts)
+            else:
                 self._note(unpack(parts))
-                continue
-            with self._lock:
-                call = self._calls.pop(number, None)
-            if call:
-                try:
-                    call.settle(unpack(parts))
-                except Exception as error:  # It fails that call, and not the thread that reads them all.
-                    call.settle(error)
+
+    def _settle(self, number: int, parts: Parts) -> None:
+        with self._lock:
+            call = self._calls.pop(number, None)
+        if call:
+            try:
+                call.settle(unpack(parts))
+            except Exception as error:  # It fails that call, and not the thread that reads them all.
+                call.settle(error)
 
     def _count_silence(self) -> None:
         self._silent_seconds += 1
