@@ -18,6 +18,7 @@ import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -215,6 +216,19 @@ def tiny_checkpoint():
 
 def scripted_model(speakers=False):
     return closing(Runtime({tiny_checkpoint().name: ScriptedEngine(tiny_checkpoint(), speakers)}, ScriptedVad()))
+
+
+def scripted_models():
+    """Four that differ in what they can do. The default, like the real one, cannot translate."""
+    tiny = tiny_checkpoint()
+    cut_down = replace(tiny.dimensions, decoder_layers=1)
+    checkpoints = [
+        replace(tiny, name="turbo", dimensions=cut_down),
+        replace(tiny, name="small", english_only=True),
+        replace(tiny, name="big", aliases=("large-v3",)),
+        replace(tiny, name="/models/médecine"),
+    ]
+    return closing(Runtime({each.name: ScriptedEngine(each) for each in checkpoints}, ScriptedVad()))
 
 
 def load_engines(options, streams):

@@ -67,11 +67,13 @@ class TranscriptionOptions:
     split_channels: bool = False  # Transcribes each channel apart. Otherwise they are mixed.
     speakers: bool = False  # Tells voices apart, and labels each segment.
     max_speakers: int | None = None  # In each channel that is transcribed.
+    model: str | None = None  # A name or an alias of one that is loaded. None is the default.
 
     def __post_init__(self) -> None:
         if not (isinstance(self.language, list | tuple) and all(isinstance(each, str) for each in self.language)):
             check_text("language", self.language)
         check_text("initial_prompt", self.initial_prompt)
+        check_text("model", self.model)
         for name in ("temperature", "vad_threshold", "no_speech_threshold"):
             check_number(name, getattr(self, name), 0, 1)
         check_choice("task", self.task, TASKS)
@@ -170,7 +172,7 @@ def _checked_models(given: object) -> tuple[str, ...]:
     models = given if isinstance(given, list | tuple) else [given]
     if len(models) > _MOST_ADDED_MODELS or not all(isinstance(each, str | os.PathLike) for each in models):
         raise _refuse("add_models", given, f"a list of up to {_MOST_ADDED_MODELS} models")
-    for model in (checked := tuple(map(os.fspath, models))):
+    for model in (checked := tuple(map(str, models))):
         alias, name = _alias_and_name(model)
         if not name.strip() or not (alias is None or re.fullmatch(r"[\w.:-]+", alias)):
             expected = "NAME or ALIAS=NAME, where an alias has only letters, digits and . : _ -"

@@ -59,6 +59,7 @@ class Transcript:
     duration: float
     warnings: tuple[str, ...] = ()  # What the text may lack, and why.
     language_probability: float | None = field(default=None, compare=False)  # 1 if it was given.
+    model: str | None = field(default=None, compare=False, repr=False)  # The one that was used.
 
     @property
     def text(self) -> str:

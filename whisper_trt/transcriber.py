@@ -4,10 +4,11 @@ import asyncio
 import os
 import threading
 import weakref
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from whisper_trt.errors import EngineError, StartupError
+from whisper_trt.errors import EngineError, OptionError, StartupError
 from whisper_trt.keywords import own_keywords
 from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.results import Transcript, log_warnings
@@ -93,12 +94,16 @@ class Transcriber:
             raise EngineError("This Transcriber has been closed.")
         options.setdefault("speakers", self._options.speakers)
         asked = TranscriptionOptions(**own_keywords(options, TranscriptionOptions))
+        if asked.model is not None and not self._model.find_model(asked.model):
+            loaded = ", ".join(self._model.engines)
+            problem = f"The model {asked.model[:60]!r} is not one of this Transcriber's: {loaded}."
+            raise OptionError(f"{problem} Load it with add_models.", "model")
         if asked.speakers:
             self._model.load_speakers(self._options.speaker_models)
-        file = self._recognizer.open_file(audio, asked)
+        file, model = self._recognizer.open_file(audio, asked), self._model.choose_model(asked)
         future = asyncio.run_coroutine_threadsafe(file.transcript(), self._loop)
         try:
-            return log_warnings(future.result())
+            return log_warnings(replace(future.result(), model=model))
         finally:
             future.cancel()  # Ctrl-C takes the file's windows out of the batch.
 

@@ -12,7 +12,7 @@ from tests.model.oracle import tiny_folder
 from whisper_trt.audio.mel import FRAME_REACH
 from whisper_trt.engine.core import EngineCore, Speed
 from whisper_trt.engine.folding import Folds
-from whisper_trt.engine.load.loading import load_runner
+from whisper_trt.engine.load.loading import load_runners
 from whisper_trt.engine.packing import Packer, Placed, sample_count, write_samples
 from whisper_trt.engine.requests import Request
 from whisper_trt.kernels.fields import FRAME_FIRST, FRAME_FIRST_PAGE, FRAME_SAMPLE
@@ -72,7 +72,7 @@ class Engine:
     def __init__(self, checkpoint, max_batch_size=8, full_windows=True):
         self.checkpoint, self.tokenizer = checkpoint, checkpoint.tokenizer
         options = EngineOptions(device="cpu", max_batch_size=max_batch_size, full_windows=full_windows)
-        self.runner = load_runner(checkpoint, options, torch.device("cpu"))
+        (self.runner,) = load_runners([checkpoint], options, torch.device("cpu"))
 
     def core(self):
         return closing(EngineCore(self.runner, self.checkpoint, ANY_SPEED))

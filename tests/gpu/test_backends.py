@@ -14,7 +14,7 @@ from whisper_trt.audio.files.decoding import read_audio
 from whisper_trt.cli import main
 from whisper_trt.clients.bench.load import Clip, run_streams
 from whisper_trt.engine.backends.tensorrt.backend import TensorRTEncoder
-from whisper_trt.engine.load import loading
+from whisper_trt.engine.load import gpu
 from whisper_trt.engine.load.selection import only
 from whisper_trt.errors import StartupError
 from whisper_trt.options import EngineOptions, TranscriptionOptions
@@ -126,7 +126,7 @@ def test_engines_that_return_zeros_never_serve(monkeypatch, caplog):
     monkeypatch.setattr(TensorRTEncoder, "run_stage", lambda *given: tuple(each.zero_() for each in run(*given)))
     with pytest.raises(StartupError, match="does not agree with torch"):
         loaded(backend="tensorrt")
-    monkeypatch.setattr(loading, "choose_backends", lambda *_: only("tensorrt"))
+    monkeypatch.setattr(gpu, "choose_backends", lambda *_: only("tensorrt"))
     audio, text = sample("garden")
     with loaded(backend="auto") as model:
         assert model.engine.backends == only("torch") and "TensorRT failed" in caplog.text

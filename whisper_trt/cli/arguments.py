@@ -18,6 +18,8 @@ def add_connection_arguments(parser: argparse.ArgumentParser, default_url: str |
     default = default_url or "no server; load the model in this process"
     add("--url", default=default_url, help=f"a ws, wss, http or https address (default: {default})")
     add("--api-key", metavar="KEY", help=f"the server's key (default: ${KEY_VARIABLE})")
+    if default_url:  # A command that can do without a server has the engine's --model, which serves for both.
+        add("--model", metavar="NAME", help="one that the server has loaded (default: the server's default)")
 
 
 def add_transcription_arguments(parser: argparse.ArgumentParser) -> None:

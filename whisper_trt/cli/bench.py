@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--streams", type=int, required=True, metavar="N", help="clients speaking at once")
     add("--seconds", type=float, default=60.0, help="how long each one speaks (default: 60)")
     add("--stagger", type=float, default=5.0, metavar="SECONDS", help="spread the starts over this long (default: 5)")
-    add("--handshake", default="{}", metavar="JSON", help='more handshake keys, such as \'{"model": "turbo"}\'')
+    add("--handshake", default="{}", metavar="JSON", help="more handshake keys, such as '{\"use_vad\": false}'")
     add("--json", action="store_true", help="print the figures as JSON")
     add_connection_arguments(parser)
     add_transcription_arguments(parser)

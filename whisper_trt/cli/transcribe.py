@@ -97,10 +97,10 @@ def _refuse_flags_without_effect(arguments: argparse.Namespace) -> None:
         if arguments.api_key:
             raise OptionError("--api-key needs --url.")
         return
-    local_only = [name for name in engine_options(arguments) if name != "speakers"]
+    local_only = [name for name in engine_options(arguments) if name not in ("speakers", "model")]
     if unused := [*local_only, *(["ray"] if arguments.ray else [])]:
         flags = " and ".join("--" + name.replace("_", "-") for name in unused)
-        raise OptionError(f"{flags} cannot be used with --url: the server runs its own model.")
+        raise OptionError(f"{flags} cannot be used with --url: the server runs its own models.")
 
 
 def _run_batch(

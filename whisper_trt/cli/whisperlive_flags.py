@@ -16,7 +16,7 @@ _SWITCH: dict[str, Any] = {"action": "store_true"}
 _NOT_NEEDED = {
     "trt_multilingual": "the checkpoint says which languages it knows",
     "trt_py_session": "there is one runtime; choose the back end with --backend",
-    "no_single_model": "all clients share the one model that --model names",
+    "no_single_model": "all clients share the models that --model and --add-model name",
     "batch_inference": "batching is always on",
     "batch_window_ms": "a window joins the running batch at its next step; see --max-batch-size",
 }

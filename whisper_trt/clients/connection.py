@@ -24,7 +24,7 @@ from whisper_trt.options import TranscriptionOptions
 
 logger = logging.getLogger(__name__)
 
-# WhisperLive needs each of these keys. A whisper-trt server runs its own model, whichever is named.
+# WhisperLive needs each of these keys. A whisper-trt server passes over `model` if `default_model` is true.
 _HANDSHAKE = {"language": None, "task": "transcribe", "model": "small", "use_vad": True}
 _END_OF_AUDIO = b"END_OF_AUDIO"
 _READY_SECONDS = 60  # WhisperLive may load a model first.
@@ -100,12 +100,13 @@ class LiveConnection:
 
     def __init__(self, socket: _WatchedConnection, endpoint: Endpoint, reader: SegmentReader) -> None:
         self._socket, self._name, self._patience = socket, endpoint.name, endpoint.dead_after_seconds
-        self._reader = reader
+        self._reader, self._endpoint = reader, endpoint
         self._unanswered: deque[Change] = deque()
         self._ended = self._is_whisper_trt = self.reports_progress = False
 
     async def begin(self, options: Mapping[str, Any]) -> None:
-        await self.send(json.dumps({"uid": str(uuid.uuid4()), **_HANDSHAKE, **options, "audio_format": "int16"}))
+        usual = {"uid": str(uuid.uuid4()), **_HANDSHAKE, "default_model": "model" not in options}
+        await self.send(json.dumps({**usual, **options, "audio_format": "int16"}))
         try:
             async with asyncio.timeout(_READY_SECONDS):
                 while (ready := await self._receive()).get("message") != "SERVER_READY":
@@ -120,6 +121,8 @@ class LiveConnection:
             raise UnusableServerError(f"{self._name} {problem}.")
         if self._is_whisper_trt and options.get("enable_diarization") and not ready.get("speakers"):
             raise UnusableServerError(f"{self._name} {NO_SPEAKERS}.")
+        if "model" in options and ready.get("model_substituted"):
+            logger.warning("%s", self._endpoint.substitution(options["model"], ready.get("model")))
         self.reports_progress = self._is_whisper_trt and "heartbeat_seconds" in options
 
     async def configure(self, change: Change) -> None:

@@ -24,6 +24,7 @@ _TLS_ADVICE = {
     "WRONG_VERSION_NUMBER": "does not use TLS; try ws:// or http://",
 }
 _REMOTE_OPTIONS = (
+    "model",
     "language",
     "task",
     "beam_size",
@@ -64,6 +65,8 @@ def remote_options(given: Mapping[str, Any]) -> dict[str, Any]:
 def handshake_keys(given: Mapping[str, Any]) -> dict[str, Any]:
     """`remote_options` for a live stream, which has more of them, under WhisperLive's names."""
     keys = remote_options({name: value for name, value in given.items() if name not in _LIVE_OPTIONS})
+    if not keys.get("model"):
+        keys.pop("model", None)
     if keys.pop("speakers", False):
         keys["enable_diarization"] = True
     if "whole_sentences" in given:
@@ -120,6 +123,11 @@ class Endpoint:
 
     def http_url(self, route: str) -> str:
         return self._parts._replace(scheme=f"http{self._suffix}", path=self._parts.path + route).geturl()
+
+    def substitution(self, asked: str, used: object) -> str:
+        return (
+            f"{self.name} used the model {one_line(str(used))}, because {asked} is not loaded there or cannot do this."
+        )
 
     def unreachable(self, cause: BaseException) -> ServerError:
         reason = one_line(str(cause)) or type(cause).__name__

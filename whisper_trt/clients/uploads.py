@@ -9,6 +9,7 @@ from collections.abc import Coroutine, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any, BinaryIO
+from urllib.parse import unquote
 
 import httpx
 
@@ -33,7 +34,7 @@ class Uploader:
         # The answer comes only when the whole file is done, which may take hours.
         timeout, limits = httpx.Timeout(None, connect=10), httpx.Limits(max_connections=None)
         self._http = httpx.AsyncClient(headers=endpoint.headers, timeout=timeout, limits=limits)
-        self._told_of_waiting = False
+        self._told_of_waiting = self._told_of_model = False
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -55,6 +56,10 @@ class Uploader:
             transcript = _read_transcript(response.json(), by_voice=bool(options.get("speakers")))
         except (ValueError, KeyError, TypeError) as error:
             raise UnusableServerError(f"{self._endpoint.name} did not answer with a transcript.") from error
+        transcript = replace(transcript, model=unquote(response.headers.get("X-Model", "")) or None)
+        if options.get("model") and response.headers.get("X-Model-Substituted") == "true" and not self._told_of_model:
+            logger.warning("%s", self._endpoint.substitution(options["model"], transcript.model))
+            self._told_of_model = True
         if options.get("speakers") and transcript.segments and all(s.voice is None for s in transcript.segments):
             unlabelled = f"{self._endpoint.name} sent text with no speaker, though speakers were asked for."
             return replace(transcript, warnings=(*transcript.warnings, unlabelled))
@@ -132,7 +137,7 @@ class Uploader:
 
 
 def _form(options: Mapping[str, Any]) -> dict[str, Any]:
-    form: dict[str, Any] = {"model": "whisper-1", "response_format": "verbose_json"}
+    form: dict[str, Any] = {"response_format": "verbose_json"}
     for name, value in options.items():
         if name == "word_timestamps":
             form["timestamp_granularities[]"] = ["segment", "word"] if value else ["segment"]

@@ -21,11 +21,16 @@ class Measured(Protocol):
     device: str
 
 
-def stream_capacity(engine: Measured) -> int:
-    """With its device to itself."""
+def stream_load(engine: Measured) -> float:
+    """The part of its device's time that one stream takes."""
     speed, limits = engine.speed, engine.limits
     window_seconds = speed.encode_seconds + LIVE_STEPS_PER_ENCODE * speed.step_seconds / limits.live_encoder_batch
     if engine.device == "cpu":
-        return max(int(1 / (window_seconds * _CPU_WINDOWS_A_SECOND)), _FEWEST_CPU_STREAMS)
+        return window_seconds * _CPU_WINDOWS_A_SECOND
     rate = _FOLDED_WINDOWS_A_SECOND if limits.folds else _FULL_WINDOWS_A_SECOND
-    return max(int(1 / (window_seconds * (_KEPT_WINDOWS_A_SECOND if limits.keeps_frames else rate))), 1)
+    return window_seconds * (_KEPT_WINDOWS_A_SECOND if limits.keeps_frames else rate)
+
+
+def stream_capacity(engine: Measured) -> int:
+    """With its device to itself."""
+    return max(int(1 / stream_load(engine)), _FEWEST_CPU_STREAMS if engine.device == "cpu" else 1)

@@ -97,6 +97,11 @@ class VoicesRequest:
 FindVoices = Callable[[VoicesRequest], Awaitable[LocalVoices]]
 
 
+def can_do(checkpoint: Checkpoint, options: TranscriptionOptions) -> bool:
+    knows_languages = set(options.languages) <= set(checkpoint.languages)
+    return knows_languages and (options.task != "translate" or checkpoint.translates)
+
+
 def check_options(checkpoint: Checkpoint, options: TranscriptionOptions) -> None:
     """Refuses what this checkpoint was not trained for."""
     if options.task == "translate" and not checkpoint.translates:

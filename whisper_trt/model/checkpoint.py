@@ -68,6 +68,7 @@ class Checkpoint:
     alignment_heads: tuple[tuple[int, int], ...]  # (layer, head): the cross-attention heads that follow the audio.
     weights: dict[str, Tensor]  # Mapped from disk, so they take memory only while they are read.
     english_only: bool
+    aliases: tuple[str, ...] = ()  # Its other names, by which a request may choose it.
 
     @property
     def translates(self) -> bool:

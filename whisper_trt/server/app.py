@@ -23,7 +23,7 @@ from whisper_trt.server.deepgram.files import DeepgramExchange
 from whisper_trt.server.deepgram.grant import grant_token
 from whisper_trt.server.deepgram.live import serve_deepgram
 from whisper_trt.server.engines import read_engines
-from whisper_trt.server.http.file_exchange import FileEndpoint
+from whisper_trt.server.http.file_exchange import MODEL_HEADER, SUBSTITUTE_HEADER, FileEndpoint
 from whisper_trt.server.http.subtitles import write_subtitles
 from whisper_trt.server.openai.bodies import WARNINGS_HEADER
 from whisper_trt.server.openai.client_secrets import create_client_secret
@@ -85,7 +85,10 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
         allow_origins=settings.allowed_origins,
         allow_methods=["GET", "POST"],
         allow_headers=["*"],
-        expose_headers=["Retry-After", WARNINGS_HEADER, ID_HEADER, DEEPGRAM_ID_HEADER, "dg-error"],
+        expose_headers=[
+            *("Retry-After", WARNINGS_HEADER, MODEL_HEADER, SUBSTITUTE_HEADER),
+            *(ID_HEADER, DEEPGRAM_ID_HEADER, "dg-error"),
+        ],
     )
     guard = Middleware(AccessGuard, service.keyring, settings.allowed_origins, partial(_refuse_access, service))
     app = Starlette(

@@ -1,12 +1,14 @@
-"""What all of one app's requests share: the model, the admission limits, and the server's health."""
+"""What all of one app's requests share: the models, the admission limits, and the server's health."""
 
 import asyncio
 import logging
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
+from whisper_trt.engine.core import Engine
 from whisper_trt.errors import WhisperTRTError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.server.access.keyring import Keyring
@@ -28,6 +30,12 @@ WATCH_SECONDS = 0.25
 _ADMITTED_PER_RUNNING_FILE = 16
 _SECONDS_TO_TELL_CLIENTS = 3
 _SUBTITLE_WRITERS = 4
+
+
+class ChosenModel(NamedTuple):
+    name: str
+    engine: Engine
+    is_substitute: bool  # The request named another.
 
 
 class Service:
@@ -102,6 +110,12 @@ class Service:
             await asyncio.sleep(WATCH_SECONDS)
             self.check_running()
 
+    def choose_model(self, options: TranscriptionOptions) -> ChosenModel:
+        """For the current request, whose record it goes in."""
+        name = current_request.get().model = self.runtime.choose_model(options)
+        is_substitute = bool(options.model) and self.runtime.find_model(options.model) != name
+        return ChosenModel(name, self.runtime.engines[name], is_substitute)
+
     @contextmanager
     def admit(self, limit: AdmissionLimit, places: int = 1) -> Iterator[None]:
         if self.draining and not self.fault:
@@ -111,9 +125,13 @@ class Service:
             record = current_request.get()
             record.model = record.model or self.engine.checkpoint.name
             self.metrics.admitted.labels(record.protocol).inc()
-            self.usage.count_request()
             self.has_served = True
-            yield
+            with ExitStack() as stack:
+                if limit is self.files:  # An upload may name its model at the end of its body.
+                    stack.callback(self.usage.count_request)
+                else:
+                    self.usage.count_request()
+                yield
 
     @contextmanager
     def take(self, limit: AdmissionLimit, places: int = 1) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Opens files and live streams on a model, from one event loop."""
+"""Opens files and live streams on the loaded models, from one event loop."""
 
 import asyncio
 import math
@@ -39,22 +39,23 @@ class Recognizer:
     def __init__(self, runtime: Runtime, on_final: OnFinal = lambda text: None) -> None:
         self.runtime, self._on_final = runtime, on_final
         self._vad = BatchedVad(runtime.vad, runtime.live_thread)
-        members = members_of(runtime.engine)
-        # Enough of each to have the next batch waiting, even while some windows wait for an earlier one's language.
-        windows = asyncio.Semaphore(
-            sum(2 * (each.limits.capacity.slots + each.limits.encoder_batch) for each in members)
-        )
         self._partial_semaphores = {
             member: asyncio.Semaphore(_partials_at_once(member, runtime.front_ends))
             for engine in runtime.engines.values()
             for member in members_of(engine)
         }
-        readers, excerpts = asyncio.Semaphore(MOST_READERS), asyncio.Semaphore(_CHUNKS_OF_EXCERPTS * len(members))
-        self._files = SharedByFiles(runtime.vad, runtime.file_threads, readers, windows, excerpts, self._find_voices)
+        readers = asyncio.Semaphore(MOST_READERS)
+        excerpts = asyncio.Semaphore(_CHUNKS_OF_EXCERPTS * len(members_of(runtime.engine)))
+        self._files = {
+            model: SharedByFiles(
+                runtime.vad, runtime.file_threads, readers, _window_semaphore(engine), excerpts, self._find_voices
+            )
+            for model, engine in runtime.engines.items()
+        }
 
     def check(self, options: TranscriptionOptions) -> None:
         """Raises OptionError for what the model was not trained to do, and for speakers if their models are absent."""
-        check_options(self.runtime.engine.checkpoint, options)
+        self._check_model(self.runtime.choose_model(options), options)
         if options.speakers and not self.runtime.has_speakers:
             raise OptionError(
                 "Speakers cannot be told apart, because their models are not loaded. Start the server with "
@@ -70,9 +71,9 @@ class Recognizer:
     ) -> list[LiveStream]:
         """One for each channel of a recording. No two of them give a voice the same number."""
         self.check(options)
-        numbers = VoiceNumbers()
+        model, numbers = self.runtime.choose_model(options), VoiceNumbers()
         return [
-            self._open_stream(options, settings, StreamSpeakers(options, self._find_voices, numbers, channel))
+            self._open_stream(model, options, settings, StreamSpeakers(options, self._find_voices, numbers, channel))
             for channel in range(channels)
         ]
 
@@ -96,13 +97,29 @@ class Recognizer:
             chunks = read_chunks(audio, name, max_seconds, track, report, split=split)
         else:
             raise AudioError(f"Audio must be a path, a binary file or a numpy array, not {type(audio).__name__}.")
-        new_transcriber = partial(self._transcriber, with_word_times(options))
-        return FileTranscription(chunks, report, name, options, new_transcriber, self._files)
+        model = self.runtime.choose_model(options)
+        new_transcriber = partial(self._transcriber, self.runtime.engines[model], with_word_times(options))
+        return FileTranscription(chunks, report, name, options, new_transcriber, self._files[model])
+
+    def _check_model(self, model: str, options: TranscriptionOptions) -> None:
+        try:
+            check_options(self.runtime.engines[model].checkpoint, options)
+        except OptionError as error:
+            if not (able := self.runtime.models_for(options)):
+                raise
+            asked = "translate" if error.option == "task" else f"take the language {options.language!r}"
+            problem = f"The model {model} cannot {asked}. Start a request with one that can: {', '.join(able)}."
+            raise OptionError(problem, error.option) from error
+
+    def _check_change(self, model: str, options: TranscriptionOptions) -> None:
+        """A stream keeps its model."""
+        self._check_model(model, options)
+        self.check(options)
 
     def _open_stream(
-        self, options: TranscriptionOptions, settings: LiveSettings | None, speakers: StreamSpeakers
+        self, model: str, options: TranscriptionOptions, settings: LiveSettings | None, speakers: StreamSpeakers
     ) -> LiveStream:
-        timed, (model, engine) = with_word_times(options), next(iter(self.runtime.engines.items()))
+        timed, engine = with_word_times(options), self.runtime.engines[model]
         seat = Seat(engine)
 
         @contextmanager
@@ -119,13 +136,12 @@ class Recognizer:
             WindowTranscriber(partial(_run, seat), engine.checkpoint, timed, self._on_final, seat.forget),
             self._vad.detect,
             lambda: self._partial_semaphores[seat.member],
-            self.check,
+            partial(self._check_change, model),
             speakers,
             seated(),
         )
 
-    def _transcriber(self, options: TranscriptionOptions) -> WindowTranscriber:
-        engine = self.runtime.engine
+    def _transcriber(self, engine: Engine, options: TranscriptionOptions) -> WindowTranscriber:
         return WindowTranscriber(partial(_run, engine), engine.checkpoint, options, self._on_final)
 
     async def _find_voices(self, request: VoicesRequest) -> LocalVoices:
@@ -134,6 +150,12 @@ class Recognizer:
 
 async def _run(engine: Engine | Seat, plan: Plan[Outcome]) -> Outcome:
     return await asyncio.wrap_future(engine.run(plan))
+
+
+def _window_semaphore(engine: Engine) -> asyncio.Semaphore:
+    """Enough to have the next batch waiting, even while some windows wait for an earlier one's language."""
+    limits = [member.limits for member in members_of(engine)]
+    return asyncio.Semaphore(sum(2 * (each.capacity.slots + each.encoder_batch) for each in limits))
 
 
 def _partials_at_once(engine: Measured, front_ends: int) -> int:

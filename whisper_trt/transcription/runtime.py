@@ -1,4 +1,4 @@
-"""The loaded model, and the thread pools and child processes that all its callers share."""
+"""The loaded models, and the thread pools and child processes that all their callers share."""
 
 import os
 import threading
@@ -11,14 +11,16 @@ import numpy as np
 from whisper_trt.audio.files.readers import ReaderPool
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.audio.vad import SileroVad, VadState
-from whisper_trt.engine.capacity import stream_capacity
+from whisper_trt.engine.capacity import stream_capacity, stream_load
 from whisper_trt.engine.core import Engine, EngineCore
 from whisper_trt.engine.load.loading import load_speakers
 from whisper_trt.engine.process.group import EngineGroup
 from whisper_trt.engine.process.messages import EngineAddress
 from whisper_trt.engine.process.pool import EnginePool, members_of
+from whisper_trt.engine.requests import can_do
 from whisper_trt.engine.threads import in_passing_thread, use_one_core
 from whisper_trt.errors import OptionError
+from whisper_trt.model.names import ModelNames
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.processes.cores import usable_cores
 from whisper_trt.speakers.weights import read_weights
@@ -36,7 +38,8 @@ class Runtime:
 
     def __init__(self, engines: Mapping[str, Engine], vad: SileroVad, front_ends: int = 1) -> None:
         self.engines, self.vad = engines, vad
-        self.engine = next(iter(engines.values()))
+        self.default_model, self.engine = next(iter(engines.items()))
+        self._names = ModelNames({name: engine.checkpoint.aliases for name, engine in engines.items()})
         self.group: EngineGroup | None = None  # If the engines' processes are its own.
         self.seats: Counter[str] = Counter()  # This process's open streams, by model.
         self._loading_speakers = threading.Lock()
@@ -63,6 +66,22 @@ class Runtime:
             pool.wait_until_connected(_SECONDS_TO_CONNECT)
         return runtime
 
+    def find_model(self, name: str | None) -> str | None:
+        """The key in `engines` that a name or an alias means, if any."""
+        return self._names.find(name)
+
+    def model_or_default(self, name: str | None) -> str:
+        return self.find_model(name) or self.default_model
+
+    def models_for(self, options: TranscriptionOptions) -> list[str]:
+        """Those that were trained for this task and these languages."""
+        return [name for name, engine in self.engines.items() if can_do(engine.checkpoint, options)]
+
+    def choose_model(self, options: TranscriptionOptions) -> str:
+        """The one that is named, or the default. Only the default gives way, to the first that can do the job."""
+        named = self.model_or_default(options.model)
+        return next(iter(self.models_for(options)), named) if named == self.default_model else named
+
     @property
     def has_speakers(self) -> bool:
         """Whether the models that tell voices apart are loaded."""
@@ -78,7 +97,7 @@ class Runtime:
 
     @property
     def stream_capacity(self) -> int:
-        """How many live streams the devices hold. Engines that share a GPU share its capacity."""
+        """How many live streams the devices hold, of the default model. Engines on one GPU share its capacity."""
         members = members_of(self.engine)
         if self.engine.device == "cpu":  # Each was timed on its own part of the cores.
             return sum(map(stream_capacity, members))
@@ -89,10 +108,12 @@ class Runtime:
 
     def extra_cost(self, options: TranscriptionOptions) -> float:
         """Of a stream with these options, counted in the usual streams of `stream_capacity`."""
-        speakers = _SPEAKERS_COST * options.speakers
-        if self.engine.device == "cpu" or not self.engine.limits.folds:  # Their capacity counts full windows already.
-            return speakers
-        return _PROMPT_COST * bool(options.initial_prompt) + (speakers or _WORD_TIMES_COST * options.word_timestamps)
+        engine, for_options = self.engines[self.choose_model(options)], 0.0
+        if engine.device != "cpu" and engine.limits.folds:  # The others' capacity counts full windows already.
+            for_options += _PROMPT_COST * bool(options.initial_prompt)
+            for_options += _WORD_TIMES_COST * (options.word_timestamps and not options.speakers)
+        relative = stream_load(engine) / stream_load(self.engine)
+        return max(relative - 1 + relative * for_options, 0) + _SPEAKERS_COST * options.speakers
 
     @property
     def files_to_fill_batch(self) -> int:

@@ -155,7 +155,7 @@ def test_what_no_file_can_survive_is_said_once(model, capsys, caplog):
         ("a.wav --skip-existing", 2, "needs --output-dir"),
         ("a.wav b.wav --format srt", 2, "Give --output-dir"),
         ("a.wav --api-key key", 2, "needs --url"),
-        ("a.wav --url ws://127.0.0.1:1 --model tiny", 2, "--model cannot be used with --url"),
+        ("a.wav --url ws://127.0.0.1:1 --device cpu", 2, "--device cannot be used with --url"),
     ],
 )
 def test_mistakes_are_found_before_the_model_loads(arguments, status, problem, capsys, caplog):

@@ -52,12 +52,12 @@ def warm_up(engine: EngineCore, runner: ModelRunner) -> None:
         engine.forget(_KEY)
         return engine.checkpoint.tokenizer.decode(result.hypothesis.tokens)
 
-    full = transcribe(replace(request, full_window=True))
+    name, full = engine.checkpoint.name, transcribe(replace(request, full_window=True))
     if runner.limits.folds and transcribe(request) != full:
-        logger.info("Using full windows, which are slower: folding changes this model's text for a test sentence.")
+        logger.info("Using full windows for %s, which are slower: folding changes its text for a test sentence.", name)
         engine.limits = runner.limits = replace(runner.limits, folds=False, keeps_frames=False)
     elif runner.limits.keeps_frames and _words(by_partials()) != _words(full):
-        logger.info("Encoding each partial whole, which is slower: kept frames change this model's test sentence.")
+        logger.info("Encoding each partial whole for %s, which is slower: kept frames change its test sentence.", name)
         engine.limits = runner.limits = replace(runner.limits, keeps_frames=False)
 
 

@@ -107,9 +107,13 @@ class Scheduler:
     def add(self, sequence: Sequence) -> None:
         self._waiting[sequence.priority].append(sequence)
         if sequence.priority != Priority.FILE:
-            self._last_live = sequence.submitted
+            self.note_live(sequence.submitted)
         if utterance := sequence.request.utterance:
             self._pages.open(utterance.key)
+
+    def note_live(self, when: float) -> None:
+        """A live window has come, for this model or another on its device."""
+        self._last_live = when
 
     def forget(self, key: int) -> None:
         """Frees an utterance's kept frames."""

@@ -50,7 +50,7 @@ class DeepgramExchange(FileExchange):
             yield Upload(Descriptor(file.fileno()), "The file", self._query.options)
 
     async def answer(self, file: FileTranscription) -> Response:
-        transcript, model = await file.transcript(), self.service.engine.checkpoint.name
+        transcript, model = await file.transcript(), self.model.name
         return await run_in_threadpool(
             lambda: JSONResponse(file_body(transcript, file.channels, self._query, self._digest.hexdigest(), model))
         )

@@ -64,9 +64,9 @@ class _Adapter:
         self, connection: Connection, session: Session, service: Service, asked: QueryParams, query: Query
     ) -> None:
         self._connection, self._session, self._service = connection, session, service
-        self._asked, self._query, checkpoint = asked, query, service.engine.checkpoint
+        self._asked, self._query, checkpoint = asked, query, session.model.engine.checkpoint
         self._id = {"request_id": current_request.get().id}
-        about = self._id | model_fields(checkpoint.name)
+        about = self._id | model_fields(session.model.name)
         self._writers = [ResultWriter(query, about, channel, checkpoint.tokenizer) for channel in range(query.channels)]
         self._finalized = asyncio.Event()
         self._digest = hashlib.sha256()

@@ -23,8 +23,9 @@ _HONOURED = (
     *("encoding", "sample_rate", "channels", "language", "detect_language", "language_hint", "keyterm", "keywords"),
     *("punctuate", "smart_format", "tag", "extra", "interim_results", "endpointing", "vad_events", "utterance_end_ms"),
     *("utterances", "utt_split", "paragraphs", "multichannel", "diarize", "diarize_model", "replace", "no_delay"),
+    "model",
 )
-_WITHOUT_EFFECT = ("model", "version", "tier", "mip_opt_out", "token", "callback_method", "redact_usage")
+_WITHOUT_EFFECT = ("version", "tier", "mip_opt_out", "token", "callback_method", "redact_usage")
 # Frameworks turn these on by default, so they get a warning and not a refusal.
 UP_TO_WHISPER = {
     "filler_words": "Whisper decides which filler words to write, and leaves most of them out.",
@@ -85,6 +86,7 @@ def read_query(query: QueryParams, settings: ServerSettings, has_speakers: bool 
     return Query(
         TranscriptionOptions(
             language=settings.language_for(_language(query)),
+            model=query.get("model"),
             beam_size=settings.beam_size,
             word_timestamps=True,
             split_channels=split,

@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from urllib.parse import quote
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -14,9 +15,11 @@ from whisper_trt.errors import WhisperTRTError
 from whisper_trt.server.http.uploads import Upload, check_stated_size, watch_client, within_limits
 from whisper_trt.server.refusals import Refusal
 from whisper_trt.server.request_log import current_request
-from whisper_trt.server.service import Service
+from whisper_trt.server.service import ChosenModel, Service
 from whisper_trt.server.tasks import run_with_helpers
 from whisper_trt.transcription.files.recording import FileTranscription
+
+MODEL_HEADER, SUBSTITUTE_HEADER = "X-Model", "X-Model-Substituted"
 
 
 class FileEndpoint:
@@ -34,9 +37,12 @@ class FileEndpoint:
 
 
 class FileExchange(ABC):
+    model: ChosenModel  # Once the upload has been received.
+
     def __init__(self, service: Service, request: Request, send: Send) -> None:
         self.service, self.request, self._send_to_host = service, request, send
         self._response: Response | None = None
+        self._model_headers: list[tuple[bytes, bytes]] = []
         self.is_waiting = False  # For its turn.
 
     @abstractmethod
@@ -71,6 +77,8 @@ class FileExchange(ABC):
             await self.send({"type": "http.response.body", "body": b""})
 
     async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            message["headers"] = [*message["headers"], *self._model_headers]
         try:
             async with asyncio.timeout(self.service.settings.idle_timeout):
                 await self._send_to_host(message)
@@ -80,7 +88,8 @@ class FileExchange(ABC):
     async def _receive_and_transcribe(self) -> None:
         with within_limits(self.request, self.service) as request:
             async with self.receive(request) as upload:
-                limit = self.service.settings.max_file_seconds
+                self.model = self.service.choose_model(upload.options)
+                self._model_headers, limit = _headers_of(self.model), self.service.settings.max_file_seconds
                 file = self.service.recognizer.open_file(
                     upload.file, upload.options, name=upload.name, max_seconds=limit
                 )
@@ -97,3 +106,9 @@ class FileExchange(ABC):
                 service.metrics.file_seconds.inc(file.position)
                 service.usage.count_audio("file", file.duration)
         service.metrics.file_latency.observe(time.monotonic() - received)
+
+
+def _headers_of(model: ChosenModel) -> list[tuple[bytes, bytes]]:
+    name = quote(model.name, safe="/@:", errors="surrogateescape")  # A folder's name may have any character.
+    values = {MODEL_HEADER: name, SUBSTITUTE_HEADER: "true" if model.is_substitute else "false"}
+    return [(header.lower().encode(), value.encode()) for header, value in values.items()]

@@ -23,15 +23,17 @@ async def create_client_secret(request: Request) -> Response:
     try:
         asked = await read_options(request, service, ["expires_after", "session"])
         seconds = _lifetime(asked.get("expires_after"))
-        config = RealtimeConfig.default(service.engine.checkpoint.name, "").updated(asked.get("session", {}))
-        service.recognizer.check((await run_in_threadpool(config.stream_request, service.settings)).options)
+        loaded_name = service.runtime.model_or_default
+        config = RealtimeConfig.default("", loaded_name).updated(asked.get("session", {}), loaded_name)
+        options = (await run_in_threadpool(config.stream_request, service.settings)).options
+        service.recognizer.check(options)
         token, expires_at = make_token(current_caller.get(), seconds, asked.get("session"))
         if len(token) > LONGEST_TOKEN:
             problem = f"The session makes a token of {len(token)} characters, and the limit is {LONGEST_TOKEN}."
             raise OptionError(f"{problem} Send a long prompt or list of keywords in session.update.", "session")
     except WhisperTRTError as error:
         return error_response(service.report(error))
-    session = config.describe(f"sess_{current_request.get().id}")
+    session = config.describe(f"sess_{current_request.get().id}", service.runtime.choose_model(options))
     body = json.dumps({"value": CLIENT_SECRET_PREFIX + token, "expires_at": expires_at, "session": session})
     return Response(body, headers={"Cache-Control": "no-store"}, media_type="application/json")
 

@@ -63,25 +63,25 @@ class OpenAIExchange(FileExchange):
                 raise Refusal.no_storage(error) from error
             settings, has_speakers = self.service.settings, self.service.has_speakers
             self._asked = await run_in_threadpool(read_form, form, self._task, settings, has_speakers)
-            self._tokenizer = self.service.engine.checkpoint.tokenizer if self._asked.logprobs else None
             yield Upload(Descriptor(descriptor), (file.filename or "The file")[:_LONGEST_NAME], self._asked.options)
 
     async def answer(self, file: FileTranscription) -> Response | None:
+        tokenizer = self.model.engine.checkpoint.tokenizer if self._asked.logprobs else None
         if not self._asked.stream:
-            return await run_in_threadpool(transcript_response, await file.transcript(), self._asked, self._tokenizer)
+            return await run_in_threadpool(transcript_response, await file.transcript(), self._asked, tokenizer)
         sent: list[Segment] = []
         async with aclosing(file.segments(slow_start=self._asked.progress)) as segments:
             async for segment in segments:
                 delta = {"type": "transcript.text.delta", "delta": segment.text if sent else segment.text.lstrip()}
                 delta |= {"segment_id": segment_id(len(sent))} if self._asked.diarized else {}
-                await self._send_event(delta | logprobs(self._tokenizer, [segment]))
+                await self._send_event(delta | logprobs(tokenizer, [segment]))
                 if self._asked.progress or self._asked.diarized:
                     await self._send_event(segment_event(len(sent), segment))
                 sent.append(segment)
         text = "".join(segment.text for segment in sent).lstrip()
         done: dict[str, Any] = {"type": "transcript.text.done", "text": text, "languages": languages(*file.languages)}
         done |= {"duration": round(file.duration, 3)} if self._asked.progress else {}
-        await self._send_event(done | logprobs(self._tokenizer, sent) | warnings(file.warnings))
+        await self._send_event(done | logprobs(tokenizer, sent) | warnings(file.warnings))
         return None
 
     async def meanwhile(self, file: FileTranscription) -> None:

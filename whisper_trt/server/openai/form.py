@@ -83,7 +83,7 @@ def _options(form: FormData, task: str, words: bool, speakers: bool, settings: S
         "vad_threshold": _number(form, "chunking_strategy[threshold]", float),
     }
     values: dict[str, Any] = {"beam_size": settings.beam_size} | given("numbers", numbers)
-    values |= {"split_channels": _flag(form, "split_channels"), "speakers": speakers}
+    values |= {"split_channels": _flag(form, "split_channels"), "speakers": speakers, "model": _text(form, "model")}
     language = settings.language_for(language_choice(_text(form, "language"), _texts(form, "languages")))
     with named(_WIRE_NAMES | {"hotwords": "hotwords" if _texts(form, "hotwords") else "keywords"}):
         values |= settings.vocabulary_for(_terms(form), _texts(form, "replace"))

@@ -1,4 +1,4 @@
-"""`/v1/models`. Every name reaches the one model that is loaded."""
+"""`/v1/models`. A name that is not listed reaches the default model, which is the first."""
 
 from typing import Any
 
@@ -6,19 +6,22 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from whisper_trt.languages import LANGUAGE_NAMES
+from whisper_trt.transcription.runtime import Runtime
 
 
 async def list_models(request: Request) -> JSONResponse:
-    names = (request.app.state.service.engine.checkpoint.name, "whisper-1")
-    return JSONResponse({"object": "list", "data": [_describe(name, request) for name in names]})
+    runtime: Runtime = request.app.state.service.runtime
+    names = dict.fromkeys((*runtime.engines, "whisper-1"))
+    return JSONResponse({"object": "list", "data": [_describe(name, runtime) for name in names]})
 
 
 async def retrieve_model(request: Request) -> JSONResponse:
-    return JSONResponse(_describe(request.path_params["name"], request))
+    return JSONResponse(_describe(request.path_params["name"], request.app.state.service.runtime))
 
 
-def _describe(name: str, request: Request) -> dict[str, Any]:
-    checkpoint = request.app.state.service.engine.checkpoint
+def _describe(name: str, runtime: Runtime) -> dict[str, Any]:
+    model = runtime.model_or_default(name)
+    checkpoint = runtime.engines[model].checkpoint
     names = {code: LANGUAGE_NAMES[code].title() for code in checkpoint.languages}
-    abilities = {"languages": names, "translates": checkpoint.translates}
+    abilities = {"model": model, "languages": names, "translates": checkpoint.translates}
     return {"id": name, "object": "model", "created": 0, "owned_by": "whisper-trt", **abilities}

@@ -40,7 +40,7 @@ class _Adapter:
     def __init__(self, connection: Connection, service: Service, model_name: str) -> None:
         self._connection, self._service = connection, service
         self._id = f"sess_{current_request.get().id}"
-        self._config = RealtimeConfig.default(service.engine.checkpoint.name, model_name)
+        self._config = RealtimeConfig.default(model_name, service.runtime.model_or_default)
         self._turns = Turns()
         self._sending = asyncio.Lock()  # Two tasks send, and each one's events must stay together.
         self._cut_done = asyncio.Event()
@@ -48,14 +48,15 @@ class _Adapter:
 
     async def converse(self) -> None:
         service, announcement = self._service, "session.created"
-        self._config = self._config.updated(current_caller.get().session or {})
+        self._config = self._config.updated(current_caller.get().session or {}, service.runtime.model_or_default)
+        current_request.get().model = self._config.model
         with service.admit(service.streams):
             while not self._ended:  # A stream's options are fixed, so each configuration has a stream of its own.
                 request = await run_in_threadpool(self._config.stream_request, service.settings)
                 session = Session(service, request)
-                tokenizer = service.engine.checkpoint.tokenizer if self._config.logprobs else None
+                tokenizer = session.model.engine.checkpoint.tokenizer if self._config.logprobs else None
                 self._turns.begin_stream(self._config.vad, request.options.forced_language, tokenizer)
-                await self._send_config(announcement)
+                await self._send_config(announcement, session)
                 await session.run(partial(self._receive_audio, session), self._tell)
                 self._turns.end_stream(session.seconds)
                 announcement = "session.updated"
@@ -87,7 +88,7 @@ class _Adapter:
         if kind == _APPEND:
             await session.feed(_audio(event))
         elif kind == _UPDATE:
-            await self._update(event.get("session"))
+            await self._update(session, event.get("session"))
         else:
             await session.feed_remainder()
             self._cut_done.clear()
@@ -95,13 +96,13 @@ class _Adapter:
             session.commit(discards=kind == _CLEAR)
             await self._cut_done.wait()
 
-    async def _update(self, changes: object) -> None:
-        config = self._config.updated(changes)
+    async def _update(self, session: Session, changes: object) -> None:
+        config = self._config.updated(changes, self._service.runtime.model_or_default)
         # Checked before it is compared, because Python takes `true` for 1.
         request = await run_in_threadpool(config.stream_request, self._service.settings)
         self._service.recognizer.check(request.options)
         if config == self._config:
-            await self._send_config("session.updated")
+            await self._send_config("session.updated", session)
         else:
             self._config = config
 
@@ -110,8 +111,8 @@ class _Adapter:
         if not self._turns.cutting:
             self._cut_done.set()
 
-    async def _send_config(self, kind: str) -> None:
-        await self._send([{"type": kind, "session": self._config.describe(self._id)}])
+    async def _send_config(self, kind: str, session: Session) -> None:
+        await self._send([{"type": kind, "session": self._config.describe(self._id, session.model.name)}])
 
     async def _send(self, events: list[ServerEvent]) -> None:
         async with self._sending:

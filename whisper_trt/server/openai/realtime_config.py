@@ -1,5 +1,6 @@
 """The configuration of a Realtime transcription session."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,18 +47,19 @@ class RealtimeConfig:
     format: dict[str, Any]
     transcription: dict[str, Any]
     turn_detection: dict[str, Any] | None
+    model: str  # The loaded one that the client's name means.
     logprobs: bool = False
 
     @classmethod
-    def default(cls, model_name: str, asked_for: str) -> "RealtimeConfig":
-        return cls(_format({}), {"model": model_name}, None if asked_for.startswith(_MODELS_WITHOUT_VAD) else {})
+    def default(cls, asked_for: str, loaded_name: Callable[[str], str]) -> "RealtimeConfig":
+        return cls(_format({}), {}, None if asked_for.startswith(_MODELS_WITHOUT_VAD) else {}, loaded_name(asked_for))
 
     @property
     def vad(self) -> dict[str, Any] | None:
         """`turn_detection` with its defaults."""
         return None if self.turn_detection is None else _DEFAULT_VAD | self.turn_detection
 
-    def updated(self, session: object) -> "RealtimeConfig":
+    def updated(self, session: object, loaded_name: Callable[[str], str]) -> "RealtimeConfig":
         """Keys that are left out keep their value."""
         if not isinstance(session, dict):
             raise OptionError("session must be an object.", "session")
@@ -67,23 +69,24 @@ class RealtimeConfig:
         audio = given("session.audio", session.get("audio")).get("input", {})
         changes = given(_INPUT, audio)
         transcription = _transcription(self.transcription, changes.get("transcription", {}))
-        turn_detection = self.turn_detection
+        turn_detection, model = self.turn_detection, changes.get("transcription", {}).get("model") or ""
         if "turn_detection" in audio:
             turn_detection = _turn_detection(turn_detection or {}, audio["turn_detection"])
-        elif (changes.get("transcription", {}).get("model") or "").startswith(_MODELS_WITHOUT_VAD):
+        elif model.startswith(_MODELS_WITHOUT_VAD):
             turn_detection = None
         return RealtimeConfig(
             _format(changes["format"]) if "format" in changes else self.format,
             transcription,
             turn_detection,
+            loaded_name(model) if model else self.model,
             bool(session.get("include", self.logprobs)),
         )
 
-    def describe(self, session_id: str) -> dict[str, Any]:
+    def describe(self, session_id: str, model_used: str) -> dict[str, Any]:
         is_semantic = "eagerness" in (self.turn_detection or {})
         audio = {
             "format": self.format,
-            "transcription": self.transcription,
+            "transcription": {"model": model_used} | self.transcription,
             "turn_detection": self.turn_detection if is_semantic else self.vad,
             "noise_reduction": None,
         }
@@ -97,6 +100,7 @@ class RealtimeConfig:
             settings.check_prompt("initial_prompt", wanted.get("prompt"))
             options = TranscriptionOptions(
                 language=settings.language_for(language_choice(wanted.get("language"), _texts(wanted, "languages"))),
+                model=self.model,
                 beam_size=settings.beam_size,
                 initial_prompt=wanted.get("prompt"),
                 vad_threshold=vad["threshold"],

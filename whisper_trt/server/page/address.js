@@ -1,7 +1,7 @@
 // What the page's address asks for. It is after the #, so that a key is never sent in a request.
 import { Problem } from "./problem.js";
 
-const DEFAULTS = { language: "", task: "transcribe", terms: "", sentences: "on" };
+const DEFAULTS = { model: "", language: "", task: "transcribe", terms: "", sentences: "on" };
 const CHOICES = { task: ["transcribe", "translate"], sentences: ["on", "off"] };
 
 /** An option that only the `previous` address had goes back to its default. One that neither has is undefined. */

@@ -69,10 +69,10 @@ export class Connection {
 
   #shakeHands() {
     this.wasOpened = true;
-    const { language, task, terms, sampleRate, wholeSentences, speakers, maxSpeakers } = this.#settings;
+    const { model, language, task, terms, sampleRate, wholeSentences, speakers, maxSpeakers } = this.#settings;
     const audio = { sample_rate: sampleRate, audio_format: "int16" };
     const timing = { heartbeat_seconds: HEARTBEAT_SECONDS, flush_after_seconds: FLUSH_SECONDS };
-    const text = { language, task, hotwords: terms || null, whole_sentences: wholeSentences };
+    const text = { model, language, task, hotwords: terms || null, whole_sentences: wholeSentences };
     const voices = speakers && { enable_diarization: true, ...(maxSpeakers && { max_speakers: maxSpeakers }) };
     this.#transmit(JSON.stringify({ uid: "page", ...text, ...voices, ...audio, ...timing }));
   }

@@ -34,7 +34,8 @@ export function keepListening(isOn) {
 /** A talk cannot change these options, so it makes way for the next. */
 export function stopOutdatedTalk() {
   const [running, chosen] = [current?.options, chosenOptions()];
-  if (running && ["language", "task", "wholeSentences"].some((name) => running[name] !== chosen[name])) stop();
+  const fixed = ["model", "language", "task", "wholeSentences"];
+  if (running && fixed.some((name) => running[name] !== chosen[name])) stop();
 }
 
 export function addFiles(files) {

@@ -2,7 +2,7 @@ import { dropCaptionsFromAddress, readAddress } from "./address.js";
 import { askForKey, dismissProblems, showProblem, withdrawProblem } from "./alerts.js";
 import { keepFocusClearOf, keepingFocus } from "./focus.js";
 import * as jobs from "./jobs.js";
-import { choose, greetServer, watchSpeakers } from "./options.js";
+import { choose, greetServer, watchModel, watchSpeakers } from "./options.js";
 import { find } from "./panel.js";
 import { KeyNeeded } from "./problem.js";
 import { fitNewest } from "./scrolling.js";
@@ -106,6 +106,7 @@ addEventListener("beforeunload", (event) => {
 addEventListener("hashchange", ({ oldURL }) => followAddress(oldURL));
 
 watchTerms(followTerms);
+watchModel();
 watchSpeakers();
 showStoredTranscripts();
 fitNewest(find("transcripts"));

@@ -1,17 +1,21 @@
-// The options of a talk or a file, and the model that offers them.
+// The options of a talk or a file, and the models that offer them.
 import { showProblem, stopAskingForKey, withdrawProblem } from "./alerts.js";
 import { find } from "./panel.js";
 import { Unavailable } from "./problem.js";
-import { describeModel, tellsSpeakersApart } from "./server.js";
+import { describeModels, tellsSpeakersApart } from "./server.js";
 import { chosenTerms } from "./terms.js";
 
-let shownModel;
+let models = [];
 
-/** Rejects if the server cannot be used. It may have been restarted with another model. */
+/** Rejects if the server cannot be used. It may have been restarted with other models. */
 export async function greetServer(signal) {
-  const model = await describeModel(signal);
+  const loaded = await describeModels(signal);
   stopAskingForKey();
-  if (JSON.stringify(model) !== JSON.stringify(shownModel)) showModel(model);
+  if (JSON.stringify(loaded) !== JSON.stringify(models)) showModels(loaded);
+}
+
+export function watchModel() {
+  find("models").onchange = showAbilities;
 }
 
 /** Rejects if speakers are wanted and cannot be had, before any audio is sent. Files then wait in their queue. */
@@ -39,6 +43,7 @@ export function watchSpeakers() {
 export function chosenOptions() {
   const speakers = find("speakers").checked;
   return {
+    model: find("models").value || null,
     language: find("language").value || null,
     task: find("translate").checked ? "translate" : "transcribe",
     splitChannels: find("split").checked,
@@ -50,23 +55,43 @@ export function chosenOptions() {
 }
 
 /** What the model does not offer is shown and sent all the same, so that the server takes it or says why not. */
-export function choose({ language, task, terms, sentences }) {
-  const list = find("language");
-  if (language !== undefined) {
-    if (![...list.options].some(({ value }) => value === language)) list.add(new Option(language, language));
-    list.value = language;
-  }
+export function choose({ model, language, task, terms, sentences }) {
+  if (model !== undefined) select(find("models"), model);
+  if (language !== undefined) select(find("language"), language);
   if (terms !== undefined) find("terms").value = terms;
   if (sentences !== undefined) find("sentences").checked = sentences === "on";
   if (task !== undefined) find("translate").checked = task === "translate";
-  find("translation").hidden = !shownModel?.translates && !find("translate").checked;
+  showAbilities();
 }
 
-function showModel(model) {
-  shownModel = model;
-  const [automatic, language] = [find("language").options[0], find("language").value];
-  const options = Object.entries(model.languages).map(([code, name]) => new Option(name, code));
-  find("language").replaceChildren(automatic, ...options.sort((one, other) => one.text.localeCompare(other.text)));
-  find("model").textContent = `Model: ${model.id}`;
-  choose({ language });
+function select(list, wanted) {
+  if (![...list.options].some(({ value }) => value === wanted)) list.add(new Option(wanted, wanted));
+  list.value = wanted;
+}
+
+/** Keeps the list's first option, and its choice. */
+function refill(list, options) {
+  const chosen = list.value;
+  list.replaceChildren(list.options[0], ...options);
+  select(list, chosen);
+}
+
+function showModels(loaded) {
+  models = loaded;
+  const [usual, ...added] = models;
+  find("models").options[0].text = usual.id;
+  refill(find("models"), added.map(({ id }) => new Option(id, id)));
+  find("model-choice").hidden = !added.length;
+  find("model").textContent = `${added.length ? "Models" : "Model"}: ${models.map(({ id }) => id).join(", ")}`;
+  showAbilities();
+}
+
+/** What the default model cannot do, the server gives to another that can. */
+function showAbilities() {
+  const named = models.slice(1).find(({ id }) => id === find("models").value);
+  const able = named ? [named] : models;
+  const languages = Object.entries(Object.assign({}, ...able.map(({ languages }) => languages)));
+  const options = languages.map(([code, name]) => new Option(name, code));
+  refill(find("language"), options.sort((one, other) => one.text.localeCompare(other.text)));
+  find("translation").hidden = !able.some(({ translates }) => translates) && !find("translate").checked;
 }

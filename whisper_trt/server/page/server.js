@@ -10,8 +10,10 @@ export function useKey(typed) {
   key = typed.trim();
 }
 
-export async function describeModel(signal) {
-  return JSON.parse(await request("GET", "v1/models", { signal, timeout: PATIENCE_MS })).data[0];
+/** Each of them once, with the default first. */
+export async function describeModels(signal) {
+  const { data } = JSON.parse(await request("GET", "v1/models", { signal, timeout: PATIENCE_MS }));
+  return data.filter(({ id, model }) => id === model);
 }
 
 export async function tellsSpeakersApart(signal) {
@@ -25,8 +27,9 @@ export function writeTranscript(format, { segments, duration, warnings }) {
 
 /** Calls `onSent(share)` during the upload, and then `onEvent` with each of the server's events. */
 export function transcribeFile(file, options, { signal, onSent, onEvent }) {
-  const { language, task, splitChannels, terms, speakers, maxSpeakers } = options;
+  const { model, language, task, splitChannels, terms, speakers, maxSpeakers } = options;
   const body = new FormData();
+  if (model) body.set("model", model);
   if (terms) body.set("hotwords", terms);
   if (speakers) body.set("speakers", true);
   if (maxSpeakers) body.set("max_speakers", maxSpeakers);

@@ -2,7 +2,7 @@
 import { Connection } from "./connection.js";
 import { shortClock } from "./labels.js";
 import { Unavailable } from "./problem.js";
-import { describeModel } from "./server.js";
+import { describeModels } from "./server.js";
 
 const RETRY_MS = 1000;
 const CAUGHT_UP_SECONDS = 0.5; // Two partials of the same words may end this far apart.
@@ -49,7 +49,7 @@ export class Stream {
         this.#connection = null;
         if (signal.aborted || !wasEverReady || (wasReady && !(problem instanceof Unavailable))) throw problem;
         // A browser hides why a WebSocket was refused, and it may be for want of a new key.
-        const cause = connection.wasOpened ? problem : await describeModel(signal).then(() => problem, (why) => why);
+        const cause = connection.wasOpened ? problem : await describeModels(signal).then(() => problem, (why) => why);
         signal.throwIfAborted();
         this.#listener.onLost(cause, connection.lastHeard);
       }

@@ -53,8 +53,9 @@ class _Adapter:
             await self._send(
                 message="SERVER_READY",
                 backend="faster_whisper",
-                backends=service.engine.backends,
-                model=service.engine.checkpoint.name,
+                backends=session.model.engine.backends,
+                model=session.model.name,
+                model_substituted=session.model.is_substitute,
                 speakers=handshake.request.options.speakers,
                 request_id=current_request.get().id,
             )

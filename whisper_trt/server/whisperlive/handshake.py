@@ -16,7 +16,7 @@ from whisper_trt.transcription.live.settings import LiveSettings
 _LONGEST_UID = 256
 _MOST_REPEATED_SEGMENTS = 100
 _OPTIONS = ("language", "task", "beam_size", "initial_prompt", "word_timestamps", "split_channels")
-_FLAGS = ("use_vad", "clip_audio", "enable_translation", "enable_diarization", "whole_sentences")
+_FLAGS = ("use_vad", "clip_audio", "enable_translation", "enable_diarization", "whole_sentences", "default_model")
 _WIRE_NAMES = {"no_speech_threshold": "no_speech_thresh", "vad_threshold": "vad_parameters.threshold"}
 _VAD_KEYS = {"threshold", "min_silence_duration_ms"}
 _CHANGEABLE = ("hotwords", "replace", "language", "vad_parameters", "whole_sentences")
@@ -88,6 +88,8 @@ def _options(
     settings.check_prompt("initial_prompt", fields.get("initial_prompt"))
     values = {name: fields[name] for name in _OPTIONS if name in fields}
     values.setdefault("beam_size", settings.beam_size)
+    # A client that may be talking to WhisperLive has to name a model, even if it wants no particular one.
+    values["model"] = None if fields.get("default_model") else fields.get("model")
     values["language"] = settings.language_for(values.get("language"))
     values |= settings.vocabulary_for(fields.get("hotwords"), fields.get("replace"))
     # WhisperLive's client sends max_speakers even with diarization off.

@@ -37,6 +37,7 @@ class StreamRequest:
 class Session:
     def __init__(self, service: Service, request: StreamRequest) -> None:
         self._service, self._metrics = service, service.metrics
+        self.model = service.choose_model(request.options)
         live = replace(request.live, buffer_seconds=service.settings.max_buffer_seconds)
         self._streams = service.recognizer.open_streams(request.options, live, request.channels)
         # A limit that the operator has set counts streams, whatever they ask for.

@@ -64,7 +64,8 @@ class WindowTranscriber:
             self._languages = LanguageTracker(allowed)
         self._terms = tree_of(tokenizer, options.terms, self._traits.term_bonus) if options.terms else None
         context = prompt_tokens(tokenizer, options), script_tokens(tokenizer, options)
-        options = replace(options, hotwords=None, replace=None, initial_prompt=None)  # They go with every request.
+        # What is left of them goes with every request.
+        options = replace(options, hotwords=None, replace=None, initial_prompt=None, model=None)
         self._greedy = Searcher(replace(options, beam_size=1, temperature=0.0), Priority.PARTIAL, *context)
         if self._terms:  # Only a beam can take back a term that it has begun.
             options = replace(options, beam_size=max(options.beam_size, WIDE_BEAM), temperature=0.0)

@@ -42,6 +42,7 @@ class EngineStore:
     ) -> None:
         self.checkpoint, self.flavour = checkpoint, flavour
         self.max_batch_size = MAX_BATCH_SIZE  # Lowered to the limit of each part that is read.
+        self.bytes_read = 0  # Nearly all are weights, which TensorRT copies to the GPU.
         self._capability, self._given = capability, given
         self._identity = {
             "format_version": FORMAT_VERSION,
@@ -67,7 +68,9 @@ class EngineStore:
             self.ensure(part)
         self.max_batch_size = min(self.max_batch_size, self._manifest(part)["limits"]["max_batch_size"])
         for name in engine_names(part, self.checkpoint):
-            yield (self.folder / part / f"{name}.engine").read_bytes()
+            plan = (self.folder / part / f"{name}.engine").read_bytes()
+            self.bytes_read += len(plan)
+            yield plan
 
     def ensure(self, part: str, max_batch_size: int = MAX_BATCH_SIZE) -> None:
         """Builds the part unless it is there and right. Of two processes, one builds and the other waits."""
