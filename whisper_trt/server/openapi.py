@@ -97,6 +97,7 @@ _SCHEMAS = {
         "id object",
         id=_TEXT,
         object=_one_of("model"),
+        model=_TEXT,
         languages={"type": "object", "additionalProperties": _TEXT},
         translates=_FLAG,
     ),
