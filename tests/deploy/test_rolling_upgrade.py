@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import socket
 import subprocess
 import threading
@@ -123,7 +124,7 @@ def test_a_rolling_upgrade_loses_no_word_of_20_streams(tmp_path, monkeypatch):
             assert all(heard[talker].result(60) for talker in short_calls[name]) and short_calls[name]
             assert streams_on(old) > 0
             old.process.terminate()  # In place of waiting out --finish-streams.
-            assert old.process.wait(60) == 0 and "Traceback" not in old.log.read_text()
+            assert old.process.wait(60) == 0 and not re.search("Traceback|not be accepted", old.log.read_text())
             servers[name] = start(f"new-{name}", 1, int(old.url.rpartition(":")[2]))
             wait_until(lambda name=name: proxy_says(name, "UP"))
 
@@ -131,4 +132,3 @@ def test_a_rolling_upgrade_loses_no_word_of_20_streams(tmp_path, monkeypatch):
         for talker in talkers:
             talker.stop.set()
         assert [heard[talker].result(60).split() for talker in talkers] == [talker.said for talker in talkers]
-        print(sum(len(talker.said) for talker in talkers), "words")

@@ -51,7 +51,16 @@ class _FrontEndHost(Host):
         await super().start_accepting([])
         self._supervisor.send(Heartbeat(has_served=False))
         threading.Thread(target=self._obey, name="whisper-trt-supervisor", daemon=True).start()
-        self._tasks = {asyncio.create_task(self._accept_from(listener)) for listener in listeners}
+        self._accepting = [asyncio.create_task(self._accept_from(listener)) for listener in listeners]
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Other front ends may go on for long with their streams, and new connections must be left to them."""
+        for task in self._accepting:
+            task.cancel()
+        for listener in sockets or ():
+            asyncio.get_running_loop().remove_reader(listener)
+        await super().shutdown(sockets)
 
     async def _accept_from(self, listener: socket.socket) -> None:
         loop, readable = asyncio.get_running_loop(), asyncio.Event()
