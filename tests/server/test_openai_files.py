@@ -139,7 +139,7 @@ def test_the_error_shape(client, stream):
 
 
 def test_models(client, model):
-    described = {"object": "model", "created": 0, "owned_by": "whisper-trt"}
+    described = {"object": "model", "created": 0, "owned_by": "whisper-trt", "model": model.engine.checkpoint.name}
     listed = [entry.to_dict() for entry in client.models.list()]
     for entry in listed:
         languages = entry.pop("languages")
