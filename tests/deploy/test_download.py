@@ -11,6 +11,7 @@ from tests.server.test_command import launched
 from tests.speakers.test_weights import hub  # noqa: F401
 from tests.support import sample, sample_path, wer
 from whisper_trt.cli import main
+from whisper_trt.engine.load import checkpoints
 from whisper_trt.errors import StartupError
 from whisper_trt.model.hub import find_checkpoint
 from whisper_trt.speakers.weights import read_weights
@@ -48,7 +49,8 @@ def test_a_server_starts_from_a_copy_of_the_folder_and_asks_no_hub(tmp_path, mon
 )
 def test_the_flags_alone_decide_what_is_fetched(tmp_path, monkeypatch, flags, expected):
     fetched = []
-    monkeypatch.setattr("whisper_trt.model.checkpoint.load_checkpoint", lambda *model: fetched.append(model))
+    monkeypatch.setattr(checkpoints, "find_checkpoint", tmp_path.joinpath)
+    monkeypatch.setattr(checkpoints.Source, "read", lambda source: fetched.append((source.model, source.lora)))
     assert (main(["download", "--output", str(tmp_path), *flags.split()]), fetched) == (0, expected)
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from whisper_trt.errors import OptionError, StartupError
@@ -25,16 +26,16 @@ def run(arguments: argparse.Namespace) -> int:
     options, folder = EngineOptions(**engine_options(arguments)), arguments.output.expanduser().absolute()
     prepare_folder(folder)
 
-    from whisper_trt.model.checkpoint import load_checkpoint
+    from whisper_trt.engine.load.checkpoints import find_sources
     from whisper_trt.model.hub import saving_into
 
     if options.speakers:
         _save_speaker_models(options, folder)
-    models = [(name, options.lora) for name in ([options.model] if options.model else _default_models(options))]
     with saving_into(folder):
-        for name, lora in dict.fromkeys([*models, *((name, None) for _, name in options.added_models)]):
-            logger.info("Fetching and checking %s.", name)
-            load_checkpoint(name, lora)  # A fault shows here, and not where nothing more can be fetched.
+        for default in [options.model] if options.model else _default_models(options):
+            for source in find_sources(replace(options, model=default)):
+                logger.info("Checking %s.", source.model)
+                source.read()  # A fault shows here, and not where nothing more can be fetched.
     logger.info("Start the server with the same flags, any folders that they name, and this in its environment:")
     print(f"WHISPER_TRT_DOWNLOADS={folder}")
     return 0
@@ -43,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _default_models(options: EngineOptions) -> list[str]:
     """This machine's devices say nothing of the server's."""
     if options.device != "auto":
-        return ["base" if device == "cpu" else "turbo" for device in options.devices]
+        return sorted({"base" if device == "cpu" else "turbo" for device in options.devices})
     if options.lora:
         raise OptionError("An adapter fits one model, so --lora needs --model or --device here.", "lora")
     logger.info("With no --model or --device, both defaults are fetched: turbo for a GPU, and base for a CPU.")
