@@ -55,7 +55,7 @@ class _Adapter:
                 backend="faster_whisper",
                 backends=session.model.engine.backends,
                 model=session.model.name,
-                model_substituted=session.model.is_substitute,
+                **({"model_substituted": True} if session.model.is_substitute else {}),
                 speakers=handshake.request.options.speakers,
                 request_id=current_request.get().id,
             )
