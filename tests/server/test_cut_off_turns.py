@@ -87,13 +87,13 @@ def by_item(events):
 
 
 @each_open_turn
-def test_realtime_gets_deltas_but_no_commit(server, parts, words):
+def test_realtime_gets_the_text_but_no_commit(server, parts, words):
     with realtime(server, transcription={"language": "en"}) as session:
         session.append(audio := spoken("apple bread", 2, *parts))
         drain_after(server, audio)
         assert by_item(until_closed(session.connection)) == [
             (["speech_started", "speech_stopped", "committed", "added", "completed"], "apple bread"),
-            (["speech_started"], words),
+            (["speech_started", "completed"], words),
         ]
 
 
@@ -103,7 +103,9 @@ def test_realtime_commits_nothing_for_a_client_that_commits_by_hand(server, mode
     with realtime(server, turn_detection=None) as session:
         session.append(audio := spoken("apple", 1, "bread"))
         drain_after(server, audio)
-        assert by_item(until_closed(session.connection)) == [(["failed"], "") if fails else ([], "apple bread")]
+        assert by_item(until_closed(session.connection)) == [
+            (["failed"], "") if fails else (["completed"], "apple bread")
+        ]
 
 
 @each_open_turn

@@ -223,6 +223,16 @@ def test_a_full_server_says_so(serve):
         pass
 
 
+def test_a_drain_completes_a_turn_that_was_not_committed(server):
+    with realtime(server, turn_detection=None) as session:
+        session.append(say("apple"), silence(1), say("bread"))
+        session.configure()
+        server.service.drain()
+        assert session.transcript() == "apple bread"
+        with pytest.raises(ConnectionClosed, match=r"1012 .* shutting down"):
+            session.connection.recv()
+
+
 def test_log_probabilities_spell_each_delta_and_the_turn(server):
     with realtime(server) as session:
         include = ["item.input_audio_transcription.logprobs"]

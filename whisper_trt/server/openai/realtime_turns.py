@@ -90,13 +90,14 @@ class Turns:
     def finish(self, *, cut_off: bool) -> list[ServerEvent]:
         """After the last stream: completes a turn that has text and that the client has not committed.
 
-        One that the server has `cut_off` gets only its deltas, since an agent would answer a completed turn.
+        One that the server has `cut_off` is not committed, since an agent would answer it. Its text is still
+        completed, because many clients read no deltas.
         """
         if (item := self._open) is None:
             return []
         if cut_off:
-            item.failure = item.failure or " ".join(describe(item.unheard))  # No `completed` will carry these warnings.
-            return [self._outcome(item)] if item.failure else []
+            item.end = self._stream_start
+            return [self._outcome(item) | {"cut_off": True}]
         return self._close(self._stream_start) + self._complete_until(self._stream_start)
 
     def events(self, event: Event) -> list[ServerEvent]:
