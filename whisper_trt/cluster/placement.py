@@ -23,7 +23,7 @@ class Placement:
 
 def place(engine: EngineOptions, copies: int | None = None) -> Placement:
     """One copy for each GPU or each few cores, unless `copies` is given. Ray must be connected."""
-    if engine.device.startswith("cuda:"):
+    if engine.device not in ("auto", "cpu", "cuda"):
         raise OptionError(f"Ray gives each worker its GPU, so device must be auto, cpu or cuda, not {engine.device}.")
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     gpus = sum(int(node.get("GPU", 0)) for node in nodes)

@@ -1,19 +1,12 @@
 """The server as a Ray Serve application: `serve run whisper_trt.server.ray_serve:build model=turbo`."""
 
 import argparse
-import logging
 from typing import Any
 
-from starlette.types import ASGIApp
-
-from whisper_trt.errors import EngineError, OptionError, StartupError
+from whisper_trt.errors import OptionError, StartupError
 from whisper_trt.flags import add_engine_arguments, engine_options
 from whisper_trt.options import EngineOptions, check_number
-from whisper_trt.processes.interpreter import share_interpreter
 from whisper_trt.server.flags import add_server_arguments, server_settings
-from whisper_trt.server.log_format import LogSettings
-from whisper_trt.server.settings import ServerSettings
-from whisper_trt.transcriber import load_model
 
 try:
     import ray
@@ -22,10 +15,7 @@ except ModuleNotFoundError as error:
     raise StartupError("Ray Serve is not installed. Install whisper-trt with its `ray` extra.") from error
 
 from whisper_trt.cluster.placement import place
-
-logger = logging.getLogger(__name__)
-
-_USUAL_STREAMS = 200  # A replica is one process, which serves no more.
+from whisper_trt.cluster.replica import Replica
 
 # Past its limit, 5 by default, Ray queues a request without a word. The app refuses at once and says why,
 # so this is above any limit that the app can be given.
@@ -43,11 +33,13 @@ def build(arguments: dict[str, Any]) -> serve.Application:
     engine, settings = EngineOptions(**engine_options(parsed)), server_settings(parsed)
     if parsed.replicas is not None:
         check_number("replicas", parsed.replicas, 1, 10_000)
+    if parsed.front_ends is not None:
+        check_number("front_ends", parsed.front_ends, 1, 128)
     if not ray.is_initialized():  # `serve run` builds first and connects afterwards, too late to count the GPUs.
         ray.init(namespace="serve")
     placement = place(engine, parsed.replicas)
     deployment = serve.deployment(
-        serve.ingress()(_Replica),
+        serve.ingress()(Replica),
         name="whisper-trt",
         num_replicas=placement.copies,
         ray_actor_options=placement.resources,
@@ -55,28 +47,7 @@ def build(arguments: dict[str, Any]) -> serve.Application:
         health_check_period_s=_HEALTH_CHECK_SECONDS,
         graceful_shutdown_timeout_s=settings.finish_streams + settings.drain_timeout,
     )
-    return deployment.bind(placement.engine, settings)
-
-
-class _Replica:
-    def __init__(self, engine: EngineOptions, settings: ServerSettings) -> None:
-        LogSettings().apply()
-        if not settings.needs_key:
-            logger.warning("Warning: anyone who can reach Ray's proxy can use this server. Set WHISPER_TRT_API_KEY.")
-        model = load_model(engine, settings.max_clients or _USUAL_STREAMS)
-
-        from whisper_trt.server.app import create_app  # It imports torch, which must come after the start-up checks.
-
-        self._app = create_app(model, settings)
-        share_interpreter()
-
-    def __serve_build_asgi_app__(self) -> ASGIApp:
-        return self._app
-
-    async def check_health(self) -> None:
-        """Ray replaces a replica for which this raises."""
-        if fault := self._app.state.service.fault:
-            raise EngineError(fault)
+    return deployment.bind(placement.engine, settings, parsed.front_ends)
 
 
 def _parse(arguments: dict[str, Any]) -> argparse.Namespace:
@@ -88,6 +59,7 @@ def _parse(arguments: dict[str, Any]) -> argparse.Namespace:
     for switch in switches:
         parser.add_argument("--" + switch.replace("_", "-"), type=str.lower, choices=("true", "false"))
     parser.add_argument("--replicas", type=int)
+    parser.add_argument("--front-ends", type=int)
     parsed = parser.parse_args([])
     for key, value in arguments.items():
         name = key.replace("-", "_")
