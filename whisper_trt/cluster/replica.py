@@ -27,7 +27,7 @@ class Replica:
     def __init__(self, engine: EngineOptions, settings: ServerSettings, front_ends: int | None) -> None:
         self._children = ExitStack()
         LogSettings().apply()
-        if not settings.api_key:
+        if not settings.needs_key:
             logger.warning("Warning: anyone who can reach Ray's proxy can use this server. Set WHISPER_TRT_API_KEY.")
         share = Share.of_this_replica()
         front_ends = front_ends or share.front_ends
@@ -46,9 +46,10 @@ class Replica:
             if not settings.max_clients:
                 limit = share.stream_limit(stream_capacity(runtime.engine), runtime.stream_capacity)
                 settings = replace(settings, max_clients=limit)
-            self._app: ASGIApp = create_app(runtime, settings)  # It checks the settings against the model.
             self._watched: EngineGroup | FrontEnds = group
-            if front_ends > 1:
+            if front_ends == 1:
+                self._app: ASGIApp = create_app(runtime, settings)
+            else:
                 runtime.close()
                 self._watched = stack.enter_context(closing(FrontEnds(group, engines, settings, front_ends)))
                 self._watched.wait_until_ready()

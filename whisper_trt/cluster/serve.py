@@ -61,17 +61,21 @@ def _parse(arguments: dict[str, Any]) -> argparse.Namespace:
     parser.add_argument("--replicas", type=int)
     parser.add_argument("--front-ends", type=int)
     parsed = parser.parse_args([])
+    known = (vars(parsed).keys() - {"add_models"}) | {"add_model"}  # The flag's name, and not its field's.
     for key, value in arguments.items():
         name = key.replace("-", "_")
         if name in _SET_ELSEWHERE:
             raise OptionError(f"{name} cannot be set here. {_SET_ELSEWHERE[name]}.", name)
-        if name not in parsed:
-            known = ", ".join(sorted(vars(parsed).keys() - _SET_ELSEWHERE))
-            raise OptionError(f"There is no setting {key!r}. There are: {known}.", name)
+        if name not in known:
+            names = ", ".join(sorted(known - _SET_ELSEWHERE.keys()))
+            raise OptionError(f"There is no setting {key!r}. There are: {names}.", name)
         if value is None:
             raise OptionError(f"{name} has no value.", name)
         if name == "hotwords" and isinstance(value, list):  # Its terms are not split, as a flag's text would be.
             parsed.hotwords = [value]
+            continue
+        if name == "add_model" and isinstance(value, list | dict):
+            parsed.add_models = [f"{alias}={value[alias]}" for alias in value] if isinstance(value, dict) else value
             continue
         if name in ("replace", "replace_file", "hotwords_file") and isinstance(value, list | dict):
             setattr(parsed, name, value if name == "replace" else list(map(str, value)))

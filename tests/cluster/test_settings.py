@@ -1,0 +1,133 @@
+"""What Ray is asked for, and what a replica makes of it. No cluster is started."""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+import pytest
+
+from whisper_trt.errors import OptionError, StartupError
+from whisper_trt.options import EngineOptions
+
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="the Ray workers need Linux"),
+    pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs Ray"),
+    pytest.mark.filterwarnings("ignore::DeprecationWarning:ray"),
+]
+
+KEY = "a-key-for-the-replicas"
+
+
+@pytest.fixture
+def nodes(monkeypatch):
+    """Stands for a cluster that this machine cannot be. Add each node's resources to it."""
+    nodes = []
+    dead = {"Alive": False, "Resources": {"CPU": 64, "GPU": 8}}
+    monkeypatch.setattr("ray.is_initialized", lambda: True)
+    monkeypatch.setattr("ray.nodes", lambda: [dead, *({"Alive": True, "Resources": node} for node in nodes)])
+    return nodes
+
+
+@pytest.mark.parametrize(
+    ("resources", "device", "asked", "expected"),
+    [
+        ([{}, {"CPU": 16, "GPU": 2}, {"CPU": 8, "GPU": 1}], "auto", None, (3, "cuda", 1, 1)),
+        ([{"CPU": 16, "GPU": 4}], "auto", 2, (2, "cuda", 1, 1)),
+        ([{}], "cuda", 2, (2, "cuda", 1, 1)),  # For the autoscaler to provide.
+        ([{"CPU": 16, "GPU": 2}], "cpu", None, (4, "cpu", 0, 4)),
+        ([{}, {"CPU": 2}, {"CPU": 2}], "auto", None, (2, "cpu", 0, 2)),
+        ([{"CPU": 2}], "cpu", 2, (2, "cpu", 0, 1)),
+    ],
+)
+def test_each_gpu_or_few_cores_gets_a_copy(nodes, caplog, resources, device, asked, expected):
+    from whisper_trt.cluster.placement import place
+
+    nodes += resources
+    placement = place(EngineOptions(device=device), asked)
+    reserved = placement.resources
+    assert (placement.copies, placement.engine.device, reserved["num_gpus"], reserved["num_cpus"]) == expected
+    assert ("has no GPU" in caplog.text) == (device == "auto" and placement.engine.device == "cpu")
+
+
+def test_settings_may_be_text_as_on_the_command_line(nodes, monkeypatch):
+    from ray import serve
+
+    from whisper_trt.cluster.serve import build
+
+    nodes.append({"CPU": 8, "GPU": 2})
+    monkeypatch.setenv("WHISPER_TRT_API_KEY", KEY)
+    monkeypatch.setattr(serve.Deployment, "bind", lambda *bound: bound)
+    origins = ["https://a.example", "https://b.example"]
+    deployment, engine, settings, front_ends = build(
+        {"model": "small", "max-clients": "7", "raw_pcm_input": "true", "allowed_origins": origins}
+        | {"hotwords": ["New York", "Smith, John"], "replace": {"a": "b, c"}, "front_ends": "3"}
+    )
+    assert front_ends == 3
+    assert (deployment.num_replicas, deployment.ray_actor_options["num_gpus"], engine.model) == (2, 1, "small")
+    assert (settings.max_clients, settings.raw_pcm_input, settings.api_key) == (7, True, KEY)
+    assert list(settings.allowed_origins) == origins
+    assert ([term.text for term in settings.hotwords], settings.replace) == (
+        ["New York", "Smith, John"],
+        (("a", "b, c"),),
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"modle": "tiny"}, "no setting 'modle'"),
+        ({"max_clients": "many"}, "max_clients: invalid int value"),
+        ({"replicas": 0}, "replicas must be a number from 1"),
+        ({"model": None}, "model has no value"),
+        ({"api_key": KEY}, "WHISPER_TRT_API_KEY"),
+        ({"hotwords_file": [1]}, "Cannot read 1"),
+        ({"port": 9090}, "http_options"),
+        ({"device": "cuda:1"}, "Ray gives each worker its GPU"),
+        ({"device": "all"}, "Ray gives each worker its GPU"),
+        ({"device": ["cpu", "cpu"]}, "Ray gives each worker its GPU"),
+        ({"front_ends": 0}, "front_ends must be a number from 1"),
+        ({"add_model": [1]}, "add_models must be"),
+        ({"keys": "/no/such/keys"}, "/no/such/keys"),
+        ({"device": "cuda"}, "has no GPU"),
+    ],
+)
+def test_a_bad_setting_is_named_before_any_replica_starts(nodes, arguments, message):
+    from whisper_trt.cluster.serve import build
+
+    nodes.append({"CPU": 8})
+    with pytest.raises((OptionError, StartupError), match=message):
+        build(arguments)
+
+
+@pytest.mark.parametrize("given", ["fast=base", ["fast=base"], {"fast": "base"}])
+def test_more_models_and_named_keys_reach_the_replica(nodes, monkeypatch, tmp_path, given):
+    from ray import serve
+
+    from whisper_trt.cli import main
+    from whisper_trt.cluster.serve import build
+
+    nodes.append({"CPU": 8})
+    monkeypatch.setattr(serve.Deployment, "bind", lambda *bound: bound)
+    keys = str(tmp_path / "keys")
+    assert main(["keys", "add", "web", "--file", keys]) == 0
+    _, engine, settings, _ = build({"add_model": given, "keys": keys})
+    assert (engine.add_models, settings.keys) == (("fast=base",), Path(keys))
+
+
+@pytest.mark.parametrize(
+    ("share", "of_device", "front_ends", "limit"),
+    [
+        ({"cores": 16, "is_direct": True}, 436, 6, 436),
+        ({"cores": 16, "is_direct": True}, 750, 6, 450),
+        ({"cores": 4, "is_direct": True}, 436, 2, 260),
+        ({"cores": 16}, 436, 6, 200),
+        ({"cores": 16, "node": 0.25}, 436, 6, 130),  # Four cards behind one proxy.
+        ({"cores": 8, "gpu": 0.5, "node": 0.5, "is_direct": True}, 436, 4, 218),  # Two replicas on one card.
+        ({}, 4, 1, 4),
+    ],
+)
+def test_a_replica_admits_what_its_part_of_the_card_holds_and_ray_carries(share, of_device, front_ends, limit):
+    from whisper_trt.cluster.share import Share
+
+    share = Share(**share)
+    assert (share.front_ends, share.stream_limit(of_device, min(of_device, 130 * front_ends))) == (front_ends, limit)
