@@ -29,6 +29,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from tests.cluster import hook
+from tests.scripted import speech
 from tests.server.clients import HTTP, encoded, sentences
 from tests.server.test_front_ends import has_ended
 from tests.speakers.models import speaker_models, two_voices
@@ -352,20 +353,21 @@ def relayed_streams(front_end):
 def captions(address, caplog, midway):
     """Checks the words of streams that are all in mid-sentence when `midway` is called. Gives how many reconnected."""
     audio, text = sentences(3)
+    cut = len(sentences(1)[0]) + len(speech(4)[0])  # Between words, as a sender that stalls has its speech completed.
     client = AsyncClient(f"http://{address}", api_key=KEY, retry_seconds=300)
 
     async def caption(barrier):
         first_is_done, completed = asyncio.Event(), []
 
-        async def speech():
-            yield audio[: len(audio) // 2]
+        async def halves():
+            yield audio[:cut]
             await first_is_done.wait()
             if await barrier.wait() == 0:
                 await asyncio.to_thread(midway)
             await barrier.wait()
-            yield audio[len(audio) // 2 :]
+            yield audio[cut:]
 
-        async for segment in client.stream(speech(), language="en"):
+        async for segment in client.stream(halves(), language="en"):
             if segment.completed:
                 completed.append(segment.text)
                 first_is_done.set()
