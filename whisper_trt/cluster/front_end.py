@@ -6,22 +6,18 @@ import signal
 import socket
 import sys
 import time
-from contextlib import closing
 from dataclasses import replace
 
 from whisper_trt.cluster.relay import answer
 from whisper_trt.engine.process.group import EngineGroup
 from whisper_trt.engine.process.messages import EngineAddress, is_same_user
 from whisper_trt.errors import WhisperTRTError
-from whisper_trt.processes.channel import Channel
-from whisper_trt.processes.interpreter import share_interpreter
 from whisper_trt.processes.keeper import TICK_SECONDS, Job, Keeper
 from whisper_trt.server.log_format import LogSettings
-from whisper_trt.server.process.front_end import _FrontEndHost
+from whisper_trt.server.process.front_end import FrontEndHost, main
 from whisper_trt.server.process.messages import Assignment
 from whisper_trt.server.process.supervisor import Supervisor
 from whisper_trt.server.settings import ServerSettings
-from whisper_trt.transcription.runtime import Runtime
 
 logger = logging.getLogger("whisper_trt.cluster.front_end")
 
@@ -61,7 +57,7 @@ class FrontEnds(Supervisor):
         return replace(super()._job(number), module=__name__)
 
 
-class _RelayedHost(_FrontEndHost):
+class _RelayedHost(FrontEndHost):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await self.start_accepting(sockets or [])
 
@@ -74,17 +70,6 @@ class _RelayedHost(_FrontEndHost):
             logger.exception("A request failed.")
 
 
-def main(descriptor: int) -> None:
-    replica = Channel(socket.socket(fileno=descriptor))
-    own: Assignment = replica.receive()
-    own.log.apply()
-    with closing(Runtime.connect(own.engines, own.front_ends)) as runtime:
-        host = _RelayedHost(replica, runtime, own)
-        share_interpreter()
-        host.run([socket.socket(fileno=listener) for listener in own.listeners])
-    sys.exit(bool(host.service.fault))
-
-
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), _RelayedHost)
