@@ -87,12 +87,15 @@ async def answer(app: ASGIApp, connection: socket.socket) -> None:
         with suppress(OSError):
             await writer.drain()
 
+    async def run_app() -> None:
+        await app(scope, inbox.get, send)
+
     with closing(writer):
         try:
             scope = await receive_from(reader)
         except (EOFError, OSError):
             return
-        await run_with_helpers(app(scope, inbox.get, send), read({"type": scope["type"] + ".disconnect", "code": 1006}))
+        await run_with_helpers(run_app(), read({"type": scope["type"] + ".disconnect", "code": 1006}))
         writer.write(frame(None))
         with suppress(OSError):  # Closing a socket that is still being written to would lose the answer.
             while await reader.read(2**16):
