@@ -7,6 +7,9 @@ import socket
 import sys
 import time
 from dataclasses import replace
+from typing import cast
+
+from starlette.types import ASGIApp
 
 from whisper_trt.cluster.relay import answer
 from whisper_trt.engine.process.group import EngineGroup
@@ -65,7 +68,7 @@ class _RelayedHost(FrontEndHost):
         if not is_same_user(connection):
             return connection.close()
         try:
-            await answer(self.config.app, connection)
+            await answer(cast(ASGIApp, self.config.app), connection)
         except Exception:
             logger.exception("A request failed.")
 
