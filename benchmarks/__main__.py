@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 import traceback
+from functools import partial
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -28,6 +29,14 @@ from benchmarks import (
     windows,
 )
 from benchmarks.setting import VARIANTS, Figures, Setting, gpu_name
+
+_SCRIPTED = ("engines", "faults", "pauses")
+
+
+def _import_and_measure(name: str, setting: Setting) -> Figures:
+    """These run the tests' scripted model, and so need the tests' packages, which the others do not."""
+    return importlib.import_module(f"benchmarks.{name}").measure(setting)
+
 
 _SECTIONS = {
     "windows": windows.measure,
@@ -53,9 +62,7 @@ _SECTIONS = {
     "startup": startup.measure,
     "small-cards": startup.measure_small_cards,
     "long": long.measure,
-    # These run the tests' scripted model, and so need the tests' packages.
-    "engines": lambda setting: importlib.import_module("benchmarks.engines").measure(setting),
-    "faults": lambda setting: importlib.import_module("benchmarks.faults").measure(setting),
+    **{name: partial(_import_and_measure, name) for name in _SCRIPTED},
 }
 _HEADLINE = ["windows", "files", "streams"]
 _STREAM_COUNTS = {"auto": (800, 1000, 1200), "tensorrt": (400, 500, 600), streams.PEER: (1, 5, 10, 20, 40)}
@@ -87,7 +94,7 @@ def _parse() -> argparse.Namespace:
     arguments.sections = arguments.sections or _HEADLINE
     if unknown := set(arguments.sections) - _SECTIONS.keys():
         parser.error(f"unknown section: {', '.join(unknown)}")
-    if set(arguments.sections) - {"windows", "scaling", "startup", "engines", "faults"} and not arguments.speech:
+    if set(arguments.sections) - {"windows", "scaling", "startup", *_SCRIPTED} and not arguments.speech:
         parser.error("these sections need recorded speech: give --speech (see docs/development.md)")
     return arguments
 

@@ -29,7 +29,9 @@ _STREAMS, _FILES, _RESTARTS = 100, 4, 20
 class Crowd:
     """Within `with`, each client repeats its stream, at real time, or its upload. One more scrapes the metrics."""
 
-    def __init__(self, server: ScriptedServer, streams: int, files: int, *, sentences_each: int) -> None:
+    def __init__(
+        self, server: ScriptedServer, streams: int, files: int, *, sentences_each: int, scrapes: bool = True
+    ) -> None:
         self._server, self._sentences = server, sentences_each
         self.exact = {"streams": 0, "files": 0}
         self.cut_off = 0  # With the front end that they were on.
@@ -38,7 +40,7 @@ class Crowd:
         self._connecting, self._counting, self._done = threading.Lock(), threading.Lock(), threading.Event()
         acts = [*[("streams", self._speak)] * streams, *[("files", self._upload)] * files]
         self._threads = [threading.Thread(target=self._repeat, args=act, daemon=True) for act in acts]
-        self._threads.append(threading.Thread(target=self._scrape, daemon=True))
+        self._threads += [threading.Thread(target=self._scrape, daemon=True)] * scrapes
 
     def __enter__(self) -> "Crowd":
         for thread in self._threads:

@@ -116,6 +116,16 @@ class ScriptedEngine:
         self.requests, self.cancelled = deque(maxlen=8), 0
         self.running = threading.Event()
         self.running.set()
+        self._has_fixed_speed, self._step_began = False, None
+
+    @property
+    def busy_seconds(self):
+        began = self._step_began
+        return self._busy_seconds or (time.monotonic() - began if began else 0.0)
+
+    @busy_seconds.setter
+    def busy_seconds(self, seconds):
+        self._busy_seconds = seconds
 
     @property
     def windows(self):
@@ -148,6 +158,7 @@ class ScriptedEngine:
     def fix_speed(self, seconds):
         """One window at a time, which takes this long. One that has been cancelled by its turn takes none."""
         self.delay, self.speed, self._threads = seconds, Speed(seconds, 0.0), ThreadPoolExecutor(1)
+        self._has_fixed_speed = True
 
     def die(self, message="The engine has stopped: scripted failure."):
         self.failure = EngineError(message)
@@ -163,7 +174,9 @@ class ScriptedEngine:
         self.cancelled += sequence.future.cancelled()
 
     def _run(self, sequence):
+        self._step_began = self._has_fixed_speed and time.monotonic()
         time.sleep(0 if sequence.future.done() else self.delay)
+        self._step_began = None
         while not self.running.wait(0.02) and not sequence.future.done():
             pass
         for counter in ("encoder_batches", "encoded_windows", "decoder_steps", "stepped_windows"):
