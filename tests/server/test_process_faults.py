@@ -59,7 +59,7 @@ def test_work_and_the_drain_wait_for_a_lone_engine(tmp_path):
             (tmp_path / "load").unlink()
             assert (stream.until_closed(), stream.text, uploading.result().json()["text"]) == (1012, text, text)
         assert server.process.wait(60) == 0
-    assert "scripted failure. It is started again" in server.log.read_text()
+    assert "Engine 0, on cpu, has failed. The engine has stopped: scripted failure. It is" in server.log.read_text()
 
 
 @pytest.mark.parametrize("flags", [["--device=cpu"], ["--device=cpu,cpu"]])

@@ -159,6 +159,8 @@ class Keeper:
                         self._silent_ticks, self._ready_at = 0, min(self._ready_at, now := time.monotonic())
                         self._has_proved = has_served or now - self._ready_at > _SECONDS_TO_PROVE
                         self._start_seconds, self.is_ready = self._start_seconds or self._ready_at - began, True
+                    case Fault(error) if self._start_seconds:  # The error does not say which of several it is.
+                        self._cause = WhisperTRTError(f"{self._job.name} has failed. {error}")
                     case Fault(error):
                         self._cause = error
                     case message:
