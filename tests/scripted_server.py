@@ -52,7 +52,7 @@ def _front_end(descriptor):
     from whisper_trt.server.process import front_end
 
     signal.signal(signal.SIGUSR1, lambda *_: time.sleep(10**6))
-    signal.signal(signal.SIGUSR2, lambda *_: sys.exit(3))
+    signal.signal(signal.SIGUSR2, lambda *_: os._exit(3))
     with mock.patch("whisper_trt.transcription.runtime.SileroVad", ScriptedVad):
         front_end.main(descriptor)
 
