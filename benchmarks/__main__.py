@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 import traceback
+from collections.abc import Callable
 from functools import partial
 from importlib.metadata import distributions
 from pathlib import Path
@@ -38,7 +39,7 @@ def _import_and_measure(name: str, setting: Setting) -> Figures:
     return importlib.import_module(f"benchmarks.{name}").measure(setting)
 
 
-_SECTIONS = {
+_SECTIONS: dict[str, Callable[[Setting], Figures]] = {
     "windows": windows.measure,
     "files": files.measure,
     "streams": streams.measure,

@@ -135,7 +135,7 @@ def _exiting_on_signals() -> Iterator[None]:
         with open(reading, "rb", buffering=0) as numbers:
             while number := numbers.read(1):
                 if signal.getsignal(number[0]) is stop:
-                    stop(number[0])
+                    os._exit(_STATUS_BY_SIGNAL[number[0]])
 
     reading, writing = os.pipe()
     os.set_blocking(writing, False)
