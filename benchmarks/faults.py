@@ -13,16 +13,19 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from http.client import HTTPResponse
 
+import numpy as np
 import psutil
 
 from benchmarks.scripted import ENGINE, FRONT_END, ScriptedServer, has_ended, scripted_server
 from benchmarks.setting import Figures, Setting
+from tests.scripted import speech
 from tests.server.clients import encoded, metrics, sentences, streaming, uploading
 from tests.server.running import wait_until
 
 FAULTS = {"killed": signal.SIGKILL, "frozen": signal.SIGSTOP, "stuck": signal.SIGUSR1, "failed": signal.SIGUSR2}
-_TIMEOUT_SECONDS = 8
-_FRAME = 4000
+_TIMEOUT_SECONDS = 6
+# One word. On a busy machine a client stalls, the server takes that for a pause, and half a word would be misheard.
+_FRAME = 4800
 _STREAMS, _FILES, _RESTARTS = 100, 4, 20
 
 
@@ -86,7 +89,9 @@ class Crowd:
                     self.problems.append(f"One of the {kind} got {heard[:300]!r}, and not {said[:300]!r}.")
 
     def _speak(self, port: list[int]) -> tuple[str, str]:
-        audio, text = sentences(self._sentences, words=6)
+        spoken = [speech(6, seed) for seed in range(self._sentences)]
+        audio = np.concatenate([np.pad(sound, (0, 4 * _FRAME)) for sound, _ in spoken])
+        text = " ".join(words for _, words in spoken)
         with ExitStack() as stack:
             with self._connecting:
                 stream = stack.enter_context(streaming(self._server))
@@ -137,10 +142,11 @@ def measure(setting: Setting) -> Figures:
                     seen |= set(server.process.children(recursive=True))
                     began, label = time.monotonic(), f"{'engine' if kind == ENGINE else 'front end'} {fault}"
                     gone = crowd.harm(server.children(kind)[-1], FAULTS[fault])
+                    time.sleep(0.5)  # For the front ends to notice.
                     server.wait_until_whole(2)
                     seconds.setdefault(f"{label}: gone", []).append(gone)
                     seconds.setdefault(f"{label}: replaced", []).append(time.monotonic() - began)
-                    time.sleep(2)
+                    time.sleep(1)
             wait_until(lambda: not (health := server.health())["clients"] + health["files"])
             crowds.append(crowd)
             readings.append({name: _resources(process) for name, process in spared.items()})

@@ -82,7 +82,8 @@ def _serve(engines: "dict[str, Engine]", orders: Orders, keeper: Channel) -> Non
 
     server = EngineServer(engines, socket.socket(fileno=orders.listener), orders.earlier)
     share_interpreter(engine_only=True)
-    keeper.send(Loaded(server.descriptions))
+    if not orders.earlier:  # Reading a tokenizer again at each restart would fragment the keeper's memory.
+        keeper.send(Loaded(server.descriptions))
     reported_at = time.monotonic()
     while True:
         if failure := server.failure:
