@@ -20,7 +20,7 @@ def test_an_open_tab_follows_its_address(browser, model):
     with running(model, api_key="a+b/c==") as server, visit(browser, server.url, **PHONE) as page:
         page.goto(f"{server.url}/#language=de&task=translate&key=a+b/c==")
         expect(page.get_by_label("API key")).to_be_hidden()
-        expect(page.locator("option:checked")).to_have_text("German")
+        expect(page.locator("#language option:checked")).to_have_text("German")
         expect(page.get_by_label("Translate to English")).to_be_checked()
 
         page.goto(address := f"{server.url}/#captions&language=fr-CA")

@@ -80,8 +80,10 @@ def test_a_dropped_file_is_transcribed_and_a_bad_one_costs_no_result(browser, ti
 
 def test_the_models_languages_are_offered_and_the_choice_reaches_the_model(browser, model, tmp_path):
     with running(model) as server, visit(browser, server.url) as page:
-        expect(page.locator("option")).to_have_count(100)
-        offered = dict(page.locator("option").evaluate_all("options => options.map(o => [o.value, o.text])")[1:])
+        expect(page.locator("#language option")).to_have_count(100)
+        offered = dict(
+            page.locator("#language option").evaluate_all("options => options.map(o => [o.value, o.text])")[1:]
+        )
         assert set(offered) == set(model.engine.checkpoint.languages) and "yue" not in offered
         assert all(name[0].isupper() for name in offered.values())
 
