@@ -71,6 +71,7 @@ def resident_memory(server: Server) -> Iterator[dict[str, float]]:
 @contextmanager
 def our_server(options: EngineOptions, *flags: str, environment: Mapping[str, str] | None = None) -> Iterator[Server]:
     values = {name.replace("_", "-"): value for name, value in asdict(options).items() if value}
+    flags += tuple(f"--add-model={model}" for model in values.pop("add-models", ()))
     given = [f"--{name}" if value is True else f"--{name}={value}" for name, value in values.items()]
     port = _free_port()
     command = [sys.executable, "-m", "whisper_trt", "serve", f"--port={port}", *given, *flags]
