@@ -2,7 +2,9 @@
 
 import itertools
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from fractions import Fraction
+from typing import Any
 
 from prometheus_client.core import Metric
 
@@ -29,7 +31,7 @@ class Totals:
     def keep_those_of(self, number: int) -> None:
         """That front end has ended, and its replacement will count from zero."""
         with self._changed:
-            self._of_ended = _added([self._of_ended, self._reports.pop(number, [])])
+            self._of_ended = _added([self._of_ended, self._reports.pop(number, [])], Fraction)
             self._unanswered.pop(number, None)
             self._changed.notify_all()
 
@@ -42,18 +44,19 @@ class Totals:
                     keeper.send(AskForMetrics(self._unanswered[number]))
             asked = set(self._unanswered.values())
             self._changed.wait_for(lambda: asked.isdisjoint(self._unanswered.values()), _SECONDS_TO_REPORT)
-            return _added([self._of_ended, *self._reports.values()])
+            return _added([self._of_ended, *self._reports.values()], float)
 
 
-def _added(reports: Iterable[list[Metric]]) -> list[Metric]:
+def _added(reports: Iterable[list[Metric]], kind: Callable[[Fraction], Any]) -> list[Metric]:
+    """Exactly. Floats added in another order can come out lower, which Prometheus takes for a counter's reset."""
     families: dict[str, Metric] = {}
-    values: dict[tuple[str, str, tuple[tuple[str, str], ...]], float] = {}
+    values: dict[tuple[str, str, tuple[tuple[str, str], ...]], Fraction] = {}
     for family in itertools.chain(*reports):
         families.setdefault(family.name, Metric(family.name, family.documentation, family.type, family.unit))
         for sample in family.samples:
             if not sample.name.endswith("_created"):  # A time, which cannot be added.
                 key = family.name, sample.name, tuple(sample.labels.items())
-                values[key] = values.get(key, 0) + sample.value
+                values[key] = values.get(key, 0) + Fraction(sample.value)
     for (name, sample_name, labels), value in values.items():
-        families[name].add_sample(sample_name, dict(labels), value)
+        families[name].add_sample(sample_name, dict(labels), kind(value))
     return list(families.values())
