@@ -28,7 +28,6 @@ from huggingface_hub.constants import HF_HOME
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from tests.cluster import hook
 from tests.scripted import speech
 from tests.server.clients import HTTP, encoded, sentences
 from tests.server.test_front_ends import has_ended
@@ -44,7 +43,7 @@ pytestmark = [
 ]
 
 KEY = "a-key-for-the-replicas"
-STREAMS, CAPTIONED = 24, 20
+STREAMS, CAPTIONED = 25, 20  # The first is for each GPU, and does not divide evenly.
 
 
 @dataclass
@@ -74,8 +73,8 @@ def start_ray(environment):
     each = {"num_gpus": 1, "object_store_memory": 100 * 2**20, "include_dashboard": False}
     quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 200}  # To see that a node has died.
     nodes = Cluster(enable_token_auth=True)
-    nodes.add_node(num_cpus=3, _system_config=quick, **each)  # Its replica has one front end,
-    nodes.add_node(num_cpus=4, **each)  # and this one's has two.
+    nodes.add_node(num_cpus=4, _system_config=quick, **each)
+    nodes.add_node(num_cpus=4, **each)
     ray.init(nodes.address, log_to_driver=False)
     return nodes.address
 
@@ -104,22 +103,49 @@ def count_running():
     return sum(each.replica_states.get("RUNNING", 0) for each in deployments)
 
 
-def children(replica, module):
-    found = [child for child in replica.children() if not has_ended(child)]
-    return [child for child in found if module in child.cmdline()]
+def is_deployed():
+    from ray import serve
+
+    return serve.status().applications["default"].status == "RUNNING"
 
 
-def front_ends(replica):
-    return children(replica, hook.__name__)
+def free_gpus():
+    import ray
+
+    return ray.available_resources().get("GPU", 0)
 
 
-def engines(replica):
-    return children(replica, "whisper_trt.engine.process.child")
+def streams_by_replica():
+    """By process id: how many it has, and its limit."""
+    import ray
+
+    def ask(_):
+        from ray import serve
+
+        streams = serve.get_replica_context().servable_object._app.state.service.streams
+        return os.getpid(), (streams.in_use, streams.limit)
+
+    actors = [each for each in ray.util.list_named_actors(all_namespaces=True) if "SERVE_REPLICA" in each["name"]]
+    return dict(ray.get([ray.get_actor(**actor).__ray_call__.remote(ask) for actor in actors]))
+
+
+def engines(cluster):
+    children = [child for owner in cluster.processes("ray::EngineOwner") for child in owner.children()]
+    return [child for child in children if not has_ended(child)]
 
 
 def replicas(cluster):
-    """The one with two front ends comes first."""
-    return sorted(cluster.processes("ray::ServeReplica"), key=lambda replica: len(front_ends(replica)), reverse=True)
+    return cluster.processes("ray::ServeReplica")
+
+
+def on_second_node(cluster, processes):
+    raylet = cluster.call(second_raylet)
+    return [process for process in processes if raylet in [parent.pid for parent in process.parents()]]
+
+
+def second_raylet():
+    (node,) = nodes.worker_nodes
+    return node.all_processes["raylet"][0].process.pid
 
 
 def tiny_folder():
@@ -236,29 +262,29 @@ def test_without_ray_the_message_names_the_extra():
     assert "`ray` extra" in run.stderr and "Traceback" not in run.stderr
 
 
-@pytest.fixture(scope="class")
-def address(cluster):
-    """Of two replicas, started from a config file that says nothing of front ends."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    application = {
-        "import_path": "whisper_trt.server.ray_serve:build",
-        "args": {"max_clients": STREAMS},
-        "deployments": [{"name": "whisper-trt", "num_replicas": 2, "ray_actor_options": {"num_gpus": 1}}],
-        "runtime_env": {"env_vars": {"__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR": "tests.cluster.hook.install"}},
-    }
+def deploy(cluster, address, **application):
+    hook = {"__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR": "tests.cluster.hook.install"}
+    application |= {"import_path": "whisper_trt.server.ray_serve:build", "runtime_env": {"env_vars": hook}}
     config = {
-        "http_options": {"host": "127.0.0.1", "port": port},
+        "http_options": {"host": "127.0.0.1", "port": int(address.rpartition(":")[2])},
         "proxy_location": "HeadOnly",
         "applications": [application],
     }
     (cluster.folder / "serve.yaml").write_text(json.dumps(config))
     command = [Path(sys.executable).with_name("serve"), "run", "--non-blocking", cluster.folder / "serve.yaml"]
     subprocess.run(command, env=cluster.environment, check=True)
+
+
+@pytest.fixture(scope="class")
+def address(cluster):
+    """Of two replicas for each GPU."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    deploy(cluster, address, args={"max_clients": STREAMS, "front_ends": 2})
     try:
-        until(lambda: cluster.call(count_running) == 2)
-        until(lambda: httpx.get(f"http://127.0.0.1:{port}/health", timeout=300).is_success)
-        yield f"127.0.0.1:{port}"
+        until(lambda: cluster.call(count_running) == 4)
+        until(lambda: httpx.get(f"http://{address}/health", timeout=300).is_success)
+        yield address
     finally:
         cluster.call(stop_serve)
 
@@ -291,18 +317,20 @@ class TestServe:
         with connect(f"ws://{address}/", subprotocols=["bearer", KEY]) as stream:
             assert stream.subprotocol == "bearer"
 
-    def test_a_replicas_front_ends_share_its_engine_and_its_limit(self, cluster, address):
-        assert [(len(engines(each)), len(front_ends(each))) for each in replicas(cluster)] == [(1, 2), (1, 0)]
+    def test_a_gpus_replicas_share_its_engine_and_its_limit(self, cluster, address):
+        assert [len(on_second_node(cluster, each)) for each in (replicas(cluster), engines(cluster))] == [2, 1]
+        assert (len(engines(cluster)), cluster.call(free_gpus)) == (2, 0)
+        assert [engine.environ()["CUDA_VISIBLE_DEVICES"] for engine in engines(cluster)] == ["0", "0"]
         with open_streams(address, 2 * STREAMS):
-            assert min(map(relayed_streams, front_ends(replicas(cluster)[0]))) > 0
+            assert sorted(cluster.call(streams_by_replica).values()) == [(12, 12), (12, 12), (13, 13), (13, 13)]
             for _ in range(8):
                 with connect(f"ws://{address}/?token={KEY}") as extra:
                     extra.send('{"uid": "extra"}')
                     assert json.loads(extra.recv())["status"] == "WAIT"
                 health = HTTP.get(f"http://{address}/health").json()
-                assert (health["clients"], health["max_clients"]) == (STREAMS, STREAMS)
+                assert (health["clients"], health["max_clients"]) in ((12, 12), (13, 13))
                 metrics = HTTP.get(f"http://{address}/metrics", headers={"Authorization": f"Bearer {KEY}"})
-                assert f"whisper_trt_streams {STREAMS}.0" in metrics.text
+                assert "whisper_trt_streams 12.0" in metrics.text or "whisper_trt_streams 13.0" in metrics.text
 
     def test_nothing_listens_beyond_loopback_and_the_key_is_in_no_log(self, cluster, address):
         with open_streams(address, 1):
@@ -312,42 +340,55 @@ class TestServe:
         assert logs and not [path.name for path in logs if KEY.encode() in path.read_bytes()]
 
     def test_when_the_engines_crash_no_stream_notices(self, cluster, address, caplog):
-        before = replicas(cluster)
-        assert captions(address, caplog, midway=lambda: [engines(each)[0].kill() for each in before]) == 0
-        assert replicas(cluster) == before
+        before = set(replicas(cluster))
+        assert captions(address, caplog, midway=lambda: [each.kill() for each in engines(cluster)]) == 0
+        assert set(replicas(cluster)) == before
 
-    def test_a_killed_front_end_costs_no_words(self, cluster, address, caplog):
-        replica, on_it = replicas(cluster)[0], []
+    def test_a_killed_replica_costs_no_words_and_its_engine_goes_on(self, cluster, address, caplog):
+        before, on_it = set(engines(cluster)), []
+        first = min(on_second_node(cluster, replicas(cluster)), key=psutil.Process.create_time)
 
         def midway():
-            busier = max(front_ends(replica), key=relayed_streams)
-            on_it.append(relayed_streams(busier))
-            busier.kill()
+            on_it.append(cluster.call(streams_by_replica)[first.pid][0])
+            first.kill()
 
         assert [captions(address, caplog, midway)] == on_it != [0]
+        until(lambda: len(replicas(cluster)) == cluster.call(count_running) == 4)
+        assert set(engines(cluster)) == before
+        assert sum(limit for _, limit in cluster.call(streams_by_replica).values()) == 2 * STREAMS
 
     def test_a_killed_node_costs_no_words_and_only_its_own_streams_reconnect(self, cluster, address, caplog):
-        (lost, kept), on_it, family = replicas(cluster), [], []
+        lost, (engine,) = on_second_node(cluster, replicas(cluster)), on_second_node(cluster, engines(cluster))
+        kept, on_it = set(replicas(cluster)) - set(lost), []
 
         def midway():
-            on_it.append(sum(map(relayed_streams, front_ends(lost))))
-            family.extend(lost.children(recursive=True))
-            lost.kill()  # With no chance to stop its children, which Ray would give it.
+            streams = cluster.call(streams_by_replica)
+            on_it.append(sum(streams[each.pid][0] for each in lost))
+            for each in lost:
+                each.kill()  # With no chance to leave its seat, which Ray would give it.
+            until(lambda: has_ended(engine))
             cluster.call(kill_second_node)
 
         assert 0 < captions(address, caplog, midway) == on_it[0] < CAPTIONED
-        until(lambda: all(map(has_ended, family)))
-        assert replicas(cluster) == [kept]
+        assert set(replicas(cluster)) == kept
+
+    def test_a_file_that_gives_a_replica_a_whole_gpu_replaces_the_engine_with_real_weights(self, cluster, address):
+        (old,) = engines(cluster)
+        whole = {"name": "whisper-trt", "ray_actor_options": {"num_gpus": 1}}
+        deploy(cluster, address, args={"model": tiny_folder(), "language": "en"}, deployments=[whole])
+        until(lambda: has_ended(old))
+        until(lambda: cluster.call(is_deployed))
+        assert (len(replicas(cluster)), len(engines(cluster)), cluster.call(free_gpus)) == (1, 1, 0)
+        until(lambda: httpx.get(f"http://{address}/health", timeout=300).is_success)
+        upload, key = {"file": Path(sample_path("weather")).read_bytes()}, {"Authorization": f"Bearer {KEY}"}
+        answer = httpx.post(f"http://{address}/v1/audio/transcriptions", files=upload, headers=key, timeout=300)
+        assert_every_word(answer.json()["text"], "weather")
 
     def test_no_engine_outlives_the_application(self, cluster, address):
-        (engine,) = engines(replicas(cluster)[0])
+        (engine,) = engines(cluster)
+        owner = engine.parent()
         cluster.call(stop_serve)
-        until(lambda: has_ended(engine))
-
-
-def relayed_streams(front_end):
-    """Only the socket that it accepts from has a name, and those that it has accepted."""
-    return max(sum(bool(each.laddr) for each in front_end.net_connections("unix")) - 1, 0)
+        until(lambda: has_ended(engine) and has_ended(owner))
 
 
 def captions(address, caplog, midway):

@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -63,7 +64,7 @@ def test_settings_may_be_text_as_on_the_command_line(nodes, monkeypatch):
         | {"hotwords": ["New York", "Smith, John"], "replace": {"a": "b, c"}, "front_ends": "3"}
     )
     assert front_ends == 3
-    assert (deployment.num_replicas, deployment.ray_actor_options["num_gpus"], engine.model) == (2, 1, "small")
+    assert (deployment.num_replicas, deployment.ray_actor_options["num_gpus"], engine.model) == (6, 0.3333, "small")
     assert (settings.max_clients, settings.raw_pcm_input, settings.api_key) == (7, True, KEY)
     assert list(settings.allowed_origins) == origins
     assert ([term.text for term in settings.hotwords], settings.replace) == (
@@ -86,6 +87,7 @@ def test_settings_may_be_text_as_on_the_command_line(nodes, monkeypatch):
         ({"device": "all"}, "Ray gives each worker its GPU"),
         ({"device": ["cpu", "cpu"]}, "Ray gives each worker its GPU"),
         ({"front_ends": 0}, "front_ends must be a number from 1"),
+        ({"front_ends": 3, "max_clients": 2}, "front_ends must be a number from 1 to 2"),
         ({"add_model": [1]}, "add_models must be"),
         ({"keys": "/no/such/keys"}, "/no/such/keys"),
         ({"device": "cuda"}, "has no GPU"),
@@ -115,19 +117,74 @@ def test_more_models_and_named_keys_reach_the_replica(nodes, monkeypatch, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("share", "of_device", "front_ends", "limit"),
+    ("resources", "arguments", "expected"),
     [
-        ({"cores": 16, "is_direct": True}, 436, 6, 436),
-        ({"cores": 16, "is_direct": True}, 750, 6, 450),
-        ({"cores": 4, "is_direct": True}, 436, 2, 260),
-        ({"cores": 16}, 436, 6, 200),
-        ({"cores": 16, "node": 0.25}, 436, 6, 130),  # Four cards behind one proxy.
-        ({"cores": 8, "gpu": 0.5, "node": 0.5, "is_direct": True}, 436, 4, 218),  # Two replicas on one card.
-        ({}, 4, 1, 4),
+        ([{"CPU": 4}, {"CPU": 32, "GPU": 2}, {"CPU": 8, "GPU": 1}], {}, (12, 0.25, 0.25)),
+        ([{"CPU": 64, "GPU": 1}], {}, (12, 0.0833, 0.0833)),
+        ([{"CPU": 1, "GPU": 1}], {}, (1, 1, 1)),
+        ([{"CPU": 32, "GPU": 2}], {"replicas": 2}, (16, 0.125, 0.125)),
+        ([{"CPU": 32, "GPU": 2}], {"replicas": 1}, (1, 1, 1)),  # Fractions could end up on both.
+        ([{"CPU": 32, "GPU": 2}], {"max_clients": 100}, (2, 1, 1)),
+        ([{"CPU": 32, "GPU": 2}], {"max_clients": 500}, (8, 0.25, 0.25)),
+        ([{}], {"device": "cuda", "replicas": 2}, (2, 1, 1)),
+        ([{"CPU": 8}], {}, (2, 0, 4)),
+        ([{"CPU": 8}], {"front_ends": 2}, (4, 0, 2)),
     ],
 )
-def test_a_replica_admits_what_its_part_of_the_card_holds_and_ray_carries(share, of_device, front_ends, limit):
-    from whisper_trt.cluster.share import Share
+def test_a_copys_replicas_reserve_what_it_needs_between_them(nodes, monkeypatch, resources, arguments, expected):
+    from ray import serve
 
-    share = Share(**share)
-    assert (share.front_ends, share.stream_limit(of_device, min(of_device, 130 * front_ends))) == (front_ends, limit)
+    from whisper_trt.cluster.serve import build
+
+    nodes += resources
+    monkeypatch.setattr(serve.Deployment, "bind", lambda deployment, *_: deployment)
+    deployment = build(arguments)
+    reserved = deployment.ray_actor_options
+    assert (deployment.num_replicas, reserved["num_gpus"], reserved["num_cpus"]) == expected
+
+
+@pytest.mark.parametrize(("limit", "seats"), [(436, 6), (750, 12), (4, 4), (130, 1)])
+def test_the_replicas_limits_add_up_to_the_engines(limit, seats):
+    from whisper_trt.cluster.seat import Seat
+
+    parts = [Seat(None, number, seats).part_of(limit, seats) for number in range(seats)]
+    assert sum(parts) == limit and max(parts) - min(parts) <= 1
+
+
+@pytest.mark.parametrize(("gpus", "is_direct", "warns"), [(1, False, False), (2, False, True), (2, True, False)])
+def test_a_proxy_that_carries_less_than_the_nodes_engines_is_named(monkeypatch, caplog, gpus, is_direct, warns):
+    from whisper_trt.cluster import replica
+
+    context = SimpleNamespace(get_node_id=lambda: "own", get_assigned_resources=lambda: {"GPU": 0.5})
+    monkeypatch.setattr("ray.get_runtime_context", lambda: context)
+    monkeypatch.setattr("ray.nodes", lambda: [{"NodeID": "own", "Resources": {"GPU": gpus}}])
+    monkeypatch.setattr(replica, "RAY_SERVE_ENABLE_DIRECT_INGRESS", is_direct)
+    replica._warn_of_proxy(150)
+    assert ("RAY_SERVE_ENABLE_HA_PROXY=1" in caplog.text) == warns
+
+
+@pytest.mark.parametrize(
+    ("overrides", "arguments", "expected"),
+    [
+        ({"num_replicas": 2}, {}, (2, 1)),
+        ({"autoscaling_config": {"max_replicas": 2}}, {}, (2, 1)),
+        ({"ray_actor_options": {"num_gpus": 1}}, {}, (2, 1)),
+        ({"health_check_period_s": 5}, {}, (8, 0.25)),
+        ({"ray_actor_options": {"num_gpus": 0.5}}, {"front_ends": 2}, (4, 0.5)),
+        ({"ray_actor_options": {"num_gpus": 1}}, {"front_ends": 2}, "cannot share a GPU"),
+    ],
+)
+def test_a_file_that_places_replicas_still_gets_one_for_each_gpu(nodes, monkeypatch, overrides, arguments, expected):
+    from ray import serve
+
+    from whisper_trt.cluster.serve import build
+
+    nodes.append({"CPU": 16, "GPU": 2})
+    monkeypatch.setattr("whisper_trt.cluster.serve._overrides", lambda _: overrides)
+    monkeypatch.setattr(serve.Deployment, "bind", lambda deployment, *_: deployment)
+    if isinstance(expected, str):
+        with pytest.raises(OptionError, match=expected):
+            build(arguments)
+    else:
+        deployment = build(arguments)
+        assert (deployment.num_replicas, deployment.ray_actor_options["num_gpus"]) == expected

@@ -1,6 +1,7 @@
 """How many copies of the model a Ray cluster runs, and what each one reserves."""
 
 import logging
+import math
 from dataclasses import dataclass, replace
 
 import ray
@@ -12,6 +13,8 @@ logger = logging.getLogger(__name__)
 
 # Ray limits torch to the cores that a worker reserves, and past a few, a second copy makes better use of them.
 _MOST_CORES = 4
+_CORES_A_FRONT_END, _MOST_FRONT_ENDS, _STREAMS_A_FRONT_END = 2, 12, 130  # As without Ray.
+_RESOURCE_STEPS = 10_000  # Ray counts a resource to four decimal places.
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,10 @@ class Placement:
     copies: int
     resources: dict[str, int]  # Ray's options for each copy.
     engine: EngineOptions  # With `device` as cpu or cuda, so that a copy with a broken GPU fails and says so.
+
+    def resources_of_one_in(self, replicas: int) -> dict[str, float]:
+        """Rounded down, so that all of a copy's replicas fit."""
+        return {name: whole * _RESOURCE_STEPS // replicas / _RESOURCE_STEPS for name, whole in self.resources.items()}
 
 
 def place(engine: EngineOptions, copies: int | None = None) -> Placement:
@@ -42,3 +49,13 @@ def place(engine: EngineOptions, copies: int | None = None) -> Placement:
     else:
         cores = min(_MOST_CORES, *node_cores)
     return Placement(copies or room[cores], {"num_gpus": 0, "num_cpus": cores}, replace(engine, device="cpu"))
+
+
+def usual_front_ends(placement: Placement, max_clients: int | None) -> int:
+    """For each copy. Ray spreads fractions over every GPU that it has, so only a taker of all of them gets several."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")]
+    if placement.engine.device == "cpu" or not nodes or placement.copies < sum(node["GPU"] for node in nodes):
+        return 1
+    cores = min(int(node.get("CPU", 0) / node["GPU"]) for node in nodes)
+    needed = math.ceil(max_clients / _STREAMS_A_FRONT_END) if max_clients else _MOST_FRONT_ENDS
+    return max(min(cores // _CORES_A_FRONT_END, needed, _MOST_FRONT_ENDS), 1)

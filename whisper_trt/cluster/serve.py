@@ -1,6 +1,7 @@
 """The server as a Ray Serve application: `serve run whisper_trt.server.ray_serve:build model=turbo`."""
 
 import argparse
+import logging
 from typing import Any
 
 from whisper_trt.errors import OptionError, StartupError
@@ -14,8 +15,20 @@ try:
 except ModuleNotFoundError as error:
     raise StartupError("Ray Serve is not installed. Install whisper-trt with its `ray` extra.") from error
 
-from whisper_trt.cluster.placement import place
+from whisper_trt.cluster.placement import place, usual_front_ends
 from whisper_trt.cluster.replica import Replica
+
+logger = logging.getLogger(__name__)
+
+_DEPLOYMENT = "whisper-trt"
+_PLACING_OPTIONS = {
+    "num_replicas",
+    "autoscaling_config",
+    "ray_actor_options",
+    "max_replicas_per_node",
+    "placement_group_bundles",
+}
+_MOST_FRONT_ENDS = 64
 
 # Past its limit, 5 by default, Ray queues a request without a word. The app refuses at once and says why,
 # so this is above any limit that the app can be given.
@@ -28,26 +41,53 @@ _SET_ELSEWHERE = {
 
 
 def build(arguments: dict[str, Any]) -> serve.Application:
-    """`arguments` are `replicas` and the flags of `whisper-trt serve`, such as `max_clients`."""
+    """`arguments` are `replicas`, `front_ends` and the flags of `whisper-trt serve`, such as `max_clients`."""
     parsed = _parse(arguments)
     engine, settings = EngineOptions(**engine_options(parsed)), server_settings(parsed)
     if parsed.replicas is not None:
         check_number("replicas", parsed.replicas, 1, 10_000)
     if parsed.front_ends is not None:
-        check_number("front_ends", parsed.front_ends, 1, 128)
+        check_number("front_ends", parsed.front_ends, 1, min(_MOST_FRONT_ENDS, settings.expected_streams))
     if not ray.is_initialized():  # `serve run` builds first and connects afterwards, too late to count the GPUs.
         ray.init(namespace="serve")
     placement = place(engine, parsed.replicas)
+    front_ends = _count_front_ends(parsed.front_ends, usual_front_ends(placement, settings.max_clients), arguments)
+    # While any replica of the old version is left on a GPU, its engine has the memory that the new one needs.
+    all_at_once = {"rolling_update_percentage": 1.0} if front_ends > 1 and placement.engine.device == "cuda" else {}
     deployment = serve.deployment(
         serve.ingress()(Replica),
-        name="whisper-trt",
-        num_replicas=placement.copies,
-        ray_actor_options=placement.resources,
+        name=_DEPLOYMENT,
+        num_replicas=placement.copies * front_ends,
+        ray_actor_options=placement.resources_of_one_in(front_ends),
         max_ongoing_requests=_MOST_OPEN_REQUESTS,
         health_check_period_s=_HEALTH_CHECK_SECONDS,
         graceful_shutdown_timeout_s=settings.finish_streams + settings.drain_timeout,
+        **all_at_once,
     )
-    return deployment.bind(placement.engine, settings, parsed.front_ends)
+    return deployment.bind(placement.engine, settings, front_ends)
+
+
+def _count_front_ends(asked: int | None, usual: int, arguments: dict[str, Any]) -> int:
+    """A file that places the replicas takes each for a whole GPU, and several times as many would never all start."""
+    if (front_ends := asked or usual) == 1 or not _PLACING_OPTIONS & (overrides := _overrides(arguments)).keys():
+        return front_ends
+    if not asked:
+        logger.warning("The config file places the replicas, so each GPU has one front end. See front_ends for more.")
+        return 1
+    if (gpus := overrides.get("ray_actor_options", {}).get("num_gpus") or 0) * asked > 1:
+        problem = f"{asked} front ends cannot share a GPU if each has num_gpus: {gpus:g}."
+        raise OptionError(f"{problem} Divide it by {asked}, or leave ray_actor_options out.", "front_ends")
+    return asked
+
+
+def _overrides(arguments: dict[str, Any]) -> dict[str, Any]:
+    """What the config file sets for the deployment. Ray applies that after the build, and does not pass it in."""
+    is_from_file = ray._private.worker.global_worker.mode == ray.WORKER_MODE  # Ray builds those in a task.
+    if not (is_from_file and (client := serve.context._get_global_client(raise_if_no_controller_running=False))):
+        return {}
+    configs = [each.get("deployed_app_config") or {} for each in client.get_serve_details()["applications"].values()]
+    ours = [each for config in configs if config.get("args", {}) == arguments for each in config.get("deployments", ())]
+    return {name: value for each in ours if each["name"] == _DEPLOYMENT for name, value in each.items()}
 
 
 def _parse(arguments: dict[str, Any]) -> argparse.Namespace:

@@ -35,7 +35,7 @@ _TURN_SECONDS = 0.002
 _MOST_TURNS_MISSED = 5
 
 
-class FrontEndHost(Host):
+class _FrontEndHost(Host):
     """A service manager signals every process. Only the signals that the supervisor passes on are counted."""
 
     def __init__(self, supervisor: Channel, runtime: Runtime, own: Assignment) -> None:
@@ -135,7 +135,7 @@ class FrontEndHost(Host):
             return totals.families
 
 
-def main(descriptor: int, kind: type[FrontEndHost] = FrontEndHost) -> None:
+def main(descriptor: int) -> None:
     signal_when_orphaned(signal.SIGCONT)  # One that is frozen could not see that the supervisor has gone.
     supervisor = Channel(socket.socket(fileno=descriptor))
     try:
@@ -148,7 +148,7 @@ def main(descriptor: int, kind: type[FrontEndHost] = FrontEndHost) -> None:
     logging.getLogger(Keyring.__module__).disabled = True  # The supervisor tells of the key file.
     runtime = Runtime.connect(own.engines, own.front_ends)
     try:
-        host = kind(supervisor, runtime, own)
+        host = _FrontEndHost(supervisor, runtime, own)
         share_interpreter()
         host.run([socket.socket(fileno=listener) for listener in own.listeners])
         sys.exit(bool(host.service.fault))
