@@ -9,6 +9,7 @@ from whisper_trt.engine.scheduling.scheduler import LIVE_STEPS_PER_ENCODE, Limit
 _FULL_WINDOWS_A_SECOND = 1.4
 _FOLDED_WINDOWS_A_SECOND = 0.38
 _KEPT_WINDOWS_A_SECOND = 0.19
+_PAGES_A_STREAM = 3  # Of kept frames, on average.
 # A CPU cannot give partials at that rate even to one stream. It takes as many as it can keep up with in finals.
 _CPU_WINDOWS_A_SECOND = 0.2
 # Other programs disturb a CPU's one timing, and streams that fall behind catch up by sharing windows.
@@ -33,4 +34,10 @@ def stream_load(engine: Measured) -> float:
 
 def stream_capacity(engine: Measured) -> int:
     """With its device to itself."""
-    return max(int(1 / stream_load(engine)), _FEWEST_CPU_STREAMS if engine.device == "cpu" else 1)
+    streams = 1 / stream_load(engine)
+    if engine.device == "cpu":
+        return max(int(streams), _FEWEST_CPU_STREAMS)
+    if engine.limits.keeps_frames:  # Streams beyond the pages have their partials encoded whole.
+        keeping = min(streams, engine.limits.pages / _PAGES_A_STREAM)
+        streams = keeping + (streams - keeping) * _KEPT_WINDOWS_A_SECOND / _FOLDED_WINDOWS_A_SECOND
+    return max(int(streams), 1)
