@@ -63,6 +63,7 @@ async def measure_set(recognizer: Recognizer, clips: Sequence[Recording]) -> Fig
         waits = [now - segment.end for stream in timed for now, segment in stream]
         figures[mode] = {
             "false full stops": sum(map(false_stops, texts, files)),
+            "missed full stops": sum(map(false_stops, files, texts)),
             "splits in numbers": sum(map(split_numbers, texts)),
             "WER": 100 * compare([clip.text for clip in clips], list(map(text_of, texts))).wer,
             "seconds to completion: median, 95th percentile": "{:.1f}, {:.1f}".format(*np.percentile(waits, [50, 95])),
