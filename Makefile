@@ -37,7 +37,7 @@ TORCH_READY := $(VENV)/.torch$(CUDA)
 SERVER_READY := $(VENV)/.server$(CUDA)
 TESTS_READY := $(VENV)/.tests$(CUDA)
 
-.PHONY: run install client test test-gpu test-agents test-newest test-oldest lint constraints
+.PHONY: run install client test test-slow test-gpu test-agents test-newest test-oldest lint constraints
 
 run: $(SERVER_READY)
 	exec $(BIN)/whisper-trt serve $(ARGS)
@@ -51,7 +51,10 @@ client: $(BIN)/uv
 
 # One thread for each worker: threads that compete for a core slow torch down many times over.
 test: $(TESTS_READY)
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m 'not slow' $(ARGS)
+
+test-slow: $(TESTS_READY)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m slow $(ARGS)
 
 test-gpu: $(TESTS_READY)
 	$(BIN)/python -m pytest -s -m gpu $(ARGS)
@@ -71,7 +74,7 @@ test-newest: $(BIN)/uv
 # The oldest release of each dependency that pyproject.toml allows. torch decides that of cuda-bindings.
 test-oldest: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --resolution lowest-direct --no-deps pyproject.toml | grep -v cuda-bindings > $(VENV)/oldest.txt
-	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=$(VENV)/oldest.txt CUDA=13
+	$(MAKE) test test-slow VENV=.venv-oldest CONSTRAINTS=$(VENV)/oldest.txt CUDA=13
 
 # Moves the tested versions forward. cuda-bindings and setuptools have to suit the release of torch.
 constraints: $(BIN)/uv

@@ -55,7 +55,7 @@ def mock_server(converse, **ready):
 
 
 @contextmanager
-def unreliable_network(port, bytes_each_connection):
+def unreliable_network(port, bytes_each_connection, more_each_time=0):
     """Yields a URL, and a list of its connections. Each is cut once the server has answered with so many bytes."""
     connections = []
 
@@ -73,7 +73,8 @@ def unreliable_network(port, bytes_each_connection):
             while True:
                 client, server = listener.accept()[0], socket.create_connection(("127.0.0.1", port))
                 connections.append((client, server))
-                for route in ((client, server, float("inf")), (server, client, bytes_each_connection)):
+                budget = bytes_each_connection + more_each_time * (len(connections) - 1)
+                for route in ((client, server, float("inf")), (server, client, budget)):
                     threading.Thread(target=carry, args=route, daemon=True).start()
 
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -41,7 +41,7 @@ def test_dropped_connections_lose_and_repeat_nothing(server, spoken):
 def test_real_speech_survives_dropped_connections(tiny_model):
     parts = [sample(name) for name in ("weather", "garden")]
     audio = np.concatenate([part for spoken, _ in parts for part in (spoken, silence(1))])
-    with running(tiny_model) as server, unreliable_network(server.port, 950) as (url, connections):
+    with running(tiny_model) as server, unreliable_network(server.port, 700, more_each_time=100) as (url, connections):
         segments = list(Client(url).stream(audio, language="en", beam_size=1))
     assert len(connections) > 1
     assert wer(" ".join(text for _, text in parts), completed_text(segments)) == 0

@@ -37,6 +37,7 @@ from whisper_trt.clients.client import AsyncClient
 from whisper_trt.model.hub import find_checkpoint
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(sys.platform != "linux", reason="the Ray workers need Linux"),
     pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs Ray"),
     pytest.mark.filterwarnings("ignore::DeprecationWarning:ray"),

@@ -86,6 +86,7 @@ def streams_on(server):
     return HTTP.get(f"{server.url}/health").json()["clients"]
 
 
+@pytest.mark.slow
 def test_a_rolling_upgrade_loses_no_word_of_20_streams(tmp_path, monkeypatch):
     program("haproxy")
     (tmp_path / "sitecustomize.py").write_text(SITE_CUSTOMIZE)

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import ROOT
 
-SOURCES = [*(ROOT / "whisper_trt/engine/tensorrt").glob("*.py"), ROOT / "whisper_trt/startup/trials.py"]
+SOURCES = [*(ROOT / "whisper_trt/engine/backends/tensorrt").glob("*.py"), ROOT / "whisper_trt/startup/trials.py"]
 SOURCES.append(ROOT / "whisper_trt/cli/build.py")
 # Variables that hold TensorRT's objects wherever they appear.
 RECEIVERS = {"trt", "_trt", "_builder", "_network", "_profile", "runtime", "config", "context", "engine", "_engine"}

@@ -203,6 +203,7 @@ def test_start_up_tries_cross_attention_with_whole_keys_and_with_split_keys(monk
 
 
 @pytest.mark.parametrize("capability", [75, 80, 86, 89, 90, 120])
+@pytest.mark.slow
 def test_every_kernel_compiles(capability):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, "-m", "tests.kernels.compile_for", str(capability)]

@@ -182,6 +182,7 @@ def test_an_upload_that_leaves_has_its_work_cancelled(server, model, temporary_f
 
 def test_a_temporary_folder_that_cannot_be_written_is_named(server, temporary_folder):
     temporary_folder.rmdir()
+    temporary_folder.touch()  # One that is only missing would be made again.
     reply = upload(server, WAV)
     assert reply.status_code == 507 and "temporary folder" in reply.json()["error"]["message"]
 

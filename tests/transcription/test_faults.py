@@ -9,7 +9,7 @@ from whisper_trt.audio.files.decoding import read_audio
 from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.text.words import comparable
 
-pytestmark = needs_speech
+pytestmark = [needs_speech, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
