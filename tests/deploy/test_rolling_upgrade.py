@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 from tests.deploy.tools import DEPLOY, program
 from tests.scripted import WORD_SECONDS, say, speech
