@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 
 def may_hold(settings: LiveSettings, unsure_of_language: bool) -> bool:
     """Whether any text could be held. This is known before the text is."""
-    usual = settings.whole_sentences or (settings.holds and (settings.holds_numbers or unsure_of_language))
-    return max(usual * settings.hold_seconds, settings.unfinished_seconds) > settings.pause_seconds
+    return bool(_silence(settings, number=True, unfinished=True, unsure_of_language=unsure_of_language))
 
 
 def hold_seconds(
@@ -28,9 +27,7 @@ def hold_seconds(
     """The silence that ends an utterance whose last segment this is. 0 if a pause does."""
     language = "en" if translated else last.language
     number = settings.holds_numbers and (ends_in_number(last.text, language) or spells_on(held_before, last.text))
-    usual = settings.whole_sentences or (settings.holds and (number or unsure_of_language))
-    seconds = max(usual * settings.hold_seconds, (not _is_finished(last)) * settings.unfinished_seconds)
-    return seconds if seconds > settings.pause_seconds else 0.0
+    return _silence(settings, number=number, unfinished=not _is_finished(last), unsure_of_language=unsure_of_language)
 
 
 def rejoined(settings: LiveSettings, text: "WindowText", translated: bool) -> "WindowText":
@@ -69,6 +66,12 @@ def divided(text: "WindowText", position: int) -> tuple["WindowText", "WindowTex
         replace(text, segments=text.segments[:count], unheard=earlier),
         replace(text, segments=text.segments[count:], unheard=later),
     )
+
+
+def _silence(settings: LiveSettings, *, number: bool, unfinished: bool, unsure_of_language: bool) -> float:
+    usual = settings.whole_sentences or (settings.holds and ((settings.holds_numbers and number) or unsure_of_language))
+    seconds = max(usual * settings.hold_seconds, unfinished * settings.unfinished_seconds)
+    return seconds if seconds > settings.pause_seconds else 0.0
 
 
 def _is_finished(segment: Segment) -> bool:
