@@ -20,21 +20,32 @@ async def run_all(*coroutines: Coroutine[Any, Any, None], awaited: int | None = 
         if _errors(tasks):
             raise _errors(tasks)[0]
     finally:
-        await _cancel(tasks)
-        # An error's traceback holds this frame. If that held the error's task too, the request's audio would stay in
-        # memory until the next full garbage collection. For the same reason no local here names a task or an error.
-        tasks.clear()
+        await _cancel_and_forget(tasks)
 
 
 def _errors(tasks: list[asyncio.Task[None]]) -> list[BaseException]:
     return [error for task in tasks if task.done() and (error := task.exception())]
 
 
-async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
+async def _cancel_and_forget(tasks: list[asyncio.Task[None]]) -> None:
+    """An error's traceback holds `run_all`'s frame and this one. If they held the error's task too, the request's audio
+    would stay in memory until the next full garbage collection. So no local in either names a task or an error.
+    """
+    _cancel(tasks)
+    try:
+        await asyncio.gather(*tasks, return_exceptions=True)  # Cancelled itself, it still waits for them all.
+    finally:
+        _forget(tasks)
+
+
+def _cancel(tasks: list[asyncio.Task[None]]) -> None:
     for task in tasks:
         task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _forget(tasks: list[asyncio.Task[None]]) -> None:
     for task in tasks:
         if task.cancelled():  # It keeps its error until asked. From Python 3.14 that error's frames refer back to it.
             with suppress(asyncio.CancelledError):
                 task.result()
+    tasks.clear()

@@ -74,7 +74,7 @@ class LiveStream:
         self._transcriber.end_utterance()
         self._seat.__exit__(None, None, None)
         # Each refers back to this stream, whose audio would then wait for a full garbage collection.
-        self._tasks, self._partial, self._labelling, self._idle_timer = [], None, None, None
+        self._tasks, self._partial, self._labelling, self._idle_timer, self._failure = [], None, None, None, None
 
     @property
     def seconds(self) -> float:
