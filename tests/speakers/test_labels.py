@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.scripted import scripted_model, speech
+from tests.scripted import WORD_SECONDS, answer, scripted_model, speech
 from tests.server.clients import streaming
 from tests.server.running import running
 from tests.support import silence
@@ -72,6 +72,18 @@ def test_voices_are_numbered_in_order_of_first_speech(model, transcribe, gap):
     segments = transcribe(model, audio)
     assert said(segments) == list(zip([0, 1, 0, 2, 1], texts, strict=True))
     assert all(segment.words is None for segment in segments)
+
+
+@both_ways
+def test_a_segment_ends_with_its_speech_although_its_last_word_is_timed_early(model, transcribe, monkeypatch):
+    def hurried(*asked):
+        result = answer(*asked)
+        return replace(result, token_times=tuple(0.85 * time for time in result.token_times))
+
+    monkeypatch.setattr("tests.scripted.answer", hurried)
+    audio, _ = conversation(0)
+    (labelled,), (plain,) = (transcribe(model, audio, replace(OPTIONS, speakers=each)) for each in (True, False))
+    assert labelled.end == plain.end == pytest.approx(12 * WORD_SECONDS, abs=0.1)
 
 
 @both_ways

@@ -27,7 +27,7 @@ from whisper_trt.transcription.live.speakers import StreamSpeakers
 from whisper_trt.transcription.live.stream import LiveStream
 from whisper_trt.transcription.runtime import MOST_READERS, Runtime
 from whisper_trt.transcription.speech.batched_vad import BatchedVad
-from whisper_trt.transcription.text.attribution import VoiceNumbers, with_word_times
+from whisper_trt.transcription.text.attribution import VoiceNumbers
 from whisper_trt.transcription.window.finals import OnFinal, WindowTranscriber
 
 # In the engine at once, for each full window of a live batch. More would only grow stale in its queue.
@@ -98,7 +98,7 @@ class Recognizer:
         else:
             raise AudioError(f"Audio must be a path, a binary file or a numpy array, not {type(audio).__name__}.")
         model = self.runtime.choose_model(options)
-        new_transcriber = partial(self._transcriber, self.runtime.engines[model], with_word_times(options))
+        new_transcriber = partial(self._transcriber, self.runtime.engines[model], options)
         return FileTranscription(chunks, report, name, options, new_transcriber, self._files[model])
 
     def _check_model(self, model: str, options: TranscriptionOptions) -> None:
@@ -119,7 +119,7 @@ class Recognizer:
     def _open_stream(
         self, model: str, options: TranscriptionOptions, settings: LiveSettings | None, speakers: StreamSpeakers
     ) -> LiveStream:
-        timed, engine = with_word_times(options), self.runtime.engines[model]
+        engine = self.runtime.engines[model]
         seat = Seat(engine)
 
         @contextmanager
@@ -132,8 +132,8 @@ class Recognizer:
                 self.runtime.seats[model] -= 1
 
         return LiveStream(
-            LivePolicy(timed, settings or LiveSettings()),
-            WindowTranscriber(partial(_run, seat), engine.checkpoint, timed, self._on_final, seat.forget),
+            LivePolicy(options, settings or LiveSettings()),
+            WindowTranscriber(partial(_run, seat), engine.checkpoint, options, self._on_final, seat.forget),
             self._vad.detect,
             lambda: self._partial_semaphores[seat.member],
             partial(self._check_change, model),

@@ -19,7 +19,6 @@ from whisper_trt.transcription.files.channels import Channel, Cut, Excerpts, cut
 from whisper_trt.transcription.files.cutter import WindowCutter
 from whisper_trt.transcription.files.speakers import ChannelSpeakers, label
 from whisper_trt.transcription.speech.windows import Window
-from whisper_trt.transcription.text.attribution import with_word_times
 from whisper_trt.transcription.text.seams import Stitcher
 from whisper_trt.transcription.text.unheard import describe
 from whisper_trt.transcription.window.finals import WindowText, WindowTranscriber
@@ -223,7 +222,7 @@ class FileTranscription:
 
     def _open_channel(self, number: int) -> Channel:
         options = self._options
-        cutter, stitcher = WindowCutter(options.vad_threshold), Stitcher(with_word_times(options))
+        cutter, stitcher = WindowCutter(options.vad_threshold), Stitcher(options)
         speakers = ChannelSpeakers(options, self._shared.find_voices) if options.speakers else None
         return Channel(
             number if options.split_channels else None, VadState(), cutter, self._new_transcriber(), stitcher, speakers

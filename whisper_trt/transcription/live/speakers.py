@@ -4,10 +4,8 @@ import asyncio
 import itertools
 import logging
 import math
-import weakref
 from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from whisper_trt.audio.samples import SampleBuffer, to_samples
@@ -19,7 +17,7 @@ from whisper_trt.speakers.tracking import VoiceTracker
 from whisper_trt.speakers.turns import Identified, vote
 from whisper_trt.speakers.voices import EXCERPT_SAMPLES, Turn
 from whisper_trt.transcription.live.events import Completed, Event, SpeakersFailed
-from whisper_trt.transcription.text.attribution import Attributor, VoiceNumbers, with_word_times
+from whisper_trt.transcription.text.attribution import Attributor, VoiceNumbers
 
 logger = logging.getLogger(__name__)
 
@@ -43,9 +41,7 @@ class StreamSpeakers:
         self, options: TranscriptionOptions, find_voices: FindVoices, numbers: VoiceNumbers, channel: int = 0
     ) -> None:
         self._find_voices, self._numbers, self._channel = find_voices, numbers, channel
-        self._options = options  # As they were asked for, of the text that is now being completed.
-        # By the id of the policy's own options, for as long as it holds those.
-        self._asked: dict[int, TranscriptionOptions] = {}
+        self._options = options  # Of the text that is now being completed.
         self._ever_asked = options.speakers
         self._tracker = VoiceTracker()
         self._last_voice = 0
@@ -61,16 +57,12 @@ class StreamSpeakers:
         """The samples to keep from before any text that is still to come."""
         return EXCERPT_SAMPLES if self._ever_asked else 0
 
-    def configure(self, options: TranscriptionOptions) -> TranscriptionOptions:
-        """Gives the options for the policy. They apply here once it `begins` a final with them."""
-        timed = replace(with_word_times(options))
-        self._asked[id(timed)] = options
-        weakref.finalize(timed, self._asked.pop, id(timed))
+    def configure(self, options: TranscriptionOptions) -> None:
+        """They apply once a final `begins` with them, but its context has to be kept from now on."""
         self._ever_asked |= options.speakers
-        return timed
 
-    def begins(self, timed: TranscriptionOptions) -> None:
-        self._options = self._asked.get(id(timed), self._options)
+    def begins(self, options: TranscriptionOptions) -> None:
+        self._options = options
 
     def take(self, events: Iterable[Event], buffer: SampleBuffer) -> list[Event]:
         """Gives back those that need not wait. The rest come from `label_next`."""

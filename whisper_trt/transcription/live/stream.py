@@ -113,7 +113,8 @@ class LiveStream:
     def configure(self, options: TranscriptionOptions, settings: LiveSettings) -> None:
         """From the first utterance that begins after the audio fed so far. Raises OptionError and changes nothing."""
         self._check(options)
-        self._cut(partial(self._policy.configure, self._speakers.configure(options), settings))
+        self._speakers.configure(options)
+        self._cut(partial(self._policy.configure, options, settings))
 
     def finish(self, ending: Ending = Ending.FINISHED) -> None:
         """Ends `events` after the last words."""

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from whisper_trt.audio.samples import SAMPLE_RATE
-from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment, Word
 from whisper_trt.speakers.voices import Turn
 from whisper_trt.transcription.speech.windows import PAUSE
@@ -17,11 +16,6 @@ from whisper_trt.transcription.text.words import ends_sentence
 # a sentence cannot, and a change that misses a sentence's end by one word is moved there.
 _CHANGE_AT_BREAK, _CHANGE_IN_SENTENCE = 0.3, 1.5
 _SHORTEST_WORD_SECONDS = 0.1
-
-
-def with_word_times(options: TranscriptionOptions) -> TranscriptionOptions:
-    """What to transcribe with, so that speakers can be attributed."""
-    return replace(options, word_timestamps=True) if options.speakers else options
 
 
 class VoiceNumbers:

@@ -31,7 +31,7 @@ class Stitcher:
         self.seam = 0.0  # After a window that ends in speech: where its text stops.
 
     def configure(self, options: TranscriptionOptions) -> None:
-        self._keep_words = options.word_timestamps
+        self._keep_words = options.word_timestamps or options.speakers  # Speakers are given to words, by time.
         self.replacer = Replacer(options.replacements, (term.text for term in options.terms))
 
     def add(

@@ -29,7 +29,7 @@ class Searcher:
 
     def request(self, window: Window, audio: Samples, language: str | None) -> Request:
         """Whisper hears better without timestamps. Times come from the alignment, unless the VAD's will do."""
-        timed = self.options.word_timestamps or not is_one_phrase(window)
+        timed = self.options.word_timestamps or self.options.speakers or not is_one_phrase(window)
         request = Request(
             audio=audio,
             options=self.options,
