@@ -82,12 +82,25 @@ def test_a_stream_takes_the_roomiest_engine_and_stays(pool_of, seed):
             (seat := generator.choice(list(homes))).__exit__()
             del homes[seat]
         own = Counter(homes.values())
-        fullness = {end: (own[end] + others[end] + 1) / stream_capacity(end.member) for end in ends}
+        fullness = {end: (2 * own[end] + others[end] + 1) / stream_capacity(end.member) for end in ends}
         seat = Seat(pool).__enter__()
         homes[seat] = next(end for end in ends if end.member is seat.member)
         assert fullness[homes[seat]] == min(fullness.values())
         (seat := generator.choice(list(homes))).run(step)
         assert step in homes[seat].held.values()
+
+
+@pytest.mark.parametrize("engines", [2, 4])
+@pytest.mark.parametrize("callers", [2, 8])
+def test_callers_that_take_turns_each_spread_their_streams_over_all_the_engines(pool_of, callers, engines):
+    pools, streams = [pool_of([0.02] * engines) for _ in range(callers)], Counter()
+    for _ in range(25 * engines):
+        for caller, (pool, ends) in enumerate(pools):
+            for engine, end in enumerate(ends):
+                end.report(sum(streams[other, engine] for other in range(callers) if other != caller))
+            streams[caller, pool.members.index(Seat(pool).__enter__().member)] += 1
+    assert len(streams) == callers * engines
+    assert max(streams.values()) - min(streams.values()) <= 2
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -59,8 +59,15 @@ class EnginePool:
             member.forget(utterance_key)
 
     def roomiest(self) -> RemoteEngine:
-        """For a stream: the one that would be the least full with it."""
-        return min(self.members, key=lambda each: (not each.takes_work, (each.load + 1) / stream_capacity(each)))
+        """For a stream: the one that would be the least full with it.
+
+        This caller's streams count twice. It has an equal part of every engine's partials, so even totals are not
+        enough: streams that it had crowded onto one engine would lag.
+        """
+        return min(
+            self.members,
+            key=lambda each: (not each.takes_work, (each.load + each.own_streams + 1) / stream_capacity(each)),
+        )
 
     def close(self) -> None:
         self.failure = self.failure or EngineError("The engine has been closed.")

@@ -55,7 +55,7 @@ class RemoteEngine:
         self.device, self.backends, self.has_speakers = described.device, described.backends, described.has_speakers
         self.is_up = self.is_gone = False
         self.status, self._silent_seconds = Status(0, Statistics(), 0, 0, 0), 0
-        self._windows_of_others = self._own_streams = 0
+        self._windows_of_others = self.own_streams = 0
         self._address, self._model, self._lock, self._on_change = address.name, model, lock, on_change
         self._channel: Channel | None = None
         self._numbers = itertools.count(1)
@@ -75,7 +75,7 @@ class RemoteEngine:
     @property
     def load(self) -> int:
         """The streams on its device, of every model. The caller's own count at once, and the others' soon."""
-        return self.status.load_of_others + self._own_streams
+        return self.status.load_of_others + self.own_streams
 
     @property
     def takes_work(self) -> bool:
@@ -98,8 +98,8 @@ class RemoteEngine:
 
     def add_streams(self, number: int) -> None:
         with self._lock:
-            self._own_streams += number
-            self._tell(Streams(self._own_streams))
+            self.own_streams += number
+            self._tell(Streams(self.own_streams))
 
     def close(self) -> None:
         with self._lock:
