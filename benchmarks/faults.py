@@ -26,7 +26,8 @@ FAULTS = {"killed": signal.SIGKILL, "frozen": signal.SIGSTOP, "stuck": signal.SI
 _TIMEOUT_SECONDS = 6
 # One word. On a busy machine a client stalls, the server takes that for a pause, and half a word would be misheard.
 _FRAME = 4800
-_STREAMS, _FILES, _RESTARTS = 100, 4, 20
+_STREAMS, _FILES = 100, 4
+_RESTARTS_BETWEEN_READINGS = (2, *[10] * 6)  # The pools and the allocators fill during the first few.
 
 
 class Crowd:
@@ -136,7 +137,7 @@ def measure(setting: Setting) -> Figures:
         turns = itertools.cycle(itertools.product(FAULTS, (ENGINE, FRONT_END)))
         seconds: dict[str, list[float]] = {}
         readings, crowds, seen = [], [], set()
-        for restarts in (2, _RESTARTS // 2, _RESTARTS // 2):  # The first two let the pools and the allocators fill.
+        for restarts in _RESTARTS_BETWEEN_READINGS:
             with Crowd(server, _STREAMS, _FILES, sentences_each=8) as crowd:
                 for fault, kind in itertools.islice(turns, restarts):
                     seen |= set(server.process.children(recursive=True))
