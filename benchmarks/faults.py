@@ -27,7 +27,7 @@ _TIMEOUT_SECONDS = 6
 # One word. On a busy machine a client stalls, the server takes that for a pause, and half a word would be misheard.
 _FRAME = 4800
 _STREAMS, _FILES = 100, 4
-_RESTARTS_BETWEEN_READINGS = (2, *[10] * 6)  # The pools and the allocators fill during the first few.
+_RESTARTS_BETWEEN_READINGS = (2, *[10] * 6)  # A front end's memory takes about 30 restarts to level.
 
 
 class Crowd:
