@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from whisper_trt.errors import WhisperTRTError
-from whisper_trt.results import Segment, Transcript, Word
+from whisper_trt.results import Loss, Segment, Transcript, Word
 from whisper_trt.transcriber import Transcriber
 from whisper_trt.version import __version__ as __version__
 
@@ -12,7 +12,17 @@ if TYPE_CHECKING:
     from whisper_trt.clients.client import AsyncClient, Client
     from whisper_trt.clients.live_segments import LiveSegment
 
-__all__ = ["AsyncClient", "Client", "LiveSegment", "Segment", "Transcriber", "Transcript", "WhisperTRTError", "Word"]
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "LiveSegment",
+    "Loss",
+    "Segment",
+    "Transcriber",
+    "Transcript",
+    "WhisperTRTError",
+    "Word",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -2,12 +2,16 @@
 
 import logging
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Literal
 
 from whisper_trt.options import CueLayout
 
 logger = logging.getLogger(__name__)
+
+_STRETCHES_IN_A_WARNING = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +57,59 @@ def speaker_fields(segment: Segment) -> dict[str, int | str | None]:
 
 
 @dataclass(frozen=True, slots=True)
+class Loss:
+    """A stretch of audio whose text is missing or flawed.
+
+    unheard    The model made out no words in speech.
+    doubtful   The same, in a sound that may not have been speech.
+    failed     The server could not decode the speech. Trying again may give its text.
+    speakers   The text is whole, but its speakers' labels may be wrong.
+    """
+
+    kind: Literal["unheard", "doubtful", "failed", "speakers"]
+    start: float
+    end: float
+    channel: int | None = None  # From 0, if the channels were split.
+    reason: str = ""  # A sentence, for the last two kinds.
+
+    @property
+    def description(self) -> str:
+        return describe_losses([self])[0]
+
+    def as_json(self) -> dict[str, Any]:
+        """`Loss(**fields)` reads it back."""
+        times = {"start": round(self.start, 3), "end": round(self.end, 3)}
+        return {"kind": self.kind, **times, "channel": self.channel, "reason": self.reason}
+
+
+def loss_fields(losses: Iterable[Loss]) -> dict[str, Any]:
+    """For JSON, which has the key only if there are any."""
+    listed = [loss.as_json() for loss in losses]
+    return {"losses": listed} if listed else {}
+
+
+def describe_losses(losses: Iterable[Loss]) -> list[str]:
+    """Warnings that give the times of them all. Those that differ only in their times share a sentence."""
+    alike: dict[tuple[str, int | None, str], list[Loss]] = {}
+    for loss in losses:
+        alike.setdefault((loss.kind, loss.channel, loss.reason), []).append(loss)
+    warnings = []
+    for (kind, channel, reason), own in alike.items():
+        source = "" if channel is None else f" on channel {channel}"
+        form = "between {:.1f} s and {:.1f} s" if kind == "speakers" else "from {:.1f} s to {:.1f} s"
+        for first in range(0, len(own), _STRETCHES_IN_A_WARNING):
+            times = ", ".join(form.format(each.start, each.end) for each in own[first:][:_STRETCHES_IN_A_WARNING])
+            sentences = {
+                "unheard": f"No words could be made out in speech{source} {times}.",
+                "doubtful": f"No words could be made out in what may be speech{source} {times}.",
+                "failed": f"The speech{source} {times} could not be transcribed. {reason}",
+                "speakers": f"Speakers may be wrong{source} {times}. {reason}",
+            }
+            warnings.append(sentences[kind])
+    return warnings
+
+
+@dataclass(frozen=True, slots=True)
 class Transcript:
     segments: tuple[Segment, ...]
     language: str | None  # The one that was spoken longest. None if none was given and nobody spoke.
@@ -60,6 +117,7 @@ class Transcript:
     warnings: tuple[str, ...] = ()  # What the text may lack, and why.
     language_probability: float | None = field(default=None, compare=False)  # 1 if it was given.
     model: str | None = field(default=None, compare=False, repr=False)  # The one that was used.
+    losses: tuple[Loss, ...] = ()  # `warnings` describes these too.
 
     @property
     def text(self) -> str:

@@ -11,6 +11,7 @@ from tests.server.clients import HTTP, connected, encoded, metrics, raw, streami
 from tests.support import silence
 from whisper_trt.clients.endpoint import remote_options
 from whisper_trt.errors import OptionError
+from whisper_trt.results import Loss
 
 HUM = (0.3 * np.sin(2 * np.pi * 150 * np.arange(32000) / 16000)).astype(np.float32)  # Speech, but no word.
 AUDIO = np.concatenate([say("apple bread chair"), silence(1.1), HUM, silence(1), say("dance earth")])
@@ -36,6 +37,8 @@ def realtime_turns(server):
 def test_files(server):
     answer = upload(server, encoded(AUDIO)).json()
     assert (answer["text"], answer["warnings"]) == ("apple bread chair dance earth", [WARNING])
+    (loss,) = answer["losses"]
+    assert Loss(**loss).description == WARNING
     assert json.loads(upload(server, encoded(AUDIO), response_format="srt").headers["X-Transcription-Warnings"]) == [
         WARNING
     ]
@@ -51,6 +54,7 @@ def test_whisperlive(server):
         assert stream.finish() == "apple bread chair dance earth"
     (warning,) = [each for each in stream.messages if each.get("status") == "WARNING"]
     assert warning["message"] == WARNING and float(warning["end"]) == pytest.approx(4, abs=0.05)
+    assert Loss(**warning["loss"]).description == WARNING
 
 
 def test_deepgram_live(server):

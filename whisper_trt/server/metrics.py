@@ -69,7 +69,7 @@ class Metrics:
         for kind in text.retries:
             self._retries.labels(kind).inc()
         for stretch in text.unheard:
-            self._unheard.labels(_UNHEARD_KINDS[stretch.doubtful]).inc()
+            self._unheard.labels(_UNHEARD_KINDS[stretch.kind == "doubtful"]).inc()
 
     def _counter(self, name: str, description: str, label: str) -> Counter:
         return Counter(_PREFIX + name, description, [label], registry=self.own)

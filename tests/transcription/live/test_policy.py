@@ -16,9 +16,9 @@ from whisper_trt.audio.samples import SAMPLE_RATE, SampleBuffer, to_samples
 from whisper_trt.audio.vad import VadState
 from whisper_trt.engine.requests import Priority
 from whisper_trt.options import TranscriptionOptions
+from whisper_trt.results import Loss
 from whisper_trt.transcription.live.events import (
     Completed,
-    Failed,
     LanguageDetected,
     Partial,
     Settled,
@@ -279,7 +279,7 @@ def test_a_failed_final_is_reported_and_the_stream_goes_on():
     driver.events += driver.policy.flush()
     for _ in range(2):
         asyncio.run(driver.work())
-    assert [event.reason for event in driver.of(Failed)] == ["It overflowed."]
+    assert [event.reason for event in driver.of(Loss)] == ["It overflowed."]
     assert text_of(completed(driver.events)) == text
 
 

@@ -15,11 +15,11 @@ from whisper_trt.engine.requests import Priority, Result
 from whisper_trt.kernels import fields
 from whisper_trt.kernels.state import Hypothesis
 from whisper_trt.options import TranscriptionOptions
-from whisper_trt.results import Segment, Word
+from whisper_trt.results import Loss, Segment, Word
 from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import plan_window
 from whisper_trt.transcription.text.segments import with_words
-from whisper_trt.transcription.text.unheard import Unheard, merged
+from whisper_trt.transcription.text.unheard import merged
 from whisper_trt.transcription.window.finals import WindowTranscriber
 from whisper_trt.transcription.window.omissions import without_echoes
 
@@ -175,8 +175,8 @@ def test_the_letters_of_a_spelled_word_are_no_omission(found, following, kept):
 
 
 def test_reports_that_overlap_become_one():
-    stretches = [Unheard(4, 9, doubtful=True), Unheard(12, 13), Unheard(1, 5), Unheard(6, 7)]
-    assert merged(stretches) == (Unheard(1, 9), Unheard(12, 13))
+    stretches = [Loss("doubtful", 4, 9), Loss("unheard", 12, 13), Loss("unheard", 1, 5), Loss("unheard", 6, 7)]
+    assert merged(stretches) == (Loss("unheard", 1, 9), Loss("unheard", 12, 13))
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -217,4 +217,6 @@ def test_text_for_a_doubtful_sound_must_outweigh_the_doubt(words, seconds, doubt
     answer = said(0, words, seconds).hypothesis
     answer = Result(replace(answer, logprobs=(math.log(confidence), *answer.logprobs[1:])))
     text, _ = decode(answer, speech=[(0, seconds, doubt)])
-    assert (texts(text), [each.doubtful for each in text.unheard]) == (([words], []) if kept else ([], [True]))
+    assert (texts(text), [each.kind == "doubtful" for each in text.unheard]) == (
+        ([words], []) if kept else ([], [True])
+    )

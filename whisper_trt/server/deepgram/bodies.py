@@ -12,7 +12,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from whisper_trt.results import Segment, Transcript, Word
+from whisper_trt.results import Segment, Transcript, Word, loss_fields
 from whisper_trt.server.deepgram.query import Query
 from whisper_trt.server.refusals import Refusal, refusal_response
 from whisper_trt.server.request_log import current_request
@@ -88,7 +88,7 @@ def file_body(transcript: Transcript, channels: int, query: Query, sha256: str, 
     model = model_fields(model_name)
     models = {"models": [model["model_uuid"]], "model_info": {model["model_uuid"]: model["model_info"]}}
     summary = metadata(query, sha256, transcript.duration, channels, transcript.warnings)
-    return {"metadata": summary | models, "results": results}
+    return {"metadata": summary | models | loss_fields(transcript.losses), "results": results}
 
 
 def _channel(segments: Sequence[Segment], transcript: Transcript, query: Query) -> Fields:

@@ -9,22 +9,19 @@ from statistics import fmean
 import numpy as np
 
 from whisper_trt.model.tokenizer import Tokenizer
-from whisper_trt.results import Segment
+from whisper_trt.results import Loss, Segment, describe_losses, loss_fields
 from whisper_trt.server.deepgram.bodies import Fields, alternative, audio_warnings
 from whisper_trt.server.deepgram.query import Query
 from whisper_trt.server.refusals import Cause, Refusal
 from whisper_trt.transcription.live.events import (
     Completed,
     Event,
-    Failed,
     LongPause,
     Partial,
     Settled,
-    SpeakersFailed,
     SpeechStarted,
     SpeechStopped,
 )
-from whisper_trt.transcription.text.unheard import Unheard, describe
 from whisper_trt.transcription.text.words import split_words
 
 
@@ -49,8 +46,7 @@ class ResultWriter:
         self._covered = 0.0
         self._closings: deque[_Closing] = deque()  # Of the utterances whose text is owed.
         self._segments: list[Segment] = []  # Of the first of those.
-        self._unheard: list[Unheard] = []  # Told with the next final result,
-        self._warnings: list[str] = []  # as are these.
+        self._losses: list[Loss] = []  # Told with the next final result.
         self._last_word_end: float | None = None  # Since the last UtteranceEnd.
         self._finalize_at: float | None = None
         self._held: list[Fields] = []  # Until it is known which result is the last before the Finalize.
@@ -93,12 +89,10 @@ class ResultWriter:
                 return [self._final([segment], segment.end, ends_speech=False)]
             case Settled(time):
                 return self._settle(time)
-            case Unheard():
-                self._unheard.append(event)
-            case SpeakersFailed():
-                self._warnings.append(event.description)
-            case Failed():
-                return [error_message(Refusal(Cause.DECODING_FAILED, event.description))]
+            case Loss("failed"):
+                return [error_message(Refusal(Cause.DECODING_FAILED, event.description)) | {"loss": event.as_json()}]
+            case Loss():
+                self._losses.append(event)
         return []
 
     def _with_estimated_words(self, partial: Segment) -> Segment:
@@ -131,9 +125,10 @@ class ResultWriter:
             self._last_word_end = segments[-1].end
         end = round(max(end, self._covered, self._last_word_end or 0), 3)
         result = self._result(segments, end) | {"is_final": True, "speech_final": ends_speech}
-        if warnings := [*describe(self._unheard), *self._warnings]:
-            result["metadata"] = self._metadata | {"warnings": audio_warnings(warnings)}
-        self._covered, self._unheard, self._warnings = end, [], []
+        if self._losses:
+            warnings = audio_warnings(describe_losses(self._losses))
+            result["metadata"] = self._metadata | {"warnings": warnings} | loss_fields(self._losses)
+        self._covered, self._losses = end, []
         return result
 
     def _result(self, segments: Sequence[Segment], end: float) -> Fields:

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from whisper_trt.formats.writers import render
 from whisper_trt.languages import LANGUAGE_NAMES
 from whisper_trt.model.tokenizer import Tokenizer
-from whisper_trt.results import Segment, Transcript, Word, speaker_fields
+from whisper_trt.results import Segment, Transcript, Word, loss_fields, speaker_fields
 from whisper_trt.server.openai.form import FileRequest
 
 WARNINGS_HEADER = "X-Transcription-Warnings"
@@ -31,7 +31,7 @@ def transcript_response(transcript: Transcript, request: FileRequest, tokenizer:
     if form in _TEXT_TYPES:
         return Response(render(transcript, form), headers=headers, media_type=_TEXT_TYPES[form])
     body: dict[str, Any] = {"text": transcript.text, "usage": usage(transcript.duration)}
-    body |= logprobs(tokenizer, transcript.segments) | warnings(transcript.warnings)
+    body |= logprobs(tokenizer, transcript.segments) | warnings(transcript.warnings) | loss_fields(transcript.losses)
     if form == "verbose_json":
         body |= _details(transcript, request)
     elif form == "diarized_json":

@@ -14,7 +14,7 @@ from starlette.types import Send
 
 from whisper_trt.audio.files.readers import Descriptor
 from whisper_trt.errors import OptionError
-from whisper_trt.results import Segment
+from whisper_trt.results import Segment, loss_fields
 from whisper_trt.server.http.file_exchange import FileExchange
 from whisper_trt.server.http.uploads import Upload
 from whisper_trt.server.openai.bodies import (
@@ -81,7 +81,7 @@ class OpenAIExchange(FileExchange):
         text = "".join(segment.text for segment in sent).lstrip()
         done: dict[str, Any] = {"type": "transcript.text.done", "text": text, "languages": languages(*file.languages)}
         done |= {"duration": round(file.duration, 3)} if self._asked.progress else {}
-        await self._send_event(done | logprobs(tokenizer, sent) | warnings(file.warnings))
+        await self._send_event(done | logprobs(tokenizer, sent) | warnings(file.warnings) | loss_fields(file.losses))
         return None
 
     async def meanwhile(self, file: FileTranscription) -> None:

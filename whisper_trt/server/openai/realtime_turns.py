@@ -7,19 +7,17 @@ from typing import Any
 
 from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
 from whisper_trt.model.tokenizer import Tokenizer
-from whisper_trt.results import Segment
+from whisper_trt.results import Loss, Segment, describe_losses, loss_fields
 from whisper_trt.server.openai.bodies import languages, logprobs, usage, warnings
 from whisper_trt.server.refusals import Cause, Refusal
 from whisper_trt.transcription.live.events import (
     Completed,
     Event,
-    Failed,
     LanguageDetected,
     Settled,
     SpeechStarted,
     SpeechStopped,
 )
-from whisper_trt.transcription.text.unheard import Unheard, describe
 
 ServerEvent = dict[str, Any]
 
@@ -41,7 +39,7 @@ class _Item:
     end: int = 0
     id: str = field(default_factory=lambda: new_id("item"))
     segments: list[Segment] = field(default_factory=list)
-    unheard: list[Unheard] = field(default_factory=list)
+    losses: list[Loss] = field(default_factory=list)
     failure: str | None = None
     cleared: bool = False
 
@@ -110,11 +108,11 @@ class Turns:
                 return self._add_text(segment)
             case Settled(time):
                 return self._settle(self._position(time))
-            case Failed(_, _, reason):
+            case Loss("failed", reason=reason):
                 self._owed_item().failure = reason
-            case Unheard(start, end, doubtful):
+            case Loss(kind, start, end):
                 offset = self._stream_start / SAMPLE_RATE
-                self._owed_item().unheard.append(Unheard(offset + start, offset + end, doubtful))
+                self._owed_item().losses.append(Loss(kind, offset + start, offset + end))
             case LanguageDetected(language):
                 self._language = language
         return []
@@ -198,7 +196,8 @@ class Turns:
             usage=spent,
             languages=spoken,
             **logprobs(self._tokenizer, item.segments),
-            **warnings(describe(item.unheard)),
+            **warnings(describe_losses(item.losses)),
+            **loss_fields(item.losses),
         )
 
 

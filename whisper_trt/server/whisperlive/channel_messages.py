@@ -9,19 +9,16 @@ import math
 from collections import deque
 from dataclasses import replace
 
-from whisper_trt.results import Segment, speaker_fields
+from whisper_trt.results import Loss, Segment, speaker_fields
 from whisper_trt.server.whisperlive.messages import CutOffMarker, Fields, loss_warning, segment_fields
 from whisper_trt.transcription.live.events import (
     Completed,
     Event,
-    Failed,
     Partial,
     Progress,
     Settled,
-    SpeakersFailed,
     SpeechStopped,
 )
-from whisper_trt.transcription.text.unheard import Unheard
 
 
 class ChannelWriter:
@@ -51,8 +48,10 @@ class ChannelWriter:
                 self._markers[channel].note(event)
             case Progress(time):
                 self._progress[channel] = time
-            case Failed() | Unheard() | SpeakersFailed():
-                return [json.dumps({"uid": self._uid, **loss_warning(event), "channel": channel})]
+            case Loss():
+                return [
+                    json.dumps({"uid": self._uid, **loss_warning(replace(event, channel=channel)), "channel": channel})
+                ]
         return self._update()
 
     def finish(self) -> list[str]:

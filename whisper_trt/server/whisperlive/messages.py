@@ -5,19 +5,16 @@ from collections import deque
 from dataclasses import replace
 from typing import Any
 
-from whisper_trt.results import Segment, speaker_fields
+from whisper_trt.results import Loss, Segment, speaker_fields
 from whisper_trt.transcription.live.events import (
     Completed,
     Event,
-    Failed,
     LanguageDetected,
     Partial,
     Progress,
     Settled,
-    SpeakersFailed,
     SpeechStopped,
 )
-from whisper_trt.transcription.text.unheard import Unheard
 
 Fields = dict[str, Any]
 
@@ -62,7 +59,7 @@ class MessageWriter:
                 return self._withdraw_partial()
             case LanguageDetected():
                 return self._announce(event)
-            case Failed() | Unheard() | SpeakersFailed():
+            case Loss():
                 return [json.dumps(self._envelope | loss_warning(event))]
             case SpeechStopped():
                 self._marker.note(event)
@@ -121,8 +118,9 @@ class MessageWriter:
         return segment_fields(replace(segment, start=start / 1000, end=end / 1000, text=text))
 
 
-def loss_warning(loss: Failed | Unheard | SpeakersFailed) -> Fields:
-    return {"status": "WARNING", "message": loss.description, "start": f"{loss.start:.3f}", "end": f"{loss.end:.3f}"}
+def loss_warning(loss: Loss) -> Fields:
+    times = {"start": f"{loss.start:.3f}", "end": f"{loss.end:.3f}"}
+    return {"status": "WARNING", "message": loss.description, **times, "loss": loss.as_json()}
 
 
 def segment_fields(segment: Segment) -> Fields:

@@ -13,9 +13,10 @@ from whisper_trt.audio.pcm import PcmDecoder, PcmFormat
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples, each_channel
 from whisper_trt.errors import DecodingError
 from whisper_trt.options import TranscriptionOptions
+from whisper_trt.results import Loss
 from whisper_trt.server.service import Service
 from whisper_trt.server.tasks import run_all
-from whisper_trt.transcription.live.events import Completed, Event, Failed, Partial
+from whisper_trt.transcription.live.events import Completed, Event, Partial
 from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.live.stream import Ending
 
@@ -107,5 +108,5 @@ class Session:
             index = min(bisect_left(self._arrivals, event.segment.end, key=itemgetter(0)), len(self._arrivals) - 1)
             histogram = self._metrics.partial_latency if isinstance(event, Partial) else self._metrics.final_latency
             histogram.observe(time.monotonic() - self._arrivals[index][1])
-        elif isinstance(event, Failed):
+        elif isinstance(event, Loss) and event.kind == "failed":
             self._service.report(DecodingError(event.reason), goes_on=True)

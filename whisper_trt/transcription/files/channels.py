@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,6 @@ from whisper_trt.transcription.files.cutter import WindowCutter
 from whisper_trt.transcription.files.speakers import ChannelSpeakers, PlacedExcerpt
 from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.seams import Stitcher
-from whisper_trt.transcription.text.unheard import Unheard
 from whisper_trt.transcription.window.finals import WindowTranscriber
 
 _CHUNKS_JOINED = 3  # Every call into numpy or torch hands the interpreter's lock to another thread, which takes time.
@@ -33,7 +32,6 @@ class Channel:
     transcriber: WindowTranscriber
     stitcher: Stitcher
     speakers: ChannelSpeakers | None
-    unheard: list[Unheard] = field(default_factory=list)
 
 
 class Cut(NamedTuple):

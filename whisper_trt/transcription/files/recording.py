@@ -14,13 +14,12 @@ from whisper_trt.audio.samples import SAMPLE_RATE, Samples
 from whisper_trt.audio.vad import SileroVad, VadState
 from whisper_trt.engine.requests import FindVoices, Priority
 from whisper_trt.options import TranscriptionOptions
-from whisper_trt.results import Segment, Transcript
+from whisper_trt.results import Loss, Segment, Transcript, describe_losses
 from whisper_trt.transcription.files.channels import Channel, Cut, Excerpts, cut_channels
 from whisper_trt.transcription.files.cutter import WindowCutter
 from whisper_trt.transcription.files.speakers import ChannelSpeakers, label
 from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.seams import Stitcher
-from whisper_trt.transcription.text.unheard import describe
 from whisper_trt.transcription.window.finals import WindowText, WindowTranscriber
 
 _MOST_WINDOWS_AHEAD = 256  # Of the reader of `segments`.
@@ -64,6 +63,7 @@ class FileTranscription:
         self._chunks, self._report, self._name = chunks, report, name
         self._options, self._new_transcriber, self._shared = options, new_transcriber, shared
         self._channels: list[Channel] = []
+        self._losses: list[Loss] = []
         self._spoken: list[tuple[float, float]] = []
         self._forced_language = options.forced_language
         self._seconds_by_language: defaultdict[str | None, float] = defaultdict(float)
@@ -91,11 +91,14 @@ class FileTranscription:
         advice = [f"{self._name} {_SPLIT_ADVICE}"] * bool(
             self._spoken and self._report.balance.takes_turns(self._spoken)
         )
-        warnings = self._report.warnings + (advice if self._spoken else self._report.if_no_speech)
-        for channel in self._channels:
-            warnings += describe(channel.unheard, "" if channel.number is None else f" on channel {channel.number}")
-            warnings += channel.speakers.warnings if channel.speakers else []
-        return warnings
+        about_file = self._report.warnings + (advice if self._spoken else self._report.if_no_speech)
+        return about_file + describe_losses(self.losses)
+
+    @property
+    def losses(self) -> list[Loss]:
+        return self._losses + [
+            loss for each in self._channels if each.speakers for loss in each.speakers.losses(each.number)
+        ]
 
     @property
     def channels(self) -> int:
@@ -116,7 +119,12 @@ class FileTranscription:
         async with aclosing(self.segments(on_progress=on_progress)) as segments:
             done = [segment async for segment in segments]
         return Transcript(
-            tuple(done), self.languages[0], self.duration, tuple(self.warnings), self.language_probability
+            tuple(done),
+            self.languages[0],
+            self.duration,
+            tuple(self.warnings),
+            self.language_probability,
+            losses=tuple(self.losses),
         )
 
     async def segments(
@@ -179,7 +187,7 @@ class FileTranscription:
         text = await decoding.text
         self._decoding.discard(decoding.text)
         segments, unheard = decoding.channel.stitcher.add(decoding.window, text.segments, text.unheard)
-        decoding.channel.unheard.extend(unheard)
+        self._losses += [replace(each, channel=decoding.channel.number) for each in unheard]
         for segment in segments:
             seconds, probability = segment.end - segment.start, text.language_probabilities[segment.language]
             self._seconds_by_language[segment.language] += seconds

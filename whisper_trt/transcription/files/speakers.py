@@ -9,7 +9,7 @@ from whisper_trt.audio.vad import Probabilities
 from whisper_trt.engine.requests import FindVoices, Priority, VoicesRequest
 from whisper_trt.errors import DecodingError, EngineError
 from whisper_trt.options import TranscriptionOptions
-from whisper_trt.results import Segment
+from whisper_trt.results import Loss, Segment
 from whisper_trt.speakers.clustering import STEP_SAMPLES, find_turns
 from whisper_trt.speakers.voices import EXCERPT_SAMPLES, LocalVoices, Turn
 from whisper_trt.transcription.text.attribution import Attributor, VoiceNumbers
@@ -26,13 +26,12 @@ class ChannelSpeakers:
         self._described: list[tuple[int, LocalVoices]] = []
         self._failures: list[tuple[int, str]] = []
 
-    @property
-    def warnings(self) -> list[str]:
+    def losses(self, channel: int | None) -> list[Loss]:
         if not self._failures:
             return []
         (first, reason), (last, _) = min(self._failures), max(self._failures)
         end = min(last + EXCERPT_SAMPLES, self._buffer.end)
-        return [f"Speakers may be wrong between {first / SAMPLE_RATE:.1f} s and {end / SAMPLE_RATE:.1f} s. {reason}"]
+        return [Loss("speakers", first / SAMPLE_RATE, end / SAMPLE_RATE, channel, reason)]
 
     def push(self, chunk: Samples, probabilities: Probabilities) -> list[PlacedExcerpt]:
         """The excerpts that are now whole, and have speech in them."""

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from whisper_trt.results import Segment
-from whisper_trt.transcription.text.unheard import Unheard
+from whisper_trt.results import Loss, Segment
 
 
 @dataclass(frozen=True)
@@ -49,32 +48,6 @@ class Completed:
 
 
 @dataclass(frozen=True)
-class Failed:
-    """The speech between two times could not be decoded. The stream goes on."""
-
-    start: float
-    end: float
-    reason: str
-
-    @property
-    def description(self) -> str:
-        return f"The speech from {self.start:.1f} s to {self.end:.1f} s could not be transcribed. {self.reason}"
-
-
-@dataclass(frozen=True)
-class SpeakersFailed:
-    """The speaker models failed on the text that follows, which keeps the last speaker's label."""
-
-    start: float
-    end: float
-    reason: str
-
-    @property
-    def description(self) -> str:
-        return f"Speakers may be wrong between {self.start:.1f} s and {self.end:.1f} s. {self.reason}"
-
-
-@dataclass(frozen=True)
 class Settled:
     """All text before `time` has been completed, and any partial is withdrawn.
 
@@ -93,4 +66,4 @@ class Progress:
 
 
 TurnEvent = SpeechStarted | SpeechStopped | LongPause
-Event = TurnEvent | LanguageDetected | Partial | Completed | Unheard | Failed | SpeakersFailed | Settled | Progress
+Event = TurnEvent | LanguageDetected | Partial | Completed | Loss | Settled | Progress

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
 from whisper_trt.options import TranscriptionOptions
-from whisper_trt.results import Segment
+from whisper_trt.results import Loss, Segment
 from whisper_trt.transcription.live.events import (
     Completed,
     Event,
-    Failed,
     LanguageDetected,
     LongPause,
     Partial,
@@ -233,7 +232,7 @@ class LivePolicy:
         return events + self._show_careful(work, text, steady=True) + self._settle()
 
     def fail(self, work: Work, reason: str) -> list[Event]:
-        failure = Failed(work.window.start / SAMPLE_RATE, work.window.end / SAMPLE_RATE, reason)
+        failure = Loss("failed", work.window.start / SAMPLE_RATE, work.window.end / SAMPLE_RATE, reason=reason)
         return [*self._release(work.closes_at), failure, *self._advance(work.window.end, in_speech=False)]
 
     def _held_until(self, work: Work, text: "WindowText") -> int:

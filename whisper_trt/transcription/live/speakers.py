@@ -12,11 +12,11 @@ from whisper_trt.audio.samples import SampleBuffer, to_samples
 from whisper_trt.engine.requests import FindVoices, Priority, VoicesRequest
 from whisper_trt.errors import DecodingError, EngineError
 from whisper_trt.options import TranscriptionOptions
-from whisper_trt.results import Segment
+from whisper_trt.results import Loss, Segment
 from whisper_trt.speakers.tracking import VoiceTracker
 from whisper_trt.speakers.turns import Identified, vote
 from whisper_trt.speakers.voices import EXCERPT_SAMPLES, Turn
-from whisper_trt.transcription.live.events import Completed, Event, SpeakersFailed
+from whisper_trt.transcription.live.events import Completed, Event
 from whisper_trt.transcription.text.attribution import Attributor, VoiceNumbers
 
 logger = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ class StreamSpeakers:
             turns = await self.turns(excerpts, options.max_speakers)
         except (DecodingError, EngineError) as error:
             logger.warning("The text from %.1f s keeps the last speaker's label. %s", segments[0].start, error)
-            turns, warnings = [], [SpeakersFailed(segments[0].start, segments[-1].end, str(error))]
+            turns, warnings = [], [Loss("speakers", segments[0].start, segments[-1].end, reason=str(error))]
         attributor = Attributor(turns, self._last_voice)
         parts = [part for segment in segments for part in attributor.split(segment)]
         self._last_voice = parts[-1].voice or 0

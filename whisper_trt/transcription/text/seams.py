@@ -7,12 +7,11 @@ from difflib import SequenceMatcher
 
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.options import TranscriptionOptions
-from whisper_trt.results import Segment, Word
+from whisper_trt.results import Loss, Segment, Word
 from whisper_trt.transcription.speech.windows import SEAM, Window
 from whisper_trt.transcription.text.replacements import Replacer
 from whisper_trt.transcription.text.segments import slice_words, words_of
 from whisper_trt.transcription.text.timing import follow
-from whisper_trt.transcription.text.unheard import Unheard
 from whisper_trt.transcription.text.words import comparable, ends_sentence
 
 _WORDS_COMPARED = 3
@@ -35,8 +34,8 @@ class Stitcher:
         self.replacer = Replacer(options.replacements, (term.text for term in options.terms))
 
     def add(
-        self, window: Window, segments: Sequence[Segment], unheard: Sequence[Unheard], earlier_pass: str | None = None
-    ) -> tuple[list[Segment], list[Unheard]]:
+        self, window: Window, segments: Sequence[Segment], unheard: Sequence[Loss], earlier_pass: str | None = None
+    ) -> tuple[list[Segment], list[Loss]]:
         """With the text of an `earlier_pass`, a window that ends in speech stops where the two passes agree."""
         own_from, own_until = self.seam if window.starts_in_speech else 0.0, math.inf
         if window.starts_in_speech or window.ends_in_speech:

@@ -9,11 +9,11 @@ from whisper_trt.audio.samples import SampleBuffer, Samples, to_samples
 from whisper_trt.engine.requests import Priority
 from whisper_trt.model.checkpoint import Checkpoint
 from whisper_trt.options import TranscriptionOptions
-from whisper_trt.results import Segment
+from whisper_trt.results import Loss, Segment
 from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.draft import Draft
-from whisper_trt.transcription.text.unheard import Unheard, merged
+from whisper_trt.transcription.text.unheard import merged
 from whisper_trt.transcription.window.ladder import Ladder, Run
 from whisper_trt.transcription.window.language import Belief, Hearing, LanguageTracker, language_stretches
 from whisper_trt.transcription.window.lead_in import LeadIn
@@ -31,7 +31,7 @@ class WindowText:
     segments: tuple[Segment, ...]  # In the recording's time.
     language_probabilities: dict[str | None, float]  # Of each language that a segment is in.
     unsure_of_language: bool = False
-    unheard: tuple[Unheard, ...] = ()
+    unheard: tuple[Loss, ...] = ()
     retries: tuple[str, ...] = ()
 
 

@@ -19,12 +19,11 @@ from typing import Any
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples
 from whisper_trt.engine.requests import Plan, Request, Result
 from whisper_trt.model.tokenizer import Tokenizer
-from whisper_trt.results import Segment, Word
+from whisper_trt.results import Loss, Segment, Word
 from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.segments import LONGEST_SEGMENT_SECONDS, break_up, with_words
 from whisper_trt.transcription.text.timing import SLIVER, stretch_of, widen
-from whisper_trt.transcription.text.unheard import Unheard
 from whisper_trt.transcription.window.guards import LOWEST_AVERAGE_LOGPROB, Attempt, is_invented
 from whisper_trt.transcription.window.language import Belief, Hearing
 from whisper_trt.transcription.window.lead_in import LeadIn
@@ -54,7 +53,7 @@ class Ladder:
         wide = replace(searcher.options, beam_size=WIDE_BEAM) if searcher.options.beam_size < WIDE_BEAM else None
         self._plain = replace(searcher, options=wide or searcher.options, prompt=(), folds=False, terms=b"")
         self.retries: list[str] = []
-        self.unheard: list[Unheard] = []
+        self.unheard: list[Loss] = []
         self.probabilities: dict[str | None, float] = {}  # Of each language that was written.
 
     async def detect_language(
@@ -160,7 +159,7 @@ class Ladder:
     def _give_up(self, speech: Sequence[Span]) -> list[Segment]:
         speech = [span for span in speech if span.length >= SLIVER] or speech  # Those are its neighbours' edges.
         times = speech[0].start / SAMPLE_RATE, speech[-1].end / SAMPLE_RATE
-        self.unheard.append(Unheard(*times, doubtful=all(span.doubt for span in speech)))
+        self.unheard.append(Loss("doubtful" if all(span.doubt for span in speech) else "unheard", *times))
         return []
 
     def _spend(self, retry: str) -> bool:
