@@ -11,6 +11,8 @@ from rich.text import Text
 from benchmarks.setting import Figures
 from benchmarks.streams import PEER
 
+_UNPRINTED = ("runs", "transcripts")
+
 
 def ratios(figures: Figures, variant: str) -> dict[str, float | None]:
     """How many times better than the peer. None where the peer held no stream."""
@@ -57,7 +59,7 @@ def plot_latency(streams: Figures, path: Path) -> None:
 
 
 def _leaves(figures: Figures, path: tuple[str, ...]) -> Iterator[tuple[str, Figures]]:
-    if own := {key: value for key, value in figures.items() if key != "runs" and not isinstance(value, dict)}:
+    if own := {key: value for key, value in figures.items() if key not in _UNPRINTED and not isinstance(value, dict)}:
         yield " ".join(path), own
     for key, value in figures.items():
         if isinstance(value, dict):

@@ -69,6 +69,13 @@ def test_mixed_searches_in_one_batch():
     assert VOCABULARY.flags[results[2].tokens[0]] & fields.NAMES_LANGUAGE
 
 
+def test_given_text_is_written_however_improbable():
+    given = Search(prompt=(1, 2), max_tokens=4, rules=fields.GIVEN_TEXT, draft=(30, 31, 30), focus=(0, 0, 9))
+    (result,) = compare([given], adjust_logits=favour(9, VOCABULARY.end, 9, 9, 9))
+    assert (result.tokens, result.ending) == (given.draft, fields.ENDED)
+    assert max(*result.logprobs, result.score - sum(result.logprobs)) < -10
+
+
 def test_beams_finish_and_the_best_is_kept():
     def encourage_ending(logits):
         logits[:, VOCABULARY.end] = 9.55

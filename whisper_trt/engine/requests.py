@@ -48,13 +48,14 @@ class Request:
     audio: Samples  # At most 30 s. That of an open utterance starts after its `skipped_frames`.
     options: TranscriptionOptions  # The engine reads its task, beam settings and temperature.
     language: str | None  # None asks which language is spoken, and for no text.
-    focus: tuple[int, int] | None = None  # The samples whose language is asked for, if not all.
+    focus: tuple[int, int] | None = None  # The samples that the decoder hears, if not all.
     priority: Priority = Priority.FILE
     context: tuple[int, ...] = ()  # Text said to come before the audio. Only its end is kept if it is too long.
     prefix: tuple[int, ...] = ()  # The text of the audio's beginning. The result holds only what follows it.
     prefix_samples: int = 0  # The length of that beginning. The result's times count from its end.
     timestamps: bool = True
     draft: tuple[int, ...] = ()  # Speeds up greedy decoding without changing its result.
+    given: tuple[int, ...] = ()  # Text that is written whatever the audio says, to learn how probable it is.
     align: bool | Callable[[Hypothesis], bool] = False  # For `token_times`. A function decides from the text.
     seed: int = 0
     min_tokens: int = 0

@@ -43,6 +43,7 @@ RECORD_SIZE = AT_RISK + BEAMS
 TEXT = 0
 TIMESTAMPED_TEXT = 1
 LANGUAGE = 2
+GIVEN_TEXT = 3  # The draft and then the end are the only choices, so one step gives their log-probabilities.
 
 # RESULT_ENDING
 ENDED = 1

@@ -33,6 +33,7 @@ _STARTUP_SEARCHES = (
     Search(prompt=(1, 2, 3), max_tokens=3, rules=fields.TIMESTAMPED_TEXT, width=5),
     Search(prompt=tuple(range(17)), max_tokens=4, start_position=2, draft=(7,)),
     Search(prompt=(4,), max_tokens=2, temperature=0.5, seed=1, focus=(2, 7, 9)),
+    Search(prompt=(5, 6), max_tokens=3, rules=fields.GIVEN_TEXT, draft=(1000, 7), focus=(0, 0, 9)),
 )
 # With nothing beside it, its keys are split as finely as they ever are on this GPU.
 _LONE_SEARCH = Search(prompt=tuple(range(17)), max_tokens=2, min_tokens=2)

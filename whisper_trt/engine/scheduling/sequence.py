@@ -98,15 +98,15 @@ class Sequence:
             raise OptionError("A further search cannot have more key terms than the first.", "hotwords")
         self.request, self.priority = request, request.priority
         self.search = self._text_search(request.language) if request.language else self._language_search()
+        if request.focus:
+            start, end = request.focus
+            focus = start // FRAME_SAMPLES, math.ceil(end / FRAME_SAMPLES), self._frames
+            self.search = replace(self.search, focus=focus)
         self.started = False
         self.stopped = False  # Its result is ready to be read.
 
     def _language_search(self) -> Search:
-        search = Search(prompt=(self._tokenizer.start,), max_tokens=1, rules=fields.LANGUAGE, width=fields.BEAMS)
-        if self.request.focus is None:
-            return search
-        start, end = self.request.focus
-        return replace(search, focus=(start // FRAME_SAMPLES, math.ceil(end / FRAME_SAMPLES), self._frames))
+        return Search(prompt=(self._tokenizer.start,), max_tokens=1, rules=fields.LANGUAGE, width=fields.BEAMS)
 
     def _text_search(self, language: str) -> Search:
         request, options, tokenizer = self.request, self.request.options, self._tokenizer
@@ -117,6 +117,9 @@ class Sequence:
         if not request.timestamps:
             prompt += (tokenizer.no_timestamps,)
         prompt += request.prefix
+        if request.given:
+            given = request.given[: self._positions - len(prompt) - 1]
+            return Search(prompt, len(given) + 1, fields.GIVEN_TEXT, len(context), given, cut_loops=False)
         max_tokens = max(min(request.max_tokens, self._positions - len(prompt)), 1)
         width = 1 if options.temperature else options.beam_size
         return Search(

@@ -108,6 +108,10 @@ def _scan_chunk(
     peak = tl.max(keys, 0)
     tl.store(summary + _PEAK, peak)
     tl.store(summary + _LOG_SUM, _log_sum_exp(keys, peak))
+    if rules == fields.GIVEN_TEXT:
+        following = history + (slot * fields.LANES * fields.PLANES + fields.TOKENS) * POSITIONS + position + 1
+        given = tl.load(following, position + 1 < tl.load(record + fields.LENGTH), END)
+        keys = tl.where(tokens == given, keys, float("-inf"))
     temperature = tl.load(float_records + slot * fields.RECORD_SIZE + fields.TEMPERATURE)
     if temperature > 0:
         keys = keys / temperature + _gumbel_noise(tl.load(record + fields.SEED), position, tokens)

@@ -28,12 +28,15 @@ def score_rows(state: DecoderState, logits: Tensor) -> None:
             logprobs = _apply_rules(raw, vocabulary, record[fields.RULES], generated, may_end).log_softmax(0)
 
             keys = logprobs.clone()
+            if record[fields.RULES] == fields.GIVEN_TEXT:
+                given = int(history[position + 1]) if position + 1 < record[fields.LENGTH] else vocabulary.end
+                keys[:given] = keys[given + 1 :] = -math.inf
             if temperature:
                 keys = keys / temperature + gumbel_noise(record[fields.SEED], position, len(keys)).to(keys.device)
             end_key, keys[vocabulary.end] = float(keys[vocabulary.end]), -math.inf
             top_keys, tokens = keys.topk(record[fields.WIDTH])
             top_logprobs = logprobs[tokens].masked_fill(top_keys == -math.inf, -math.inf)
-            end_logprob = float(logprobs[vocabulary.end])
+            end_logprob = float(logprobs[vocabulary.end]) if end_key > -math.inf else -math.inf
             if temperature:  # The sample is the only candidate.
                 if end_key > top_keys[0]:
                     top_logprobs[:] = -math.inf
@@ -52,7 +55,7 @@ def _apply_rules(raw: Tensor, vocabulary: Vocabulary, rules: int, generated: lis
     first = vocabulary.first_timestamp
     if not may_end:
         logits[vocabulary.end] = -math.inf
-    if rules == fields.TEXT:
+    if rules != fields.TIMESTAMPED_TEXT:
         logits[first:] = -math.inf
         return logits
 
