@@ -16,6 +16,8 @@ from websockets.uri import parse_uri
 from tests.scripted import say
 from tests.server.clients import PATIENCE, abort, healthy_stream, metrics, sentences, streaming
 from tests.server.running import wait_until
+from whisper_trt.server.admission import Limit
+from whisper_trt.server.counters import Counts
 from whisper_trt.server.process import host
 from whisper_trt.server.ws.inbox import Inbox
 
@@ -86,7 +88,7 @@ def test_the_inbox_keeps_order_and_kind_across_its_files():
             received.append(message)
         return received
 
-    with closing(Inbox(2**30)) as inbox:
+    with closing(Inbox(2**30, Limit("bytes", Counts()["bytes"], lambda: 2**30))) as inbox:
         assert asyncio.run(exchange(inbox)) == messages
 
 

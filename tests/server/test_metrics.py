@@ -15,6 +15,7 @@ def test_health(serve, model):
         "backends": {"encoder": "scripted", "decoder": "scripted"},
         "speakers": False,
         "clients": 0,
+        "load": 0,
         "max_clients": 3,
         "files": 0,
         "max_files": 5,

@@ -3,6 +3,7 @@
 import logging
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
 
 import ray
 from ray.exceptions import RayActorError
@@ -47,8 +48,8 @@ class Replica:
         if seat.number == 0:
             _warn_of_proxy(streams.limit)
         # A limit that was measured is the engine's, and a config file may have put more replicas on it.
-        streams.limit = seat.part_of(streams.limit, front_ends if settings.max_clients else seat.seats)
-        files.limit = seat.part_of(files.limit, front_ends if settings.max_files else seat.seats)
+        for limit, is_set in ((streams, settings.max_clients), (files, settings.max_files)):
+            limit._limit = partial(int, seat.part_of(limit.limit, front_ends if is_set else seat.seats))
         logger.info("Front end %d of %d is ready (limit on streams: %d)", seat.number + 1, seat.seats, streams.limit)
         share_interpreter()
 

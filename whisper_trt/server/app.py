@@ -9,7 +9,7 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import Request
+from starlette.requests import HTTPConnection, Request
 from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Mount, Route, WebSocketRoute
 from starlette.staticfiles import StaticFiles
@@ -22,7 +22,6 @@ from whisper_trt.server.deepgram.bodies import deepgram_error
 from whisper_trt.server.deepgram.files import DeepgramExchange
 from whisper_trt.server.deepgram.grant import grant_token
 from whisper_trt.server.deepgram.live import serve_deepgram
-from whisper_trt.server.engines import read_engines
 from whisper_trt.server.http.file_exchange import MODEL_HEADER, SUBSTITUTE_HEADER, FileEndpoint
 from whisper_trt.server.http.subtitles import write_subtitles
 from whisper_trt.server.openai.bodies import WARNINGS_HEADER
@@ -31,10 +30,12 @@ from whisper_trt.server.openai.files import OpenAIExchange
 from whisper_trt.server.openai.models import list_models, retrieve_model
 from whisper_trt.server.openai.realtime import serve_realtime
 from whisper_trt.server.openapi import describe_routes
+from whisper_trt.server.readings import Readings, read_engines
 from whisper_trt.server.refusals import Cause, Refusal, error_response, turn_away
-from whisper_trt.server.request_log import DEEPGRAM_ID_HEADER, ID_HEADER, RequestLog, current_request
+from whisper_trt.server.request_log import DEEPGRAM_ID_HEADER, ID_HEADER, RequestLog
 from whisper_trt.server.service import Service
 from whisper_trt.server.settings import ServerSettings
+from whisper_trt.server.visit import Visit
 from whisper_trt.server.whisperlive.adapter import serve_whisperlive
 from whisper_trt.transcription.runtime import Runtime
 
@@ -74,11 +75,9 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
         Route("/v1/realtime/client_secrets", create_client_secret, methods=["POST"]),
         Route("/v1/models", list_models),
         Route("/v1/models/{name:path}", retrieve_model),
-        Route(
-            "/v1/audio/transcriptions", FileEndpoint(service, partial(OpenAIExchange, "transcribe")), methods=["POST"]
-        ),
-        Route("/v1/audio/translations", FileEndpoint(service, partial(OpenAIExchange, "translate")), methods=["POST"]),
-        Route("/v1/listen", FileEndpoint(service, DeepgramExchange), methods=["POST"]),
+        Route("/v1/audio/transcriptions", FileEndpoint(partial(OpenAIExchange, "transcribe")), methods=["POST"]),
+        Route("/v1/audio/translations", FileEndpoint(partial(OpenAIExchange, "translate")), methods=["POST"]),
+        Route("/v1/listen", FileEndpoint(DeepgramExchange), methods=["POST"]),
     ]
     cors = Middleware(
         CORSMiddleware,
@@ -90,25 +89,26 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
             *(ID_HEADER, DEEPGRAM_ID_HEADER, "dg-error"),
         ],
     )
-    guard = Middleware(AccessGuard, service.keyring, settings.allowed_origins, partial(_refuse_access, service))
+    guard = Middleware(AccessGuard, service.keyring, settings.allowed_origins, _refuse_access)
     app = Starlette(
         routes=routes,
         middleware=[Middleware(RequestLog, _protocol_of), cors, guard],
         exception_handlers={404: _no_such_route, 405: _no_such_route},
     )
-    app.state.service = service
+    app.state.service, app.state.registry = service, Readings(service).registry
     return app
 
 
-def _protocol_of(scope: Scope) -> str | None:
+def _protocol_of(scope: Scope) -> str:
     path = scope["path"].removeprefix(scope.get("root_path", ""))
     if scope["type"] == "websocket":
         return _LIVE_PROTOCOLS.get(path.removesuffix("/"), "whisperlive")
-    return (_FILE_PROTOCOLS | _TOKEN_PROTOCOLS).get(path) if scope["method"] == "POST" else None
+    return (_FILE_PROTOCOLS | _TOKEN_PROTOCOLS).get(path, "other") if scope["method"] == "POST" else "other"
 
 
-def _refuse_access(service: Service, refusal: Refusal) -> Response:
-    return (deepgram_error if current_request.get().is_deepgram else error_response)(service.report(refusal))
+def _refuse_access(request: HTTPConnection, refusal: Refusal) -> Response:
+    visit = Visit.of(request)
+    return (deepgram_error if visit.record.is_deepgram else error_response)(visit.report(refusal))
 
 
 async def _page(request: Request) -> Response:
@@ -127,6 +127,7 @@ async def _health(request: Request) -> Response:
         "backends": service.engine.backends,
         "speakers": service.has_speakers,
         "clients": service.streams.in_use,
+        "load": service.streams.load,
         "max_clients": service.streams.limit,
         "files": service.files.in_use,
         "max_files": service.files.limit,
@@ -145,21 +146,21 @@ def _metrics(request: Request) -> Response:
     """Not async, so that it runs in a thread: asking the GPU for its memory may block."""
     encode, content_type = choose_encoder(request.headers.get("accept", ""))
     try:
-        return Response(encode(request.app.state.service.metrics.registry), media_type=content_type)
+        return Response(encode(request.app.state.registry), media_type=content_type)
     except TimeoutError as error:  # One process's share would look like counters that have fallen.
         return Response(str(error), 503, media_type="text/plain")
 
 
 async def _no_such_deepgram_api(websocket: WebSocket) -> None:
     problem = f"There is no {websocket.scope['path']} here. Of Deepgram's APIs, this server has only /v1/listen."
-    refusal = websocket.app.state.service.report(Refusal(Cause.NOT_FOUND, problem))
+    refusal = Visit.of(websocket).report(Refusal(Cause.NOT_FOUND, problem))
     await turn_away(deepgram_error(refusal), refusal, websocket.scope, websocket.receive, websocket.send)
 
 
 async def _no_such_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     cause = Cause.NOT_FOUND if error.status_code == 404 else Cause.WRONG_METHOD
-    current_request.get().outcome = cause.code
+    request.scope["record"].outcome = cause.code
     response = error_response(Refusal(cause, f"There is no {request.method} {request.scope['path'][:100]!r} here."))
     response.headers.update(error.headers or {})
     return response

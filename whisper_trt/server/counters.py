@@ -49,11 +49,15 @@ class Count:
 
     @property
     def total(self) -> int:
-        return sum(map(self._value, self._tables))
+        return sum(self.by_process)
 
     @property
-    def ahead_of_least(self) -> int:
-        return self._value(self._own) - min(map(self._value, self._tables))
+    def by_process(self) -> list[int]:
+        return list(map(self._value, self._tables))
+
+    @property
+    def own(self) -> int:
+        return self._value(self._own)
 
     def add(self, amount: int) -> None:
         place = self._find(self._own)
@@ -65,8 +69,10 @@ class Count:
         return value if table[place] == self._digest else 0  # Another name may just have taken an empty place.
 
     def _find(self, table: "memoryview[int]") -> int:
-        places = (2 * (each % _PLACES) for each in range(self._digest, self._digest + _PLACES))
-        return next(place for place in places if table[place] in (0, self._digest))
+        place = 2 * (self._digest % _PLACES)
+        while table[place] not in (0, self._digest):
+            place = (place + 2) % len(table)
+        return place
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ _KEY_VARIABLE = "WHISPER_TRT_API_KEY"
 _LIMITS = (
     ("max_clients", int, "N", "live streams at once (default: the capacity measured at start-up)"),
     ("max_files", int, "N", "uploads arriving, waiting or running (default: 32 on a CPU, up to 256 on a GPU)"),
+    ("max_decoders", int, "N", "live streams of WebM, Ogg or the like, each a process (default: 16 for each core)"),
     ("max_prompt_chars", int, "N", "in a prompt"),
     ("max_frame_mb", float, "MB", "one WebSocket message"),
     ("max_upload_mb", float, "MB", "one upload"),
@@ -21,6 +22,7 @@ _LIMITS = (
     ("max_stream_seconds", float, "S", "how long a stream may stay connected (default: no limit)"),
     ("max_buffer_seconds", float, "S", "a stream's audio in memory; past it the sender is slowed"),
     ("max_backlog_mb", float, "MB", "a slowed sender's audio on disk; past it the sender is stopped"),
+    ("max_backlog_disk_mb", float, "MB", "all slowed senders' audio together"),
     ("handshake_timeout", float, "S", "for a stream's first message"),
     ("idle_timeout", float, "S", "for a client that sends nothing, or reads nothing"),
     ("finish_streams", float, "S", "for open streams to go on after SIGTERM, while no more are admitted"),

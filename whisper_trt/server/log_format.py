@@ -34,7 +34,7 @@ class _PlainLines(logging.Formatter):
         if (request := current_request.get(None)) is None:
             return message
         mark = f"request_id={request.id} "
-        caller = f"{as_pairs(request.caller)} " if request.caller and not hasattr(record, "fields") else ""
+        caller = f"{as_pairs(request.labels)} " if request.labels and not hasattr(record, "fields") else ""
         return f"{_time(record)} {mark}{caller}{message.removeprefix(mark)}"
 
 
@@ -42,7 +42,7 @@ class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {"time": _time(record), "level": record.levelname.lower(), "message": super().format(record)}
         if request := current_request.get(None):
-            line |= {"request_id": request.id, **request.caller}
+            line |= {"request_id": request.id, **request.labels}
         return json.dumps(line | getattr(record, "fields", {}))
 
 

@@ -1,5 +1,6 @@
 """Every reason for which the server turns a client away, with its HTTP status and its WebSocket close code."""
 
+import errno
 import json
 from collections.abc import Mapping
 from enum import Enum
@@ -78,7 +79,13 @@ class Refusal(WhisperTRTError):
 
     @classmethod
     def no_storage(cls, error: OSError) -> "Refusal":
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            return cls.out_of_descriptors()
         return cls(Cause.NO_STORAGE, f"The server cannot write to its temporary folder: {error.strerror}.")
+
+    @classmethod
+    def out_of_descriptors(cls) -> "Refusal":
+        return cls(Cause.OVERLOADED, "The server is full: it has run out of file descriptors. Try again soon.")
 
     def as_openai_error(self) -> dict[str, str | None]:
         kind = "server_error" if self.cause.status >= 500 else "invalid_request_error"

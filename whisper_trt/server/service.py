@@ -1,41 +1,31 @@
 """What all of one app's requests share: the models, the admission limits, and the server's health."""
 
 import asyncio
-import logging
 import math
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from contextlib import contextmanager
 
-from whisper_trt.engine.core import Engine
-from whisper_trt.errors import WhisperTRTError
 from whisper_trt.options import TranscriptionOptions
+from whisper_trt.processes.cores import usable_cores
 from whisper_trt.server.access.keyring import Keyring
-from whisper_trt.server.access.tokens import current_caller
-from whisper_trt.server.admission import AdmissionLimit
+from whisper_trt.server.access.keys import Key
+from whisper_trt.server.admission import Limit
 from whisper_trt.server.counters import Shared
 from whisper_trt.server.metrics import Metrics
 from whisper_trt.server.refusals import Cause, Refusal
-from whisper_trt.server.request_log import current_request
-from whisper_trt.server.settings import ServerSettings
-from whisper_trt.server.usage import Usage
+from whisper_trt.server.settings import MEGABYTE, ServerSettings
 from whisper_trt.transcription.recognizer import Recognizer
 from whisper_trt.transcription.runtime import Runtime
-
-logger = logging.getLogger(__name__)
 
 # Requests look at the service's health this often. No background task does, so the app needs no lifespan event.
 WATCH_SECONDS = 0.25
 _ADMITTED_PER_RUNNING_FILE = 16
+_DECODERS_A_CORE = 16
+_FEWEST_HANDSHAKES = 256
+_NO_LIMIT = 2**31
 _SECONDS_TO_TELL_CLIENTS = 3
 _SUBTITLE_WRITERS = 4
-
-
-class ChosenModel(NamedTuple):
-    name: str
-    engine: Engine
-    is_substitute: bool  # The request named another.
 
 
 class Service:
@@ -43,24 +33,33 @@ class Service:
         self.engine, self.settings, self.shared = runtime.engine, settings, shared
         self.runtime, self.has_speakers, counts = runtime, runtime.has_speakers, shared.counts
         self.has_served = False
-        self.streams = AdmissionLimit(
-            settings.max_clients or runtime.stream_capacity, "streams", counts["streams"], counts["surcharge"]
+        self._fault: str | None = None
+        self._drain_deadline: float | None = None
+        self._streams_end = math.inf
+        self.surcharge = counts["surcharge"]
+        self.streams = Limit(
+            "streams",
+            counts["streams"],
+            lambda: settings.max_clients or runtime.stream_capacity,
+            surcharge=self.surcharge,
         )
-        self.files = AdmissionLimit(
-            settings.max_files or _ADMITTED_PER_RUNNING_FILE * runtime.file_concurrency, "files", counts["files"]
-        )
+
+        def limit(noun: str, most: float) -> Limit:
+            return Limit(noun, counts[noun], lambda: int(most))
+
+        self.files = limit("files", settings.max_files or _ADMITTED_PER_RUNNING_FILE * runtime.file_concurrency)
+        self.decoders = limit("streams in containers", settings.max_decoders or _DECODERS_A_CORE * usable_cores())
+        # Every stream may come back at once, after a fault in the network.
+        self.handshakes = limit("streams with no handshake yet", max(self.streams.limit, _FEWEST_HANDSHAKES))
+        self.backlog_bytes = limit("bytes of backlogs", settings.max_backlog_disk_mb * MEGABYTE)
         self.file_semaphore = asyncio.Semaphore(runtime.file_concurrency)
         self.subtitle_semaphore = asyncio.Semaphore(_SUBTITLE_WRITERS)
-        self.metrics = Metrics(runtime, self.streams, self.files, shared, is_healthy=lambda: not self.fault)
+        self.keyring = Keyring(settings.api_key, settings.keys, lambda: self.drained, shared.last_good_keys)
+        self.metrics = Metrics()
         self.recognizer = Recognizer(runtime, self.metrics.count_final)
         self.recognizer.check(TranscriptionOptions(language=settings.language))
         self.upload_bytes = counts["upload bytes"]  # Of the files that are arriving, waiting or being transcribed.
         self.connections = 0  # Admitted or not, until each has been told why it ends.
-        self._fault: str | None = None
-        self._drain_deadline: float | None = None
-        self._streams_end = math.inf
-        self.keyring = Keyring(settings.api_key, settings.keys, lambda: self.drained, shared.last_good_keys)
-        self.usage = Usage(self.keyring, counts, self.metrics)
 
     @property
     def fault(self) -> str | None:
@@ -110,39 +109,10 @@ class Service:
             await asyncio.sleep(WATCH_SECONDS)
             self.check_running()
 
-    def choose_model(self, options: TranscriptionOptions) -> ChosenModel:
-        """For the current request, whose record it goes in."""
-        name = current_request.get().model = self.runtime.choose_model(options)
-        is_substitute = bool(options.model) and self.runtime.find_model(options.model) != name
-        return ChosenModel(name, self.runtime.engines[name], is_substitute)
-
-    @contextmanager
-    def admit(self, limit: AdmissionLimit, places: int = 1) -> Iterator[None]:
-        if self.draining and not self.fault:
-            raise Refusal(Cause.SHUTTING_DOWN, "The server is shutting down.")
-        self.check_running()
-        with self.take(limit, places):
-            record = current_request.get()
-            record.model = record.model or self.engine.checkpoint.name
-            self.metrics.admitted.labels(record.protocol).inc()
-            self.has_served = True
-            with ExitStack() as stack:
-                if limit is self.files:  # An upload may name its model at the end of its body.
-                    stack.callback(self.usage.count_request)
-                else:
-                    self.usage.count_request()
-                yield
-
-    @contextmanager
-    def take(self, limit: AdmissionLimit, places: int = 1) -> Iterator[None]:
-        """The key's own limit comes first, so that what it refuses never takes a place from another key."""
-        with self.usage.take(limit.noun, places), limit.take(places):
-            yield
-
-    @property
-    def caller_is_revoked(self) -> bool:
-        key = self.keyring.with_id(current_caller.get().key.id)
-        return key is None or key.metrics_only
+    def limit_of(self, key: Key, noun: str) -> Limit:
+        """On a key's own streams or files. They are counted even with no limit, since one may be set later."""
+        count = self.shared.counts[f"{noun} of key {key.name}"]
+        return Limit(noun, count, lambda: getattr(key, f"max_{noun}") or _NO_LIMIT, f"The key {key.name}")
 
     @contextmanager
     def connection(self) -> Iterator[None]:
@@ -151,15 +121,3 @@ class Service:
             yield
         finally:
             self.connections -= 1
-
-    def report(self, error: WhisperTRTError, *, goes_on: bool = False) -> Refusal:
-        """Counts an error that a client is about to be told of. The server's own failures are logged too."""
-        refusal, record = Refusal.of(error), current_request.get()
-        record.errors += 1
-        if not goes_on:
-            record.outcome = refusal.cause.code
-        self.metrics.errors.labels(refusal.cause.code).inc()
-        self.usage.count_error(refusal)
-        if refusal.cause in (Cause.DECODING_FAILED, Cause.READER_STOPPED, Cause.NO_STORAGE):
-            logger.warning("A request failed: %r", str(refusal))  # It may hold the name of a client's file.
-        return refusal

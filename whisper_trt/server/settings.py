@@ -25,11 +25,13 @@ _RANGES = {
     "beam_size": (1, MAX_BEAM_SIZE),
     "max_clients": (1, 100_000),
     "max_files": (1, 100_000),
+    "max_decoders": (1, 100_000),
     "max_prompt_chars": (0, 100_000),
     "max_frame_mb": (0.001, 1024),
     "max_upload_mb": (0.001, 1_000_000),
     "max_upload_disk_mb": (0.001, 100_000_000),
     "max_backlog_mb": (0, 1_000_000),
+    "max_backlog_disk_mb": (0, 100_000_000),
     "max_buffer_seconds": (40, 3600),
     "max_file_seconds": (0.1, _YEAR_SECONDS),
     "max_stream_seconds": (0.1, _YEAR_SECONDS),
@@ -54,6 +56,7 @@ class ServerSettings:
 
     max_clients: int | None = None  # None is the model's measured capacity.
     max_files: int | None = None  # Arriving, waiting or being transcribed. None sizes it to the device.
+    max_decoders: int | None = None  # Child processes, for streams in containers. None sizes it to the cores.
     max_prompt_chars: int = 10_000
     max_frame_mb: float = 32
     max_upload_mb: float = 4096
@@ -62,6 +65,7 @@ class ServerSettings:
     max_stream_seconds: float | None = None
     max_buffer_seconds: float = 120  # Of a stream's audio in memory.
     max_backlog_mb: float = 256  # Of a stream's frames on disk, once its buffer is full.
+    max_backlog_disk_mb: float = 4096  # Of all backlogs together.
 
     handshake_timeout: float = 10
     idle_timeout: float = 300

@@ -8,9 +8,8 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from whisper_trt.server.access.keyring import Keyring
-from whisper_trt.server.access.tokens import Caller, current_caller, read_token
+from whisper_trt.server.access.tokens import Caller, read_token
 from whisper_trt.server.refusals import Cause, Refusal, turn_away
-from whisper_trt.server.request_log import current_request
 
 _EXTENSION_SCHEMES = ("chrome-extension", "moz-extension", "safari-web-extension")
 _OPENAI_KEY_PREFIX = "openai-insecure-api-key."
@@ -20,23 +19,21 @@ class AccessGuard:
     """ASGI middleware. It covers WebSockets too, which browsers let any page open."""
 
     def __init__(
-        self, app: ASGIApp, keyring: Keyring, origins: tuple[str, ...], respond: Callable[[Refusal], Response]
+        self,
+        app: ASGIApp,
+        keyring: Keyring,
+        origins: tuple[str, ...],
+        respond: Callable[[HTTPConnection, Refusal], Response],
     ) -> None:
         self._app, self._keyring, self._origins, self._respond = app, keyring, origins, respond
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or _is_public(scope):
-            await self._app(scope, receive, send)
-            return
-        try:
-            outer = current_caller.set(await self._admitted(HTTPConnection(scope)))
-        except Refusal as refusal:
-            await turn_away(self._respond(refusal), refusal, scope, receive, send)
-            return
-        try:
-            await self._app(scope, receive, send)
-        finally:
-            current_caller.reset(outer)
+        if scope["type"] != "lifespan" and not _is_public(scope):
+            try:
+                scope["record"].caller = await self._admitted(request := HTTPConnection(scope))
+            except Refusal as refusal:
+                return await turn_away(self._respond(request, refusal), refusal, scope, receive, send)
+        await self._app(scope, receive, send)
 
     async def _admitted(self, request: HTTPConnection) -> Caller:
         if not _origin_is_allowed(request, self._origins):
@@ -49,7 +46,7 @@ class AccessGuard:
         if not caller:
             raise Refusal(Cause.INVALID_API_KEY, "The API key is missing or wrong. Send `Authorization: Bearer KEY`.")
         if not self._keyring.anonymous:
-            current_request.get().caller["key"] = caller.key.name
+            request.scope["record"].labels["key"] = caller.key.name
         if time.time() >= caller.expires_at:
             raise Refusal(Cause.INVALID_API_KEY, "The token has expired.")
         wants_metrics = request.scope["type"] == "http" and _path(request.scope) == "/metrics"

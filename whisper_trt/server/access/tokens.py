@@ -2,7 +2,6 @@
 
 import math
 import time
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,9 +24,6 @@ class Caller:
     secret: str | None = field(default=None, repr=False)  # None if it showed a token.
     expires_at: float = math.inf
     session: dict[str, Any] | None = None  # The Realtime session that its token was made for.
-
-
-current_caller: ContextVar[Caller] = ContextVar("current_caller")
 
 
 def make_token(caller: Caller, seconds: float, session: dict[str, Any] | None = None) -> tuple[str, int]:

@@ -5,20 +5,20 @@ from starlette.responses import JSONResponse, Response
 
 from whisper_trt.errors import WhisperTRTError
 from whisper_trt.options import check_number
-from whisper_trt.server.access.tokens import current_caller, make_token
+from whisper_trt.server.access.tokens import make_token
 from whisper_trt.server.deepgram.bodies import deepgram_error
 from whisper_trt.server.http.small_bodies import read_options
-from whisper_trt.server.service import Service
+from whisper_trt.server.visit import Visit
 
 _USUAL_SECONDS, _MOST_SECONDS = 30, 3600  # Deepgram's own.
 
 
 async def grant_token(request: Request) -> Response:
-    service: Service = request.app.state.service
+    visit = Visit.of(request)
     try:
-        seconds = (await read_options(request, service, ["ttl_seconds"])).get("ttl_seconds", _USUAL_SECONDS)
+        seconds = (await read_options(request, visit.service, ["ttl_seconds"])).get("ttl_seconds", _USUAL_SECONDS)
         check_number("ttl_seconds", seconds, 1, _MOST_SECONDS)
-        token, _ = make_token(current_caller.get(), seconds)
+        token, _ = make_token(visit.caller, seconds)
     except WhisperTRTError as error:
-        return deepgram_error(service.report(error))
+        return deepgram_error(visit.report(error))
     return JSONResponse({"access_token": token, "expires_in": seconds}, headers={"Cache-Control": "no-store"})

@@ -20,8 +20,7 @@ from whisper_trt.server.deepgram.query import Query, read_query
 from whisper_trt.server.deepgram.results import ResultWriter, error_message
 from whisper_trt.server.fields import given, parse_object
 from whisper_trt.server.refusals import Cause, Refusal, turn_away
-from whisper_trt.server.request_log import current_request
-from whisper_trt.server.service import Service
+from whisper_trt.server.visit import Visit
 from whisper_trt.server.ws.connection import Connection
 from whisper_trt.server.ws.session import Session, StreamRequest
 from whisper_trt.transcription.live.events import Event
@@ -34,23 +33,27 @@ _MOST_WARNINGS = 20
 
 async def serve_deepgram(websocket: WebSocket) -> None:
     """A stream is refused in place of the upgrade, so that the client has sent no audio that would be lost."""
-    service: Service = websocket.app.state.service
+    visit = Visit.of(websocket)
+    service = visit.service
     with ExitStack() as admission:
         try:
             query = await run_in_threadpool(read_query, websocket.query_params, service.settings, service.has_speakers)
             session = Session(
-                service, StreamRequest(query.options, query.pcm or PcmFormat(channels=query.channels), query.live)
+                visit, StreamRequest(query.options, query.pcm or PcmFormat(channels=query.channels), query.live)
             )
-            admission.enter_context(service.admit(service.streams, query.channels))
+            admission.enter_context(visit.admit_stream(query.channels))
+            if not query.pcm:
+                admission.enter_context(service.decoders.take())
         except WhisperTRTError as error:
-            refusal = service.report(error)
+            admission.close()
+            refusal = visit.report(error)
             status = 503 if refusal.cause is Cause.OVERLOADED else None  # Pipecat never tries again after a 429.
             await turn_away(
                 deepgram_error(refusal, status), refusal, websocket.scope, websocket.receive, websocket.send
             )
             return
-        connection = Connection(websocket, service)
-        adapter = _Adapter(connection, session, service, websocket.query_params, query)
+        connection = Connection(websocket, visit)
+        adapter = _Adapter(connection, session, visit, websocket.query_params, query)
 
         async def converse() -> None:
             with admission:  # Its place is free before the client sees the close.
@@ -61,11 +64,11 @@ async def serve_deepgram(websocket: WebSocket) -> None:
 
 class _Adapter:
     def __init__(
-        self, connection: Connection, session: Session, service: Service, asked: QueryParams, query: Query
+        self, connection: Connection, session: Session, visit: Visit, asked: QueryParams, query: Query
     ) -> None:
-        self._connection, self._session, self._service = connection, session, service
+        self._connection, self._session, self._visit, self._service = connection, session, visit, visit.service
         self._asked, self._query, checkpoint = asked, query, session.model.engine.checkpoint
-        self._id = {"request_id": current_request.get().id}
+        self._id = {"request_id": visit.record.id}
         about = self._id | model_fields(session.model.name)
         self._writers = [ResultWriter(query, about, channel, checkpoint.tokenizer) for channel in range(query.channels)]
         self._finalized = asyncio.Event()
@@ -133,7 +136,7 @@ class _Adapter:
             query = await run_in_threadpool(read_query, asked, self._service.settings, self._service.has_speakers)
             self._session.configure(query.options, query.live)
         except OptionError as error:
-            self._service.report(error, goes_on=True)
+            self._visit.report(error, goes_on=True)
             return failure(error)
         self._asked, self._query = asked, query
         for writer in self._writers:

@@ -14,9 +14,8 @@ from starlette.types import Message, Receive, Scope, Send
 from whisper_trt.errors import WhisperTRTError
 from whisper_trt.server.http.uploads import Upload, check_stated_size, watch_client, within_limits
 from whisper_trt.server.refusals import Refusal
-from whisper_trt.server.request_log import current_request
-from whisper_trt.server.service import ChosenModel, Service
 from whisper_trt.server.tasks import run_with_helpers
+from whisper_trt.server.visit import ChosenModel, Visit
 from whisper_trt.transcription.files.recording import FileTranscription
 
 MODEL_HEADER, SUBSTITUTE_HEADER = "X-Model", "X-Model-Substituted"
@@ -25,22 +24,23 @@ MODEL_HEADER, SUBSTITUTE_HEADER = "X-Model", "X-Model-Substituted"
 class FileEndpoint:
     """An ASGI app and not a function, because a function's work would go on after its client had left."""
 
-    def __init__(self, service: Service, exchange: Callable[[Service, Request, Send], "FileExchange"]) -> None:
-        self._service, self._exchange = service, exchange
+    def __init__(self, exchange: Callable[[Visit, Request, Send], "FileExchange"]) -> None:
+        self._exchange = exchange
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._service.connection():
+        visit = Visit.of(request := Request(scope, receive))
+        with visit.service.connection():
             try:
-                await self._exchange(self._service, Request(scope, receive), send).run()
+                await self._exchange(visit, request, send).run()
             except ClientDisconnect:
-                current_request.get().outcome = "client_left"
+                visit.record.outcome = "client_left"
 
 
 class FileExchange(ABC):
     model: ChosenModel  # Once the upload has been received.
 
-    def __init__(self, service: Service, request: Request, send: Send) -> None:
-        self.service, self.request, self._send_to_host = service, request, send
+    def __init__(self, visit: Visit, request: Request, send: Send) -> None:
+        self.visit, self.service, self.request, self._send_to_host = visit, visit.service, request, send
         self._response: Response | None = None
         self._model_headers: list[tuple[bytes, bytes]] = []
         self.is_waiting = False  # For its turn.
@@ -67,10 +67,10 @@ class FileExchange(ABC):
         try:
             await self.check_head()
             check_stated_size(self.request, service)
-            with service.admit(service.files):
+            with self.visit.admit_file():
                 await run_with_helpers(self._receive_and_transcribe(), service.watch())
         except WhisperTRTError as error:
-            self._response = await self.refuse(service.report(error))
+            self._response = await self.refuse(self.visit.report(error))
         if self._response:
             await self._response(self.request.scope, self.request.receive, self.send)
         else:
@@ -88,7 +88,7 @@ class FileExchange(ABC):
     async def _receive_and_transcribe(self) -> None:
         with within_limits(self.request, self.service) as request:
             async with self.receive(request) as upload:
-                self.model = self.service.choose_model(upload.options)
+                self.model = self.visit.choose_model(upload.options)
                 self._model_headers, limit = _headers_of(self.model), self.service.settings.max_file_seconds
                 file = self.service.recognizer.open_file(
                     upload.file, upload.options, name=upload.name, max_seconds=limit
@@ -104,7 +104,7 @@ class FileExchange(ABC):
                 self._response = await self.answer(file)
             finally:
                 service.metrics.file_seconds.inc(file.position)
-                service.usage.count_audio("file", file.duration)
+                self.visit.count_audio("file", file.duration)
         service.metrics.file_latency.observe(time.monotonic() - received)
 
 

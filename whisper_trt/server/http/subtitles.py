@@ -17,16 +17,15 @@ from whisper_trt.processes.children import start_child
 from whisper_trt.server.http.small_bodies import read_body
 from whisper_trt.server.http.uploads import watch_client
 from whisper_trt.server.refusals import Cause, Refusal, error_response
-from whisper_trt.server.request_log import current_request
-from whisper_trt.server.service import Service
 from whisper_trt.server.tasks import run_with_helpers
+from whisper_trt.server.visit import Visit
 
 _LARGEST_MB = 4
 
 
 async def write_subtitles(request: Request) -> Response:
-    service: Service = request.app.state.service
-    subtitles = b""
+    visit = Visit.of(request)
+    service, subtitles = visit.service, b""
 
     async def receive_and_write() -> None:
         body = await read_body(request, service, _LARGEST_MB)
@@ -39,12 +38,12 @@ async def write_subtitles(request: Request) -> Response:
 
     try:
         check_choice("format", format := request.query_params.get("format", "srt"), FORMATS)
-        with service.connection(), service.take(service.files):
+        with service.connection(), visit.take(service.files):
             await run_with_helpers(receive_and_write(), service.watch())
     except WhisperTRTError as error:
-        return error_response(service.report(error))
+        return error_response(visit.report(error))
     except ClientDisconnect:
-        current_request.get().outcome = "client_left"
+        visit.record.outcome = "client_left"
         return Response(status_code=400)
     return Response(subtitles, headers={"X-Content-Type-Options": "nosniff"}, media_type="text/plain")
 

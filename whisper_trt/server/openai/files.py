@@ -28,7 +28,7 @@ from whisper_trt.server.openai.bodies import (
 from whisper_trt.server.openai.form import read_form
 from whisper_trt.server.openai.multipart import receive_form
 from whisper_trt.server.refusals import Refusal, error_response
-from whisper_trt.server.service import Service
+from whisper_trt.server.visit import Visit
 from whisper_trt.transcription.files.recording import FileTranscription
 
 _LONGEST_NAME = 100
@@ -41,8 +41,8 @@ _EVENT_HEADERS = [
 
 
 class OpenAIExchange(FileExchange):
-    def __init__(self, task: str, service: Service, request: Request, send: Send) -> None:
-        super().__init__(service, request, send)
+    def __init__(self, task: str, visit: Visit, request: Request, send: Send) -> None:
+        super().__init__(visit, request, send)
         self._task, self._streaming = task, False
 
     async def check_head(self) -> None:

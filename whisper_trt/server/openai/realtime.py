@@ -10,13 +10,11 @@ from starlette.websockets import WebSocket
 
 from whisper_trt.errors import AudioError, OptionError
 from whisper_trt.options import check_choice
-from whisper_trt.server.access.tokens import current_caller
 from whisper_trt.server.fields import parse_object
 from whisper_trt.server.openai.realtime_config import RealtimeConfig
 from whisper_trt.server.openai.realtime_turns import ServerEvent, Turns, error_event, new_id
 from whisper_trt.server.refusals import Cause, Refusal
-from whisper_trt.server.request_log import current_request
-from whisper_trt.server.service import Service
+from whisper_trt.server.visit import Visit
 from whisper_trt.server.ws.connection import Connection
 from whisper_trt.server.ws.session import Session
 from whisper_trt.transcription.live.events import Event
@@ -30,17 +28,17 @@ _CURED_BY_RECONNECTING = (Cause.OVERLOADED, Cause.IDLE, Cause.TIME_LIMIT, Cause.
 
 
 async def serve_realtime(websocket: WebSocket) -> None:
-    service = websocket.app.state.service
-    connection = Connection(websocket, service)
-    adapter = _Adapter(connection, service, websocket.query_params.get("model", ""))
+    visit = Visit.of(websocket)
+    connection = Connection(websocket, visit)
+    adapter = _Adapter(connection, visit, websocket.query_params.get("model", ""))
     await connection.serve(adapter.converse, adapter.explain)
 
 
 class _Adapter:
-    def __init__(self, connection: Connection, service: Service, model_name: str) -> None:
-        self._connection, self._service = connection, service
-        self._id = f"sess_{current_request.get().id}"
-        self._config = RealtimeConfig.default(model_name, service.runtime.model_or_default)
+    def __init__(self, connection: Connection, visit: Visit, model_name: str) -> None:
+        self._connection, self._visit, self._service = connection, visit, visit.service
+        self._id = f"sess_{self._visit.record.id}"
+        self._config = RealtimeConfig.default(model_name, visit.service.runtime.model_or_default)
         self._turns = Turns()
         self._sending = asyncio.Lock()  # Two tasks send, and each one's events must stay together.
         self._cut_done = asyncio.Event()
@@ -48,12 +46,12 @@ class _Adapter:
 
     async def converse(self) -> None:
         service, announcement = self._service, "session.created"
-        self._config = self._config.updated(current_caller.get().session or {}, service.runtime.model_or_default)
-        current_request.get().model = self._config.model
-        with service.admit(service.streams):
+        self._config = self._config.updated(self._visit.caller.session or {}, service.runtime.model_or_default)
+        self._visit.record.model = self._config.model
+        with self._visit.admit_stream():
             while not self._ended:  # A stream's options are fixed, so each configuration has a stream of its own.
                 request = await run_in_threadpool(self._config.stream_request, service.settings)
-                session = Session(service, request)
+                session = Session(self._visit, request)
                 tokenizer = session.model.engine.checkpoint.tokenizer if self._config.logprobs else None
                 self._turns.begin_stream(self._config.vad, request.options.forced_language, tokenizer)
                 await self._send_config(announcement, session)
@@ -79,7 +77,7 @@ class _Adapter:
                     event_id = event["event_id"][:_LONGEST_EVENT_ID]
                 await self._handle(session, event, event_id)
             except (OptionError, AudioError) as error:  # The protocol keeps the session open after a bad event.
-                await self._send([error_event(self._service.report(error, goes_on=True), event_id)])
+                await self._send([error_event(self._visit.report(error, goes_on=True), event_id)])
         return self._connection.ending  # With no partials in this protocol, words that were left open would be lost.
 
     async def _handle(self, session: Session, event: dict[str, Any], event_id: str | None) -> None:

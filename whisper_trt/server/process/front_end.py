@@ -63,7 +63,7 @@ class _FrontEndHost(Host):
         await super().shutdown(sockets)
 
     async def _accept_from(self, listener: socket.socket) -> None:
-        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        loop, readable, service = asyncio.get_running_loop(), asyncio.Event(), self.service
         listener.setblocking(False)
         while True:
             loop.add_reader(listener, readable.set)
@@ -71,7 +71,7 @@ class _FrontEndHost(Host):
             loop.remove_reader(listener)
             readable.clear()
             # Those with fewer clients go first. One that is stuck holds nobody up for long.
-            ahead = self.service.streams.count.ahead_of_least + self.service.files.count.ahead_of_least
+            ahead = sum(each.own - min(each.by_process) for each in (service.streams.count, service.files.count))
             await asyncio.sleep(min(ahead, _MOST_TURNS_MISSED) * _TURN_SECONDS)
             try:
                 self._tasks.add(task := asyncio.create_task(self._take(listener.accept()[0])))

@@ -10,9 +10,8 @@ from whisper_trt.errors import AudioError, OptionError
 from whisper_trt.options import check_choice
 from whisper_trt.server.fields import parse_object
 from whisper_trt.server.refusals import RETRY_SECONDS, Cause, Refusal
-from whisper_trt.server.request_log import current_request
-from whisper_trt.server.service import Service
 from whisper_trt.server.tasks import run_with_helpers
+from whisper_trt.server.visit import Visit
 from whisper_trt.server.whisperlive.channel_messages import ChannelWriter
 from whisper_trt.server.whisperlive.handshake import Handshake, changed_handshake, read_handshake, read_uid
 from whisper_trt.server.whisperlive.messages import MessageWriter
@@ -26,27 +25,27 @@ _SECONDS_TO_NOTICE_WAIT = 0.3
 
 
 async def serve_whisperlive(websocket: WebSocket) -> None:
-    service = websocket.app.state.service
-    connection = Connection(websocket, service)
-    adapter = _Adapter(connection, service)
+    visit = Visit.of(websocket)
+    connection = Connection(websocket, visit)
+    adapter = _Adapter(connection, visit)
     await connection.serve(adapter.converse, adapter.explain)
 
 
 class _Adapter:
-    def __init__(self, connection: Connection, service: Service) -> None:
-        self._connection, self._service = connection, service
+    def __init__(self, connection: Connection, visit: Visit) -> None:
+        self._connection, self._visit, self._service = connection, visit, visit.service
         self._uid: str | None = None
         self._asked: dict[str, Any] = {}  # The handshake, with any later changes.
         self._ready = False
 
     async def converse(self) -> None:
-        service = self._service
-        if (message := await self._receive_handshake()) is None:
-            return
+        with self._service.handshakes.take():
+            if (message := await self._receive_handshake()) is None:
+                return
         self._uid, self._asked = read_uid(message), message
         handshake = await self._read(message)
-        session = Session(service, handshake.request)
-        with service.admit(service.streams, handshake.request.channels):
+        session = Session(self._visit, handshake.request)
+        with self._visit.admit_stream(handshake.request.channels):
             for warning in handshake.warnings:
                 await self._send(status="WARNING", message=warning)
             # The Python client keeps no transcript unless the back end has this name.
@@ -57,7 +56,7 @@ class _Adapter:
                 model=session.model.name,
                 **({"model_substituted": True} if session.model.is_substitute else {}),
                 speakers=handshake.request.options.speakers,
-                request_id=current_request.get().id,
+                request_id=self._visit.record.id,
             )
             self._ready = True
             if not message.get("language") and (language := handshake.request.options.forced_language):
@@ -137,7 +136,7 @@ class _Adapter:
             request = (await self._read(asked)).request
             session.configure(request.options, request.live)
         except OptionError as error:
-            refusal = self._service.report(error, goes_on=True)
+            refusal = self._visit.report(error, goes_on=True)
             await self._send(status="WARNING", message=str(refusal), code=refusal.cause.code)
         else:
             self._asked = asked

@@ -11,10 +11,10 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from whisper_trt.errors import WhisperTRTError
 from whisper_trt.server.refusals import Cause, Refusal
-from whisper_trt.server.request_log import current_request
-from whisper_trt.server.service import WATCH_SECONDS, Service
+from whisper_trt.server.service import WATCH_SECONDS
 from whisper_trt.server.settings import MEGABYTE
 from whisper_trt.server.tasks import run_with_helpers
+from whisper_trt.server.visit import Visit
 from whisper_trt.server.ws.inbox import Inbox, Message
 from whisper_trt.transcription.live.stream import Ending
 
@@ -25,9 +25,9 @@ _LONGEST_CLOSE_REASON = 123
 
 
 class Connection:
-    def __init__(self, websocket: WebSocket, service: Service) -> None:
-        self._websocket, self._service = websocket, service
-        self._inbox = Inbox(service.settings.max_backlog_mb * MEGABYTE)
+    def __init__(self, websocket: WebSocket, visit: Visit) -> None:
+        self._websocket, self._visit, self._service = websocket, visit, visit.service
+        self._inbox = Inbox(visit.service.settings.max_backlog_mb * MEGABYTE, visit.service.backlog_bytes)
         self._opened = time.monotonic()
         self._sending_since: float | None = None
         self._ending: Refusal | None = None
@@ -47,12 +47,12 @@ class Connection:
             except WhisperTRTError as error:
                 self._cut_short = Refusal.of(error)
             except WebSocketDisconnect as left:
-                current_request.get().outcome = "client_closed" if left.code in (1000, 1001) else "client_left"
+                self._visit.record.outcome = "client_closed" if left.code in (1000, 1001) else "client_left"
                 return
             with suppress(TimeoutError):
                 async with asyncio.timeout(_FAREWELL_SECONDS):
                     if self._cut_short:
-                        await explain(self._service.report(self._cut_short))
+                        await explain(self._visit.report(self._cut_short))
                     await self._close(self._cut_short)
 
     async def receive(self) -> Message | None:
@@ -111,7 +111,7 @@ class Connection:
             now, idle = time.monotonic(), settings.idle_timeout
             if now - (self._sending_since or now) > idle:
                 raise Refusal(Cause.TIMEOUT, f"The client has read nothing for {idle:g} s.")
-            if service.caller_is_revoked:
+            if self._visit.is_revoked:
                 self._end(Cause.INVALID_API_KEY, "The API key has been revoked.")
             elif service.ends_streams:
                 self._end(Cause.SHUTTING_DOWN, "The server is shutting down.")

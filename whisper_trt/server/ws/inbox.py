@@ -12,6 +12,8 @@ import time
 from contextlib import suppress
 from typing import IO
 
+from whisper_trt.server.admission import Limit
+from whisper_trt.server.counters import Count
 from whisper_trt.server.refusals import Refusal
 from whisper_trt.server.settings import MEGABYTE
 from whisper_trt.server.temporary import restore_temporary_folder
@@ -26,9 +28,9 @@ _PAUSE_SECONDS = 0.03
 class Inbox:
     """One task puts and one gets."""
 
-    def __init__(self, max_bytes: float) -> None:
-        self._max_bytes = max_bytes
-        self._backlog = _DiskQueue()
+    def __init__(self, max_bytes: float, all_backlogs: Limit) -> None:
+        self._max_bytes, self._all = max_bytes, all_backlogs
+        self._backlog = _DiskQueue(all_backlogs.count)
         self._unpaced_bytes = 0.0
         self._getter: asyncio.Future[Message | None] | None = None
         self._ended = False
@@ -67,9 +69,13 @@ class Inbox:
     def close(self) -> None:
         self._backlog.close()
 
+    @property
+    def _is_full(self) -> bool:
+        return self._backlog.size > self._max_bytes or self._all.in_use > self._all.limit
+
     async def _slow_down(self) -> None:
         step = _HELD_BYTES_A_SECOND * _PAUSE_SECONDS
-        while self._backlog.size and (self._unpaced_bytes >= step or self._backlog.size > self._max_bytes):
+        while self._backlog.size and (self._unpaced_bytes >= step or self._is_full):
             await asyncio.sleep(_PAUSE_SECONDS)
             self._unpaced_bytes = max(self._unpaced_bytes - step, 0) if self._backlog.size else 0
 
@@ -77,7 +83,8 @@ class Inbox:
 class _DiskQueue:
     """One file is written while the one before it is read, so the space of what has been read is given back."""
 
-    def __init__(self) -> None:
+    def __init__(self, count: Count) -> None:
+        self._count = count
         self._writing, self._reading = _scratch_file(), _scratch_file()
         self._unread = 0  # In the file being read.
         self.size = 0
@@ -89,6 +96,7 @@ class _DiskQueue:
         except OSError as error:
             raise Refusal.no_storage(error) from error
         self.size += written
+        self._count.add(written)
         return written
 
     def pop(self) -> Message:
@@ -101,9 +109,11 @@ class _DiskQueue:
         length = self._reading.tell() - start
         self._unread -= length
         self.size -= length
+        self._count.add(-length)
         return message
 
     def close(self) -> None:
+        self._count.add(-self.size)
         self._reading.close()
         with suppress(OSError):  # Closing repeats a write that failed.
             self._writing.close()

@@ -14,8 +14,8 @@ from whisper_trt.audio.samples import SAMPLE_RATE, Samples, each_channel
 from whisper_trt.errors import DecodingError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Loss
-from whisper_trt.server.service import Service
 from whisper_trt.server.tasks import run_all
+from whisper_trt.server.visit import Visit
 from whisper_trt.transcription.live.events import Completed, Event, Partial
 from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.live.stream import Ending
@@ -36,13 +36,12 @@ class StreamRequest:
 
 
 class Session:
-    def __init__(self, service: Service, request: StreamRequest) -> None:
+    def __init__(self, visit: Visit, request: StreamRequest) -> None:
+        service, self._visit, self._options = visit.service, visit, request.options
         self._service, self._metrics = service, service.metrics
-        self.model = service.choose_model(request.options)
+        self.model = visit.choose_model(request.options)
         live = replace(request.live, buffer_seconds=service.settings.max_buffer_seconds)
         self._streams = service.recognizer.open_streams(request.options, live, request.channels)
-        # A limit that the operator has set counts streams, whatever they ask for.
-        self._extra_cost = 0 if service.settings.max_clients else service.recognizer.runtime.extra_cost(request.options)
         self._decoder = PcmDecoder(request.pcm, request.options.split_channels)
         self._arrivals: deque[tuple[float, float]] = deque(maxlen=_ARRIVALS_KEPT)  # Stream time, then clock time.
 
@@ -72,7 +71,7 @@ class Session:
                     await tell(channel, event)
 
         async with AsyncExitStack() as stack:
-            stack.enter_context(self._service.streams.surcharge(self._extra_cost * len(self._streams)))
+            self._visit.weigh(self._options)
             for stream in self._streams:
                 await stack.enter_async_context(stream)
             await run_all(receive_and_finish(), *map(tell_all, range(len(self._streams))))
@@ -98,7 +97,7 @@ class Session:
                 await asyncio.sleep(0)  # One huge frame must not keep the loop from other clients.
             seconds = len(samples) / SAMPLE_RATE
             self._metrics.stream_seconds.inc(seconds)
-            self._service.usage.count_audio("stream", seconds)
+            self._visit.count_audio("stream", seconds)
             self._arrivals.append((self.seconds + seconds, time.monotonic()))
             for stream, own in zip(self._streams, each_channel(samples), strict=True):
                 await stream.feed(own)
@@ -109,4 +108,4 @@ class Session:
             histogram = self._metrics.partial_latency if isinstance(event, Partial) else self._metrics.final_latency
             histogram.observe(time.monotonic() - self._arrivals[index][1])
         elif isinstance(event, Loss) and event.kind == "failed":
-            self._service.report(DecodingError(event.reason), goes_on=True)
+            self._visit.report(DecodingError(event.reason), goes_on=True)
