@@ -65,7 +65,7 @@ async def live_events(
         stream.finish()
 
     async with (
-        recognizer.open_stream(options, replace(settings, idle_seconds=3600)) as stream,
+        recognizer.open_stream(options, replace(settings, flush_after_seconds=60)) as stream,
         asyncio.TaskGroup() as tasks,
     ):
         tasks.create_task(speak())

@@ -1,12 +1,12 @@
 """Keywords from scripts that were written for faster-whisper or openai-whisper."""
 
 from collections.abc import Mapping
-from dataclasses import fields
 from difflib import get_close_matches
 from typing import Any
 
 from whisper_trt.errors import OptionError
 from whisper_trt.options import EngineOptions, TranscriptionOptions
+from whisper_trt.schema import options_of
 
 _FIXED = "The value that Whisper was published with is always used."
 _LACKING = "There is nothing like it. Leave it out."
@@ -58,9 +58,9 @@ _FOREIGN: dict[type, dict[str, tuple[tuple[object, ...], str]]] = {
 }
 
 
-def own_keywords(given: Mapping[str, Any], options: type) -> dict[str, Any]:
-    """Those that are fields of `options`. The rest are dropped if they change nothing, and are refused otherwise."""
-    known, foreign = [field.name for field in fields(options)], _FOREIGN[options]
+def own_keywords(given: Mapping[str, Any], schema: type, *more: type) -> dict[str, Any]:
+    """Those that the schemas have. The rest are dropped if they change nothing, and are refused otherwise."""
+    known, foreign = options_of(schema, *more), _FOREIGN[schema]
     for name, value in given.items():
         if name in foreign and value not in (None, *foreign[name][0]):
             raise OptionError(f"{name}={repr(value)[:60]} cannot be used. {foreign[name][1]}", name)

@@ -1,4 +1,4 @@
-"""The options that every entry point shares. Each is checked once, here."""
+"""The options that every entry point shares. Flags, keywords, protocols and the OpenAPI document all come from here."""
 
 import os
 import re
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from whisper_trt.errors import OptionError
 from whisper_trt.languages import language_tags
+from whisper_trt.schema import Schema, option, refusal
 from whisper_trt.vocabulary import GivenReplacements, GivenTerms, Term, checked_replacements, checked_terms
 
 MAX_BEAM_SIZE = 8
@@ -19,83 +20,79 @@ _MOST_ADDED_MODELS = 32
 _ALIASED = re.compile(r"([^/=]*)=(.*)", re.DOTALL)  # A folder may have = in its name, after a slash.
 BACKENDS = ("auto", "tensorrt", "torch")
 PRECISIONS = ("float16", "fp8")
-TASKS = ("transcribe", "translate")
-
-
-def _refuse(name: str, value: object, expected: str) -> OptionError:
-    return OptionError(f"{name} must be {expected}, not {repr(value)[:60]}.", name)
+_Path = str | os.PathLike[str]
 
 
 def check_number(name: str, value: object, lowest: float, highest: float, *, whole: bool = False) -> None:
+    """This and the next three are for a lone value that is not an option of a schema."""
     kinds = (int,) if whole else (int, float)
     if isinstance(value, bool) or not isinstance(value, kinds) or not lowest <= value <= highest:
-        raise _refuse(name, value, f"a {'whole ' if whole else ''}number from {lowest} to {highest}")
+        raise refusal(name, value, f"a {'whole ' if whole else ''}number from {lowest} to {highest}")
 
 
 def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
     if value not in choices:
-        raise _refuse(name, value, "one of " + ", ".join(choices))
+        raise refusal(name, value, "one of " + ", ".join(choices))
 
 
 def check_text(name: str, value: object) -> None:
     if value is not None and not isinstance(value, str):
-        raise _refuse(name, value, "text")
+        raise refusal(name, value, "text")
 
 
 def check_flag(name: str, value: object) -> None:
     if not isinstance(value, bool):
-        raise _refuse(name, value, "true or false")
+        raise refusal(name, value, "true or false")
+
+
+def _checked_language(given: str | Sequence[str]) -> str | None:
+    if not (isinstance(given, list | tuple) and all(isinstance(each, str) for each in given)):
+        check_text("language", given)
+    return ",".join(language_tags(given)) or None
+
+
+def _checked_hotwords(given: GivenTerms) -> GivenTerms | None:
+    """A string stays one, since WhisperLive's own server takes no list."""
+    terms = checked_terms(given)
+    return given if isinstance(given, str) else terms or None
+
+
+def _checked_replace(given: GivenReplacements) -> GivenReplacements | None:
+    return checked_replacements(given) or None
 
 
 @dataclass(frozen=True, kw_only=True)
-class TranscriptionOptions:
+class TranscriptionOptions(Schema):
     """How to transcribe one file or stream. Requests with different options share a batch."""
 
-    language: str | None = None  # One forces it. Several, with commas or in a list, limit the choice. None detects it.
-    task: str = "transcribe"
-    beam_size: int = 5
-    patience: float = 1.0  # A search ends once beam_size * patience hypotheses have finished.
-    length_penalty: float = 1.0  # Hypotheses rank by log-probability / length ** length_penalty.
-    temperature: float = 0.0  # 0 searches. Above 0 it samples one candidate, unless there are terms.
-    initial_prompt: str | None = None
-    hotwords: GivenTerms | None = None  # Terms to listen for. Read them as `terms`.
-    replace: GivenReplacements | None = None  # Read them as `replacements`.
-    word_timestamps: bool = False
-    vad_threshold: float = 0.5  # 0 takes every sound for speech.
-    no_speech_threshold: float = 0.6
-    track: int | None = None  # Among a file's audio tracks, from 1. None is the one that a player would choose.
-    split_channels: bool = False  # Transcribes each channel apart. Otherwise they are mixed.
-    speakers: bool = False  # Tells voices apart, and labels each segment.
-    max_speakers: int | None = None  # In each channel that is transcribed.
-    model: str | None = None  # A name or an alias of one that is loaded. None is the default.
+    language: str | None = option(
+        None, "such as en, zh-TW or English, or a choice such as en,de", clean=_checked_language, changeable=True
+    )
+    task: str = option("transcribe", "translate gives English text", choices=("transcribe", "translate"))
+    beam_size: int = option(5, "hypotheses in a search; a server has its own default", within=(1, MAX_BEAM_SIZE))
+    patience: float = option(1.0, "a search ends once beam_size * patience hypotheses have ended", within=(0.1, 4))
+    length_penalty: float = option(1.0, "hypotheses rank by log-probability / length ** this", within=(0, 4))
+    temperature: float = option(0.0, "0 searches; above 0 it samples, unless there are terms", within=(0, 1))
+    initial_prompt: str | None = option(None, "text to treat as coming before the audio; it sets style", "TEXT")
+    hotwords: GivenTerms | None = option(
+        None, "terms to listen for", "TERM,...", clean=_checked_hotwords, repeated=True, changeable=True
+    )
+    replace: GivenReplacements | None = option(
+        None, "whole words to replace", "FROM=TO", clean=_checked_replace, repeated=True, changeable=True
+    )
+    word_timestamps: bool = option(False, "give each word's time and probability")
+    vad_threshold: float = option(0.5, "of the speech detector; 0 takes every sound for speech", within=(0, 1))
+    no_speech_threshold: float = option(0.6, "drop doubtful text whose no-speech probability is higher", within=(0, 1))
+    track: int | None = option(None, "the file's audio track, if not the one that a player chooses", within=(1, 1000))
+    split_channels: bool = option(False, "transcribe each channel apart, as a speaker of its own, and do not mix them")
+    speakers: bool = option(False, "tell voices apart, and label the text with who spoke")
+    max_speakers: int | None = option(None, "the most voices to find in a channel", within=(1, MOST_SPEAKERS))
+    model: str | None = option(None, "one of those that are loaded, if not the default", "NAME")
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.language, list | tuple) and all(isinstance(each, str) for each in self.language)):
-            check_text("language", self.language)
-        check_text("initial_prompt", self.initial_prompt)
-        check_text("model", self.model)
-        for name in ("temperature", "vad_threshold", "no_speech_threshold"):
-            check_number(name, getattr(self, name), 0, 1)
-        check_choice("task", self.task, TASKS)
-        check_number("beam_size", self.beam_size, 1, MAX_BEAM_SIZE, whole=True)
-        check_number("patience", self.patience, 0.1, 4)
-        check_number("length_penalty", self.length_penalty, 0, 4)
-        check_flag("word_timestamps", self.word_timestamps)
-        check_flag("split_channels", self.split_channels)
-        check_flag("speakers", self.speakers)
-        if self.max_speakers is not None:
-            check_number("max_speakers", self.max_speakers, 1, MOST_SPEAKERS, whole=True)
-            if not self.speakers:
-                raise OptionError("max_speakers applies only with speakers.", "max_speakers")
-        if self.track is not None:
-            check_number("track", self.track, 1, 1000, whole=True)
-        object.__setattr__(self, "language", ",".join(language_tags(self.language)) or None)
-        if self.hotwords is not None:
-            terms = checked_terms(self.hotwords)
-            if not isinstance(self.hotwords, str):
-                object.__setattr__(self, "hotwords", terms or None)
-        if self.replace is not None:
-            object.__setattr__(self, "replace", checked_replacements(self.replace) or None)
+        super().__post_init__()
+        if self.max_speakers is not None and not self.speakers:
+            raise OptionError("max_speakers applies only with speakers.", "max_speakers")
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
@@ -116,33 +113,70 @@ class TranscriptionOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EngineOptions:
+class LiveOptions(Schema):
+    """What a client may choose for a stream, beside how it is transcribed."""
+
+    pause_seconds: float = option(0.5, "the silence that ends an utterance", "S", within=(0, 10), changeable=True)
+    whole_sentences: bool = option(False, "complete text at a sentence's end, not at each pause", changeable=True)
+    flush_after_seconds: float = option(1.5, "show the last words if no audio comes for so long", "S", within=(0.1, 60))
+
+
+def _alias_and_name(model: str) -> tuple[str | None, str]:
+    aliased = _ALIASED.fullmatch(model)
+    return (aliased[1], aliased[2]) if aliased else (None, model)
+
+
+def _checked_models(given: object) -> tuple[str, ...]:
+    models = given if isinstance(given, list | tuple) else [given]
+    if len(models) > _MOST_ADDED_MODELS or not all(isinstance(each, str | os.PathLike) for each in models):
+        raise refusal("add_models", given, f"a list of up to {_MOST_ADDED_MODELS} models")
+    for model in (checked := tuple(map(str, models))):
+        alias, name = _alias_and_name(model)
+        if not name.strip() or not (alias is None or re.fullmatch(r"[\w.:-]+", alias)):
+            expected = "NAME or ALIAS=NAME, where an alias has only letters, digits and . : _ -"
+            raise OptionError(f"A model to add must be {expected}, not {model[:60]!r}.", "add_models")
+    return checked
+
+
+def _checked_devices(given: object) -> str:
+    names = [str(each).strip() for each in (given if isinstance(given, list | tuple) else str(given).split(","))]
+    if len(names) == 1 and names[0] in ("auto", "cuda", "all"):
+        return names[0]
+    numbers = ["0" if name == "cuda" else name.removeprefix("cuda:") for name in names]
+    on_gpus = all(number.isascii() and number.isdecimal() for number in numbers)
+    if not (0 < len(names) <= _MOST_ENGINES and (on_gpus or set(names) == {"cpu"})):
+        lists = f"a list of up to {_MOST_ENGINES} that are all GPUs or all cpu"
+        raise refusal("device", given, f"auto, cpu, cuda or cuda:N, all, or {lists}")
+    return ",".join([f"cuda:{int(number)}" for number in numbers] if on_gpus else names)
+
+
+def _path(given: _Path) -> _Path:
+    return given  # Whoever opens it says what is wrong with it.
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineOptions(Schema):
     """Which models to load, and how to run them."""
 
-    model: str | os.PathLike[str] | None = None  # None is turbo on a GPU and base on a CPU.
-    add_models: tuple[str, ...] = ()  # More, each NAME or ALIAS=NAME, for the requests that name them.
-    backend: str = "auto"
-    device: str = "auto"  # auto, cpu, cuda, cuda:N or all. Several, with commas or in a list, get an engine each.
-    precision: str = "float16"  # On a GPU. The CPU always computes in float32.
-    max_batch_size: int | None = None  # Windows in the decoder at once. None sizes it from free memory.
-    gpu_memory_gb: float | None = None
-    lora: str | os.PathLike[str] | None = None
-    engine_dir: str | os.PathLike[str] | None = None  # Engines from `whisper-trt build --output`.
-    full_windows: bool = False  # Encode all the padding of every window, as Whisper was trained to.
-    speakers: bool = False  # Load the models that tell voices apart.
-    speaker_models: str | os.PathLike[str] | None = None  # A folder that holds them. None fetches them.
+    model: _Path | None = option(
+        None, "NAME[@REVISION] on the hub, a folder or a .pt file (default: turbo on a GPU, base on a CPU)", clean=_path
+    )
+    add_models: tuple[str, ...] = option(
+        (), "load this model too", "[ALIAS=]NAME", clean=_checked_models, repeated=True, flags=("--add-model",)
+    )
+    backend: str = option("auto", "auto times both on this GPU and keeps the faster", choices=BACKENDS)
+    device: str = option("auto", "cpu, cuda, cuda:N, all, or a list such as cuda:0,cuda:1", clean=_checked_devices)
+    precision: str = option("float16", "on a GPU; fp8 needs compute capability 8.9", choices=PRECISIONS)
+    max_batch_size: int | None = option(None, "windows in the decoder at once", within=(1, MAX_BATCH_SIZE))
+    gpu_memory_gb: float | None = option(None, "use no more GPU memory than this", "GB", within=(1, 4096))
+    lora: _Path | None = option(None, "a PEFT adapter to merge into the weights", "DIR", clean=_path)
+    engine_dir: _Path | None = option(None, "run the engines that `whisper-trt build` made", "DIR", clean=_path)
+    full_windows: bool = option(False, "encode all 30 s of padding, which is slower")
+    speakers: bool = option(False, "load the models that tell voices apart")
+    speaker_models: _Path | None = option(None, "a folder that holds them (default: fetch)", "DIR", clean=_path)
 
     def __post_init__(self) -> None:
-        check_choice("backend", self.backend, BACKENDS)
-        check_choice("precision", self.precision, PRECISIONS)
-        check_flag("full_windows", self.full_windows)
-        check_flag("speakers", self.speakers)
-        object.__setattr__(self, "device", _checked_devices(self.device))
-        object.__setattr__(self, "add_models", _checked_models(self.add_models))
-        if self.max_batch_size is not None:
-            check_number("max_batch_size", self.max_batch_size, 1, MAX_BATCH_SIZE, whole=True)
-        if self.gpu_memory_gb is not None:
-            check_number("gpu_memory_gb", self.gpu_memory_gb, 1, 4096)
+        super().__post_init__()
         if self.engine_dir is not None:
             if self.backend == "torch":
                 raise OptionError("engine_dir holds TensorRT engines, which backend torch cannot run.", "engine_dir")
@@ -163,45 +197,14 @@ class EngineOptions:
         return self.device == "all" or len(self.devices) > 1
 
 
-def _alias_and_name(model: str) -> tuple[str | None, str]:
-    aliased = _ALIASED.fullmatch(model)
-    return (aliased[1], aliased[2]) if aliased else (None, model)
-
-
-def _checked_models(given: object) -> tuple[str, ...]:
-    models = given if isinstance(given, list | tuple) else [given]
-    if len(models) > _MOST_ADDED_MODELS or not all(isinstance(each, str | os.PathLike) for each in models):
-        raise _refuse("add_models", given, f"a list of up to {_MOST_ADDED_MODELS} models")
-    for model in (checked := tuple(map(str, models))):
-        alias, name = _alias_and_name(model)
-        if not name.strip() or not (alias is None or re.fullmatch(r"[\w.:-]+", alias)):
-            expected = "NAME or ALIAS=NAME, where an alias has only letters, digits and . : _ -"
-            raise OptionError(f"A model to add must be {expected}, not {model[:60]!r}.", "add_models")
-    return checked
-
-
-def _checked_devices(given: object) -> str:
-    names = [str(each).strip() for each in (given if isinstance(given, list | tuple) else str(given).split(","))]
-    if len(names) == 1 and names[0] in ("auto", "cuda", "all"):
-        return names[0]
-    numbers = ["0" if name == "cuda" else name.removeprefix("cuda:") for name in names]
-    on_gpus = all(number.isascii() and number.isdecimal() for number in numbers)
-    if not (0 < len(names) <= _MOST_ENGINES and (on_gpus or set(names) == {"cpu"})):
-        lists = f"a list of up to {_MOST_ENGINES} that are all GPUs or all cpu"
-        raise _refuse("device", given, f"auto, cpu, cuda or cuda:N, all, or {lists}")
-    return ",".join([f"cuda:{int(number)}" for number in numbers] if on_gpus else names)
-
-
 @dataclass(frozen=True)
-class CueLayout:
+class CueLayout(Schema):
     """The size of a subtitle. A Chinese, Japanese or Korean character is two columns wide."""
 
-    max_line_width: int = 42
-    max_line_count: int = 2
-
-    def __post_init__(self) -> None:
-        check_number("max_line_width", self.max_line_width, 4, 1000, whole=True)
-        check_number("max_line_count", self.max_line_count, 1, 10, whole=True)
+    max_line_width: int = option(
+        42, "columns in a line", within=(4, 1000), flags=("--max-line-width", "--max_line_width")
+    )
+    max_line_count: int = option(2, "lines in a cue", within=(1, 10), flags=("--max-line-count", "--max_line_count"))
 
 
 def downloads_folder() -> Path | None:

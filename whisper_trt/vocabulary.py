@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from whisper_trt.errors import OptionError
+from whisper_trt.schema import refusal
 
 MAX_ENTRIES = 10_000  # Terms, and likewise replacements.
 MAX_ENTRY_CHARS = 100  # A term, or either side of a replacement.
@@ -54,7 +55,7 @@ def checked_terms(given: object) -> Terms:
         _check_limit("hotwords", len(given), MAX_LIST_CHARS + 2 * MAX_ENTRIES, "characters")
         return _split_terms(given)
     if not isinstance(given, list | tuple):
-        raise _refuse("hotwords", "text, or a list of terms", given)
+        raise refusal("hotwords", given, "text, or a list of terms")
     _check_limit("hotwords", len(given), MAX_ENTRIES, "terms")
     return _distinct_terms(map(_term, given))
 
@@ -66,7 +67,7 @@ def checked_replacements(given: object) -> Replacements:
     if given is None:
         return Replacements()
     if not isinstance(given, Mapping | list | tuple):
-        raise _refuse("replace", "a mapping, or a list of FROM=TO", given)
+        raise refusal("replace", given, "a mapping, or a list of FROM=TO")
     _check_limit("replace", len(given), MAX_ENTRIES, "replacements")
     return _distinct_pairs(map(_pair, given.items() if isinstance(given, Mapping) else given))
 
@@ -138,9 +139,9 @@ def _term(item: object) -> Term:
     if isinstance(item, str):
         return Term(_tidy("hotwords", item))
     if not isinstance(item, Term) or not isinstance(item.text, str):
-        raise _refuse("hotwords", "text, or a list of terms that are each text", item)
+        raise refusal("hotwords", item, "text, or a list of terms that are each text")
     if not isinstance(item.boost, int | float) or not 0 < item.boost <= MAX_BOOST:
-        raise _refuse("hotwords", f"terms with boosts above 0 and up to {MAX_BOOST}", item)
+        raise refusal("hotwords", item, f"terms with boosts above 0 and up to {MAX_BOOST}")
     return Term(_tidy("hotwords", item.text), item.boost)
 
 
@@ -148,23 +149,19 @@ def _pair(item: object) -> tuple[str, str]:
     match item.split("=", 1) if isinstance(item, str) else item:
         case [str(old), str(new)] if old := _tidy("replace", old):
             return old, _tidy("replace", new)
-    raise _refuse("replace", "FROM=TO, or a pair of texts, with something in FROM", item)
+    raise refusal("replace", item, "FROM=TO, or a pair of texts, with something in FROM")
 
 
 def _tidy(option: str, text: str) -> str:
     if len(text) <= 4 * MAX_ENTRY_CHARS:  # A longer one cannot be meant, and is refused without more work.
         text = " ".join((text if text.isascii() else unicodedata.normalize("NFC", _INVISIBLE.sub("", text))).split())
     if len(text) > MAX_ENTRY_CHARS:
-        raise _refuse(option, f"entries of up to {MAX_ENTRY_CHARS} characters", text)
+        raise refusal(option, text, f"entries of up to {MAX_ENTRY_CHARS} characters")
     if _NOT_TEXT.search(text):
-        raise _refuse(option, "text with no control characters", text)
+        raise refusal(option, text, "text with no control characters")
     return text
 
 
 def _check_limit(option: str, count: int, limit: int, unit: str) -> None:
     if count > limit:
         raise OptionError(f"{option} has {count} {unit}, and the limit is {limit}.", option)
-
-
-def _refuse(option: str, expected: str, value: object) -> OptionError:
-    return OptionError(f"{option} must be {expected}, not {repr(value)[:60]}.", option)

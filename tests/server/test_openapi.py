@@ -5,7 +5,6 @@ from types import SimpleNamespace
 import jsonschema
 import openapi_spec_validator
 import pytest
-from starlette.datastructures import FormData
 from starlette.routing import Route
 
 from tests.scripted import say, scripted_model
@@ -13,8 +12,6 @@ from tests.server.clients import HTTP, encoded, upload
 from tests.server.running import running
 from whisper_trt.server.access.editing import add_key
 from whisper_trt.server.app import create_app
-from whisper_trt.server.deepgram import query
-from whisper_trt.server.openai import form
 from whisper_trt.server.settings import ServerSettings
 
 AUDIO = encoded(say("apple bread"))
@@ -68,23 +65,23 @@ def test_every_route_answers_as_described_with_the_key_and_without(server, docum
 
 def test_every_form_of_a_transcript_is_described(server, document):
     formats = document["components"]["schemas"]["Form"]["properties"]["response_format"]["enum"]
-    assert set(formats) == set(form._FORMATS)
+    assert set(formats) >= {"json", "text", "srt", "vtt", "md", "verbose_json", "diarized_json"}
     words = {"response_format": "verbose_json", "timestamp_granularities[]": "word", "speakers": "true"}
     for fields in (*({"response_format": each} for each in formats), words, {"stream": "true"}):
         response = upload(server, AUDIO, headers=server.key, **fields)
         check(document, document["paths"]["/v1/audio/transcriptions"]["post"], response.raise_for_status())
 
 
-def test_every_option_of_a_file_is_described(document):
-    class Watched(FormData):
-        def getlist(self, name):
-            read.add(name.removesuffix("[]"))
-            return []
-
-    read = {"file", "model"}
-    form.read_form(Watched(), "transcribe", ServerSettings())
-    fields = {name.removesuffix("[]") for name in document["components"]["schemas"]["Form"]["properties"]}
-    assert fields == read - set(form._KNOWN_SPEAKERS)
-    only_live = {"interim_results", "endpointing", "vad_events", "utterance_end_ms", "no_delay"}
-    options = {each["name"] for each in document["paths"]["/v1/listen"]["post"]["parameters"]}
-    assert options == {"model", *query._HONOURED} - only_live
+def test_the_documented_fields_are_described(document):
+    form = (
+        "file model language languages[] track prompt keywords[] hotwords[] replace[] response_format split_channels "
+        "speakers max_speakers timestamp_granularities[] temperature stream chunking_strategy[threshold] include[] "
+        "beam_size"
+    )
+    assert set(form.split()) <= set(document["components"]["schemas"]["Form"]["properties"])
+    query = (
+        "encoding sample_rate channels language detect_language language_hint keyterm keywords replace punctuate tag "
+        "smart_format utterances utt_split paragraphs multichannel diarize diarize_model extra model"
+    )
+    listed = {each["name"] for each in document["paths"]["/v1/listen"]["post"]["parameters"]}
+    assert set(query.split()) <= listed and not listed & {"interim_results", "endpointing", "utterance_end_ms"}

@@ -17,7 +17,7 @@ from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.recognizer import Recognizer
 
 OPTIONS = TranscriptionOptions(language="en", speakers=True)
-SETTINGS = LiveSettings(reports_progress=True, idle_seconds=60)
+SETTINGS = LiveSettings(reports_progress=True, flush_after_seconds=60)
 
 
 @pytest.fixture

@@ -1,15 +1,16 @@
 """The flags that the client commands share: which server to use, how to transcribe, and what to write."""
 
 import argparse
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from whisper_trt.clients.endpoint import DEFAULT_URL, KEY_VARIABLE
 from whisper_trt.errors import OptionError
-from whisper_trt.flags import given_fields
+from whisper_trt.flags import add_flags, given_fields
 from whisper_trt.formats.saving import prepare_folder
 from whisper_trt.formats.writers import FORMATS
-from whisper_trt.options import MAX_BEAM_SIZE, TASKS, CueLayout, TranscriptionOptions
+from whisper_trt.options import CueLayout, LiveOptions, TranscriptionOptions
 from whisper_trt.vocabulary import merged_terms, read_replacements, read_terms
 
 
@@ -22,28 +23,10 @@ def add_connection_arguments(parser: argparse.ArgumentParser, default_url: str |
         add("--model", metavar="NAME", help="one that the server has loaded (default: the server's default)")
 
 
-def add_transcription_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("transcription").add_argument
-    add("--language", help="such as en, zh-TW or English, or a choice such as en,de (default: detect it)")
-    add("--task", choices=TASKS, help="translate gives English text (default: transcribe)")
-    add("--beam-size", type=int, metavar="N", help=f"1 to {MAX_BEAM_SIZE} (default: 5, or the server's)")
-    add("--initial-prompt", metavar="TEXT", help="text to treat as coming before the audio; it sets style and spelling")
-    add("--hotwords", action="append", metavar="TEXT", help="terms to listen for, with commas between them; repeatable")
-    add("--hotwords-file", action="append", default=[], metavar="FILE", help="more terms, one on each line")
-    add("--replace", action="append", metavar="FROM=TO", help="write TO wherever the words FROM are heard; repeatable")
-    add("--replace-file", action="append", default=[], metavar="FILE", help="more replacements, one on each line")
-    add("--word-timestamps", action="store_true", default=None, help="give each word's time and probability")
-    add("--speakers", action="store_true", default=None, help="tell voices apart, and label the text with who spoke")
-    add("--max-speakers", type=int, metavar="N", help="with --speakers, the most voices to find in a channel")
-
-
-def add_track_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--track", type=int, metavar="N", help="the audio track, from 1 (default: the file's default)")
-
-
-def add_split_argument(parser: argparse.ArgumentParser) -> None:
-    meaning = "transcribe each channel apart, as a speaker of its own (default: mix them)"
-    parser.add_argument("--split-channels", action="store_true", default=None, help=meaning)
+def add_transcription_arguments(parser: argparse.ArgumentParser, leaving_out: Collection[str] = ()) -> None:
+    add_flags(group := parser.add_argument_group("transcription"), TranscriptionOptions, ("model", *leaving_out))
+    for flag, entries in (("--hotwords-file", "terms"), ("--replace-file", "replacements")):
+        group.add_argument(flag, action="append", default=[], metavar="FILE", help=f"more {entries}, one on each line")
 
 
 def transcription_options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -59,27 +42,21 @@ def transcription_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def add_live_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("finished lines").add_argument
-    meaning = "finish a line at a sentence's end, not at each pause (default: yes, unless --pause-seconds is given)"
-    add("--whole-sentences", action=argparse.BooleanOptionalAction, help=meaning)
-    add("--pause-seconds", type=float, metavar="S", help="the silence that counts as a pause, 0 to 10 (default: 0.5)")
+    group = parser.add_argument_group("finished lines", "--whole-sentences is on, unless --pause-seconds is given.")
+    add_flags(group, LiveOptions, switch=argparse.BooleanOptionalAction)
 
 
 def live_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """`transcription_options`, and those that only a stream has."""
-    pause = {} if arguments.pause_seconds is None else {"pause_seconds": arguments.pause_seconds}
-    whole = not pause if arguments.whole_sentences is None else arguments.whole_sentences
-    options = transcription_options(arguments) | pause | {"whole_sentences": whole}
+    options = transcription_options(arguments) | given_fields(arguments, LiveOptions)
+    whole = options.setdefault("whole_sentences", "pause_seconds" not in options)
     if whole and arguments.output and arguments.output.suffix.lower() in (".srt", ".vtt"):
         options["word_timestamps"] = True  # A sentence may have pauses in it, which its cues must follow.
     return options
 
 
 def add_cue_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("subtitles").add_argument
-    for name, meaning in (("max_line_width", "columns in a line"), ("max_line_count", "lines in a cue")):
-        described = f"{meaning} (default: {getattr(CueLayout, name)})"
-        add("--" + name.replace("_", "-"), f"--{name}", type=int, metavar="N", help=described)
+    add_flags(parser.add_argument_group("subtitles"), CueLayout)
 
 
 def cue_layout(arguments: argparse.Namespace) -> CueLayout:

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--handshake", default="{}", metavar="JSON", help="more handshake keys, such as '{\"use_vad\": false}'")
     add("--json", action="store_true", help="print the figures as JSON")
     add_connection_arguments(parser)
-    add_transcription_arguments(parser)
+    add_transcription_arguments(parser, leaving_out=["track", "split_channels"])
 
 
 def run(arguments: argparse.Namespace) -> int:

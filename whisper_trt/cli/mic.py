@@ -8,7 +8,6 @@ from whisper_trt.cli.arguments import (
     add_connection_arguments,
     add_live_arguments,
     add_output_arguments,
-    add_split_argument,
     add_transcription_arguments,
     check_destination,
     cue_layout,
@@ -24,11 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--list-devices", action="store_true", help="list the microphones, and exit")
     add("--device", dest="microphone", metavar="DEVICE", help="a number or part of a name (default: the system's)")
     add_output_arguments(parser)
-    add_split_argument(parser)
     add("--save-audio", type=Path, metavar="FILE", help=f"save the recording, as {extensions(_AUDIO_FORMATS)}")
     add_live_arguments(parser)
     add_connection_arguments(parser)
-    add_transcription_arguments(parser)
+    add_transcription_arguments(parser, leaving_out=["track"])
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -7,8 +7,6 @@ from whisper_trt.cli.arguments import (
     add_connection_arguments,
     add_live_arguments,
     add_output_arguments,
-    add_split_argument,
-    add_track_argument,
     add_transcription_arguments,
     check_destination,
     cue_layout,
@@ -26,8 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output_arguments(parser)
     add_live_arguments(parser)
     add_connection_arguments(parser)
-    add_track_argument(parser)
-    add_split_argument(parser)
     add_transcription_arguments(parser)
 
 

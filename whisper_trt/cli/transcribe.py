@@ -13,8 +13,6 @@ from typing import TYPE_CHECKING, Any
 from whisper_trt.cli.arguments import (
     add_connection_arguments,
     add_cue_arguments,
-    add_split_argument,
-    add_track_argument,
     add_transcription_arguments,
     cue_layout,
     transcription_options,
@@ -47,8 +45,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ray", metavar="ADDRESS", help="spread the files over this Ray cluster, such as auto or ray://host:10001")
     add_cue_arguments(parser)
     add_connection_arguments(parser, default_url=None)
-    add_track_argument(parser)
-    add_split_argument(parser)
     add_transcription_arguments(parser)
     add_engine_arguments(parser, serving=False)
 

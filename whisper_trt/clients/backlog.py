@@ -10,6 +10,7 @@ import numpy as np
 from whisper_trt.audio.samples import Samples, to_samples
 from whisper_trt.clients.connection import Change, to_pcm
 from whisper_trt.clients.errors import ServerError, StreamEndedError
+from whisper_trt.wire_names import merged_keys
 
 _MOST_UNSENT = to_samples(10)
 _LONGEST_FRAME = to_samples(1)
@@ -77,7 +78,7 @@ class Backlog:
         while self._changes and self._changes[0][0] <= position and self._changes[0][1].answer.done():
             _, change = self._changes.popleft()
             if not change.was_refused:
-                self.options |= change.keys
+                self.options = merged_keys(self.options, change.keys)
 
     def silence_before(self, position: int, channel: int) -> None:
         """Its text is complete, but another channel's may not be."""

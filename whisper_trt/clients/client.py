@@ -19,9 +19,8 @@ class AsyncClient:
     """It holds no connection between calls, so it needs no closing, and calls may run at once.
 
     `api_key` defaults to $WHISPER_TRT_API_KEY. `retry_seconds` is how long an upload waits for a busy server, and
-    how long a stream tries to reconnect. The keywords of each call are `model`, `language`, `task`, `beam_size`,
-    `initial_prompt`, `hotwords`, `replace`, `word_timestamps`, `split_channels`, `speakers`, `max_speakers` and, for
-    a file, `track`. A stream also takes `whole_sentences` and `pause_seconds`.
+    how long a stream tries to reconnect. The keywords of each call are the fields of `TranscriptionOptions`, and
+    for a stream those of `LiveOptions` too.
     """
 
     def __init__(

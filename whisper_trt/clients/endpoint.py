@@ -10,7 +10,10 @@ from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableSe
 from whisper_trt.errors import OptionError
 from whisper_trt.formats.subtitles import one_line
 from whisper_trt.keywords import own_keywords
-from whisper_trt.options import TranscriptionOptions, check_flag, check_number
+from whisper_trt.options import LiveOptions, TranscriptionOptions
+from whisper_trt.schema import options_of
+from whisper_trt.vocabulary import checked_terms
+from whisper_trt.wire_names import CHANGEABLE, OPENAI, WHISPERLIVE
 
 DEFAULT_URL = "ws://localhost:9090"
 RETRY_SECONDS = 60
@@ -23,35 +26,18 @@ _TLS_ADVICE = {
     "CERTIFICATE_VERIFY_FAILED": "has a certificate that is not trusted; SSL_CERT_FILE can name one to trust",
     "WRONG_VERSION_NUMBER": "does not use TLS; try ws:// or http://",
 }
-_REMOTE_OPTIONS = (
-    "model",
-    "language",
-    "task",
-    "beam_size",
-    "initial_prompt",
-    "hotwords",
-    "replace",
-    "word_timestamps",
-    "track",
-    "split_channels",
-    "speakers",
-    "max_speakers",
-)
-_LIVE_OPTIONS = ("pause_seconds", "whole_sentences")
-_CHANGEABLE = ("hotwords", "replace", "language", *_LIVE_OPTIONS)
 _NONE_ON_THE_WIRE = {"hotwords": [], "replace": {}, "language": "auto"}  # A null would leave the option as it is.
 
 
-def remote_options(given: Mapping[str, Any]) -> dict[str, Any]:
+def remote_options(given: Mapping[str, Any], *, live: bool = False) -> dict[str, Any]:
     """Checked before any audio is sent. Those that are not given are left to the server."""
-    for name in given.keys() & _LIVE_OPTIONS:
+    live_options = {name: given[name] for name in options_of(LiveOptions) if name in given}
+    for name in () if live else live_options:
         raise OptionError(f"{name} applies only to a live stream, not to a file that is uploaded.", name)
-    given = own_keywords(given, TranscriptionOptions)
-    for name in given:
-        if name not in _REMOTE_OPTIONS:
-            raise OptionError(f"A server takes no option {name!r}. It takes {', '.join(_REMOTE_OPTIONS)}.", name)
-    checked = TranscriptionOptions(**given)
-    sent = {name: getattr(checked, name) for name in given}
+    LiveOptions(**live_options)
+    given = own_keywords(given, TranscriptionOptions, *[LiveOptions] * live)
+    checked = TranscriptionOptions(**{name: value for name, value in given.items() if name not in live_options})
+    sent = {name: getattr(checked, name, value) for name, value in given.items()}
     if checked.hotwords and not isinstance(checked.hotwords, str):
         if any(term.boost != 1 for term in checked.terms):
             raise OptionError("The client cannot send a term's boost.", "hotwords")
@@ -62,27 +48,33 @@ def remote_options(given: Mapping[str, Any]) -> dict[str, Any]:
     return sent | {"language": "auto"} if given.get("language") and not checked.language else sent
 
 
+def form_fields(options: Mapping[str, Any]) -> dict[str, Any]:
+    """`remote_options` in OpenAI's form. The task is told by the route."""
+    form = OPENAI.write(options)
+    if "word_timestamps" in options:
+        form["timestamp_granularities[]"] = ["segment", "word"] if options["word_timestamps"] else ["segment"]
+    if isinstance(terms := form.get("hotwords"), list):
+        joined = ",".join([*form.pop("hotwords"), ""])  # Thousands of fields take seconds, but a term may have a comma.
+        is_unambiguous = [term.text for term in checked_terms(joined)] == terms
+        form |= {"hotwords": joined} if is_unambiguous else {"hotwords[]": terms}
+    if pairs := form.pop("replace", None):
+        if any("=" in old for old in pairs):
+            raise OptionError("An upload cannot replace a word that has = in it.", "replace")
+        form["replace[]"] = [f"{old}={new}" for old, new in pairs.items()]
+    return {name: value for name, value in form.items() if value is not None}
+
+
 def handshake_keys(given: Mapping[str, Any]) -> dict[str, Any]:
-    """`remote_options` for a live stream, which has more of them, under WhisperLive's names."""
-    keys = remote_options({name: value for name, value in given.items() if name not in _LIVE_OPTIONS})
-    if not keys.get("model"):
-        keys.pop("model", None)
-    if keys.pop("speakers", False):
-        keys["enable_diarization"] = True
-    if "whole_sentences" in given:
-        check_flag("whole_sentences", given["whole_sentences"])
-        keys["whole_sentences"] = given["whole_sentences"]
-    if "pause_seconds" in given:
-        check_number("pause_seconds", given["pause_seconds"], 0, 10)
-        keys["vad_parameters"] = {"min_silence_duration_ms": round(1000 * given["pause_seconds"])}
-    return keys
+    """`remote_options` in WhisperLive's handshake, beside any `track`, which the client reads itself."""
+    options = remote_options(given, live=True)
+    keys = WHISPERLIVE.write(options) | ({"track": options["track"]} if "track" in options else {})
+    return {name: value for name, value in keys.items() if value or name not in ("model", "enable_diarization")}
 
 
 def remote_changes(given: Mapping[str, Any]) -> dict[str, Any]:
     """The keys of a `configure` frame."""
-    for name in given:
-        if name not in _CHANGEABLE:
-            raise OptionError(f"A stream cannot change {name!r}. It can change {', '.join(_CHANGEABLE)}.", name)
+    for name in sorted(given.keys() - CHANGEABLE):
+        raise OptionError(f"A stream cannot change {name!r}. It can change {', '.join(CHANGEABLE)}.", name)
     return {name: value or _NONE_ON_THE_WIRE.get(name, value) for name, value in handshake_keys(given).items()}
 
 

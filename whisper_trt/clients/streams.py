@@ -15,6 +15,7 @@ from whisper_trt.clients.backlog import Backlog
 from whisper_trt.clients.endpoint import Endpoint, remote_changes
 from whisper_trt.clients.errors import StreamEndedError
 from whisper_trt.clients.live_segments import LiveSegment
+from whisper_trt.wire_names import merged_keys
 
 Result = TypeVar("Result")
 
@@ -34,7 +35,7 @@ class AsyncStream(AsyncGenerator[LiveSegment, None]):
         """
         keys = remote_changes(options)
         if self._backlog.lacks_channel_count:  # There is no connection until the first audio, so nobody to ask.
-            self._backlog.options |= keys
+            self._backlog.options = merged_keys(self._backlog.options, keys)
             return
         answer = await self._backlog.add_change(keys)
         while not answer.done():  # The caller may be the loop that reads the segments, so they are read ahead.

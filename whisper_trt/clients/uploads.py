@@ -13,16 +13,14 @@ from urllib.parse import unquote
 
 import httpx
 
-from whisper_trt.clients.endpoint import NO_SPEAKERS, Endpoint, read_voice
+from whisper_trt.clients.endpoint import NO_SPEAKERS, Endpoint, form_fields, read_voice
 from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableServerError
 from whisper_trt.errors import AudioError, OptionError, WhisperTRTError
 from whisper_trt.formats.subtitles import one_line
 from whisper_trt.results import Segment, Transcript, Word
-from whisper_trt.vocabulary import checked_terms
 
 logger = logging.getLogger(__name__)
 
-_FIELD_NAMES = {"initial_prompt": "prompt"}
 _DECODING_FIGURES = ("temperature", "avg_logprob", "compression_ratio", "no_speech_prob")
 _SHORTEST_WAIT_SECONDS = 1
 _MOST_READERS_STOPPED = 3  # By then it is the file that gets them killed, as for using too much memory.
@@ -49,7 +47,8 @@ class Uploader:
             except OSError as error:
                 raise AudioError(f"{audio} cannot be read: {error.strerror}.") from error
             # A second try sends the file again, and a pipe can be read only once.
-            response = await self._post(route, _form(options), file if file.seekable() else io.BytesIO(file.read()))
+            form = form_fields(options) | {"response_format": "verbose_json"}
+            response = await self._post(route, form, file if file.seekable() else io.BytesIO(file.read()))
         if response.status_code != 200:
             raise self._refusal(response)
         try:
@@ -134,24 +133,6 @@ class Uploader:
         if response.status_code == 400 and field:
             return OptionError(reason, field)
         return self._endpoint.refusal(response.status_code, reason)
-
-
-def _form(options: Mapping[str, Any]) -> dict[str, Any]:
-    form: dict[str, Any] = {"response_format": "verbose_json"}
-    for name, value in options.items():
-        if name == "word_timestamps":
-            form["timestamp_granularities[]"] = ["segment", "word"] if value else ["segment"]
-        elif name == "hotwords" and isinstance(value, list):
-            joined = ",".join([*value, ""])  # Thousands of fields take seconds, but a term may have a comma in it.
-            is_unambiguous = [term.text for term in checked_terms(joined)] == value
-            form |= {"hotwords": joined} if is_unambiguous else {"hotwords[]": value}
-        elif name == "replace" and value:
-            if any("=" in old for old in value):
-                raise OptionError("An upload cannot replace a word that has = in it.", name)
-            form["replace[]"] = [f"{old}={new}" for old, new in value.items()]
-        elif name != "task" and value is not None:
-            form[_FIELD_NAMES.get(name, name)] = value
-    return form
 
 
 def _read_transcript(answer: dict[str, Any], *, by_voice: bool) -> Transcript:

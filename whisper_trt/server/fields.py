@@ -1,11 +1,14 @@
-"""Reads the JSON that clients send."""
+"""Reads what clients send: JSON, the fields of forms and queries, and the options in either."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from whisper_trt.errors import OptionError
+from whisper_trt.options import LiveOptions, TranscriptionOptions
+from whisper_trt.schema import Option, options_of
+from whisper_trt.server.settings import ServerSettings
+from whisper_trt.wire_names import WireNames
 
 # Parsing holds the event loop for every value, and real messages have a few dozen.
 _MOST_VALUES = 100_000
@@ -38,15 +41,28 @@ def given(name: str, value: object) -> dict[str, Any]:
     return {key: member for key, member in (value or {}).items() if member is not None}
 
 
-@contextmanager
-def named(wire_names: Mapping[str, str]) -> Iterator[None]:
-    """Makes errors call each option what the client called it."""
-    try:
-        yield
-    except OptionError as error:
-        if error.option is None or error.option not in wire_names:
-            raise
-        name, message = wire_names[error.option], str(error)
-        if message.startswith(error.option):
-            message = name + message.removeprefix(error.option)
-        raise OptionError(message, name) from error
+def read_request(
+    protocol: WireNames, fields: Mapping[str, Any], settings: ServerSettings, **particular: Any
+) -> tuple[TranscriptionOptions, dict[str, Any]]:
+    """The options, with the server's defaults and limits, and the keywords of `LiveOptions` that were given.
+
+    `particular` has those that the protocol writes in a way of its own, and has already read. None is the default.
+    """
+    with protocol.naming_errors():
+        values = given("The options", protocol.read(fields, leaving_out=particular) | particular)
+        live = {name: values.pop(name) for name in options_of(LiveOptions) if name in values}
+        LiveOptions(**live)
+        settings.check_prompt("initial_prompt", values.get("initial_prompt"))
+        values |= settings.vocabulary_for(values.get("hotwords"), values.get("replace"))
+        values["language"] = settings.language_for(values.get("language"))
+        values.setdefault("beam_size", settings.beam_size)
+        return TranscriptionOptions(**values), live
+
+
+def from_texts(pairs: Iterable[tuple[str, str]], options: Mapping[str, Option]) -> dict[str, Any]:
+    """The fields of a form or a query that are among `options`, as JSON would give them. Empty ones are left out."""
+    texts: dict[str, list[str]] = {}
+    for name, text in pairs:
+        if text:
+            texts.setdefault(name, []).append(text)
+    return {name: option.from_texts(texts[name]) for name, option in options.items() if name in texts}

@@ -1,14 +1,19 @@
 """`GET /openapi.json`: the HTTP routes, in OpenAPI 3.1. It has no way to describe the WebSockets."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from whisper_trt.formats.writers import FORMATS
-from whisper_trt.options import MAX_BEAM_SIZE, MOST_SPEAKERS
+from whisper_trt.options import LiveOptions
+from whisper_trt.schema import Option, options_of
+from whisper_trt.server.deepgram.query import FileParameters
+from whisper_trt.server.openai.form import FormFields
 from whisper_trt.server.refusals import Cause
 from whisper_trt.version import __version__
+from whisper_trt.wire_names import DEEPGRAM, OPENAI
 
 Schema = dict[str, Any]
 
@@ -33,8 +38,13 @@ def _one_of(*choices: str) -> Schema:
     return _TEXT | {"enum": list(choices)}
 
 
-def _between(kind: Schema, lowest: float, highest: float) -> Schema:
-    return kind | {"minimum": lowest, "maximum": highest}
+def _described(options: Mapping[str, Option], list_suffix: str = "") -> dict[str, Schema]:
+    """Those that a file can have."""
+    return {
+        name + list_suffix * option.repeated: option.json_schema
+        for name, option in options.items()
+        if option.name not in options_of(LiveOptions)
+    }
 
 
 def _named(name: str) -> Schema:
@@ -76,6 +86,7 @@ _PUBLIC: Schema = {"security": []}
 _TIMES = {"start": _NUMBER, "end": _NUMBER}
 _WORDS = _list(_object("word start end", word=_TEXT, **_TIMES))
 _SEGMENT = _object("start end text", **_TIMES, text=_TEXT, language=_TEXT, channel=_WHOLE, speaker=_TEXT)
+_LOSSES = _list(_object("kind start end", kind=_TEXT, **_TIMES, channel={"type": ["integer", "null"]}))
 _SCHEMAS = {
     "Error": _object(
         "error",
@@ -101,20 +112,7 @@ _SCHEMAS = {
         languages={"type": "object", "additionalProperties": _TEXT},
         translates=_FLAG,
     ),
-    "Form": _object(
-        "file",
-        file=_BYTES,
-        **dict.fromkeys(("model", "language", "prompt"), _TEXT),
-        **dict.fromkeys(("languages[]", "keywords[]", "hotwords[]", "replace[]"), _list(_TEXT)),
-        **dict.fromkeys(("stream", "split_channels", "speakers"), _FLAG),
-        **dict.fromkeys(("temperature", "chunking_strategy[threshold]"), _between(_NUMBER, 0, 1)),
-        **{"timestamp_granularities[]": _list(_one_of("word", "segment"))},
-        **{"include[]": _list(_one_of("logprobs", "progress"))},
-        response_format=_one_of("json", "text", "srt", "vtt", "md", "verbose_json", "diarized_json"),
-        track=_WHOLE | {"minimum": 1},
-        beam_size=_between(_WHOLE, 1, MAX_BEAM_SIZE),
-        max_speakers=_between(_WHOLE, 1, MOST_SPEAKERS),
-    ),
+    "Form": _object("file", file=_BYTES, **_described({**OPENAI.options, **options_of(FormFields)}, "[]")),
     "Transcript": _object(
         "text",
         text=_TEXT,
@@ -124,6 +122,7 @@ _SCHEMAS = {
         words=_WORDS,
         usage=_object("type seconds", type=_one_of("duration"), seconds=_NUMBER),
         warnings=_list(_TEXT),
+        losses=_LOSSES,
     ),
 }
 _HEALTH = _object(
@@ -139,19 +138,12 @@ _TRANSCRIPT = {_JSON: _named("Transcript")} | {
     f"text/{kind}": _TEXT for kind in ("plain", "vtt", "markdown", "event-stream")
 }
 _FORM = _body(_named("Form"), "multipart/form-data")
-_DEEPGRAM_OPTIONS = {
-    **dict.fromkeys(("model", "language", "encoding", "diarize_model"), _TEXT),
-    **dict.fromkeys(
-        ("detect_language", "language_hint", "keyterm", "keywords", "replace", "tag", "extra"), _list(_TEXT)
-    ),
-    **dict.fromkeys(("punctuate", "smart_format", "utterances", "paragraphs", "multichannel", "diarize"), _FLAG),
-    **dict.fromkeys(("sample_rate", "channels"), _WHOLE),
-    "utt_split": _NUMBER,
-}
 _ALTERNATIVE = _object("transcript confidence words", transcript=_TEXT, confidence=_NUMBER, words=_WORDS)
 _DEEPGRAM_TRANSCRIPT = _object(
     "metadata results",
-    metadata=_object("request_id duration", request_id=_TEXT, duration=_NUMBER, warnings=_list(_object())),
+    metadata=_object(
+        "request_id duration", request_id=_TEXT, duration=_NUMBER, warnings=_list(_object()), losses=_LOSSES
+    ),
     results=_object("channels", channels=_list(_object("alternatives", alternatives=_list(_ALTERNATIVE)))),
 )
 _READS = {
@@ -172,7 +164,7 @@ _POSTS = {
         "listen",
         "Transcribe a file, as in Deepgram's API",
         {_JSON: _DEEPGRAM_TRANSCRIPT},
-        _parameters("query", _DEEPGRAM_OPTIONS),
+        _parameters("query", _described({**DEEPGRAM.options, **options_of(FileParameters)})),
         _body(_BYTES, "application/octet-stream"),
         error="DeepgramError",
     ),

@@ -8,14 +8,13 @@ from whisper_trt.errors import OptionError
 from whisper_trt.options import check_choice, check_flag
 from whisper_trt.server.deepgram.query import UP_TO_WHISPER
 from whisper_trt.server.fields import given
+from whisper_trt.wire_names import DEEPGRAM
 
 _FEATURES = ("punctuate", "smart_format", *UP_TO_WHISPER)
 # For each key, the parameter that it sets, and then any others that it replaces.
-_PARAMETERS = {
+_PARAMETERS: dict[str, tuple[str, ...]] = {name: (name,) for name in DEEPGRAM.changeable if name != "keyterm"} | {
     "keyterms": ("keyterm", "keywords"),
-    "replace": ("replace",),
     "language": ("language", "detect_language", "language_hint"),
-    "endpointing": ("endpointing",),
 }
 
 
@@ -43,7 +42,7 @@ def failure(error: OptionError) -> dict[str, str]:
 
 
 def _values(key: str, value: object) -> list[str]:
-    if key in ("keyterms", "replace"):
+    if DEEPGRAM.options[_PARAMETERS[key][0]].repeated:
         if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
             raise OptionError(f"{key} must be a list of texts.", key)
         return value

@@ -2,29 +2,24 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from starlette.datastructures import QueryParams
 
 from whisper_trt.audio.pcm import PcmFormat
 from whisper_trt.audio.samples import MOST_CHANNELS
 from whisper_trt.errors import OptionError
-from whisper_trt.options import TranscriptionOptions, check_choice, check_number
-from whisper_trt.server.fields import named
+from whisper_trt.options import TranscriptionOptions, check_flag, check_number
+from whisper_trt.schema import Schema, option, options_of
+from whisper_trt.server.fields import from_texts, read_request
 from whisper_trt.server.refusals import HOW_TO_GET_SPEAKERS
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.transcription.live.settings import LiveSettings
-from whisper_trt.vocabulary import MAX_BOOST, Term, checked_terms
+from whisper_trt.vocabulary import MAX_BOOST, Term
+from whisper_trt.wire_names import DEEPGRAM
 
 _RAW_ENCODINGS = {"linear16": "int16", "linear32": "float32", "mulaw": "mulaw", "alaw": "alaw"}
-_OTHER_ENCODINGS = ("opus", "ogg-opus", "flac")
-_HONOURED = (
-    *("encoding", "sample_rate", "channels", "language", "detect_language", "language_hint", "keyterm", "keywords"),
-    *("punctuate", "smart_format", "tag", "extra", "interim_results", "endpointing", "vad_events", "utterance_end_ms"),
-    *("utterances", "utt_split", "paragraphs", "multichannel", "diarize", "diarize_model", "replace", "no_delay"),
-    "model",
-)
 _WITHOUT_EFFECT = ("version", "tier", "mip_opt_out", "token", "callback_method", "redact_usage")
 # Frameworks turn these on by default, so they get a warning and not a refusal.
 UP_TO_WHISPER = {
@@ -36,6 +31,37 @@ UP_TO_WHISPER = {
 _SHORTEST_PAUSE_MS = 300
 _LONGEST_TIME_SLICE_SECONDS = 6  # A browser's recorder sends its audio in bursts.
 _INTENSIFIER = re.compile(r":(-?(?:\d++(?:\.\d++)?|\.\d++))$")
+
+
+@dataclass(frozen=True)
+class FileParameters(Schema):
+    """Those that only this protocol has."""
+
+    encoding: str | None = option(None, choices=(*_RAW_ENCODINGS, "opus", "ogg-opus", "flac"))
+    sample_rate: float | None = option(None, within=(0, 192_000))
+    channels: float = option(1, within=(0, MOST_CHANNELS))
+    detect_language: Sequence[str] = option((), repeated=True)
+    language_hint: Sequence[str] = option((), repeated=True)
+    keywords: Sequence[str] = option((), repeated=True)
+    tag: Sequence[str] = option((), repeated=True)
+    extra: Sequence[str] = option((), repeated=True)
+    diarize_model: str = ""
+    punctuate: bool = False
+    smart_format: bool = False
+    paragraphs: bool = False
+    utterances: bool = False
+    utt_split: float = option(0.8, within=(0, 60))
+
+
+@dataclass(frozen=True)
+class _Parameters(FileParameters):
+    interim_results: bool = False
+    vad_events: bool = False
+    no_delay: bool = False
+    utterance_end_ms: float = option(math.inf, within=(0, 60_000))
+    filler_words: bool = False
+    numerals: bool = False
+    profanity_filter: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,53 +82,58 @@ class Query:
 
 
 def read_query(query: QueryParams, settings: ServerSettings, has_speakers: bool = False) -> Query:
-    for name, value in query.multi_items():
-        if name not in (*_HONOURED, *_WITHOUT_EFFECT, *UP_TO_WHISPER) and not _is_off(name, value):
+    known = {*options_of(_Parameters), *DEEPGRAM.options, *_WITHOUT_EFFECT}
+    for name, value in (pairs := query.multi_items()):
+        if name not in known and not _is_off(name, value):
             raise OptionError(f"This server does not have the option {name[:40]!r}. Leave it out.", name[:40])
-    warnings = {name: message for name, message in UP_TO_WHISPER.items() if _flag(query, name)}
-    pause_ms, endpointing = 1000 * LiveSettings.pause_seconds, query.get("endpointing", "true").lower()
-    if (
-        endpointing not in ("true", "false")
-        and (pause_ms := _number(query, "endpointing", 10_000)) < _SHORTEST_PAUSE_MS
-    ):
-        pause_ms = _SHORTEST_PAUSE_MS
-        warnings["endpointing"] = f"The shortest pause that ends an utterance is {_SHORTEST_PAUSE_MS} ms."
+    own, fields = _Parameters(**from_texts(pairs, options_of(_Parameters))), from_texts(pairs, DEEPGRAM.options)
+    warnings = {name: message for name, message in UP_TO_WHISPER.items() if getattr(own, name)}
+    endpointing, pause_seconds = (query.get("endpointing") or "true").lower(), None
+    if endpointing not in ("true", "false"):
+        check_number("endpointing", fields["endpointing"], 0, 10_000)
+        pause_seconds = max(fields["endpointing"], _SHORTEST_PAUSE_MS) / 1000
+        if fields["endpointing"] < _SHORTEST_PAUSE_MS:
+            warnings["endpointing"] = f"The shortest pause that ends an utterance is {_SHORTEST_PAUSE_MS} ms."
+    check_flag("diarize", diarize := fields.get("diarize", False))
+    diarize |= (has_model := not _is_off("diarize_model", own.diarize_model))
+    options, asked = read_request(
+        DEEPGRAM if "keyterm" in query else DEEPGRAM.calling(hotwords="keywords"),
+        fields,
+        settings,
+        language=_language(query.get("language"), own),
+        hotwords=[*query.getlist("keyterm"), *filter(None, map(_boosted, own.keywords))],
+        replace=[each.partition(":")[::2] for each in query.getlist("replace") if not _is_off("replace", each)],
+        word_timestamps=True,
+        speakers=diarize and has_speakers,
+        pause_seconds=pause_seconds,
+    )
+    if diarize and not (options.split_channels or has_speakers):
+        name = "diarize_model" if has_model else "diarize"
+        raise OptionError(f"{name} needs multichannel=true on this server. {HOW_TO_GET_SPEAKERS}", name)
+    if not (pcm := _pcm(own)):
+        asked.setdefault("flush_after_seconds", _LONGEST_TIME_SLICE_SECONDS)
     live = LiveSettings(
-        pause_seconds=pause_ms / 1000,
-        holds=endpointing in ("true", "false") and not _flag(query, "no_delay"),
-        holds_numbers=_flag(query, "smart_format") or _flag(query, "numerals"),
-        long_pause_seconds=_number(query, "utterance_end_ms", 60_000, math.inf) / 1000,
-        idle_seconds=LiveSettings.idle_seconds if (pcm := _pcm(query)) else _LONGEST_TIME_SLICE_SECONDS,
-        partials=_flag(query, "interim_results"),
+        **asked,
+        holds=pause_seconds is None and not own.no_delay,
+        holds_numbers=own.smart_format or own.numerals,
+        long_pause_seconds=own.utterance_end_ms / 1000,
+        partials=own.interim_results,
         separate_turns=True,
         takes_commits=True,
     )
-    split, has_model = _flag(query, "multichannel"), not _is_off("diarize_model", query.get("diarize_model", ""))
-    if (diarize := _flag(query, "diarize") or has_model) and not (split or has_speakers):
-        name = "diarize_model" if has_model else "diarize"
-        raise OptionError(f"{name} needs multichannel=true on this server. {HOW_TO_GET_SPEAKERS}", name)
-    smart, paragraphs = _flag(query, "smart_format"), _flag(query, "paragraphs")
-    echoed = {"tags": query.getlist("tag"), "extra": dict(each.partition(":")[::2] for each in query.getlist("extra"))}
+    echoed = {"tags": own.tag, "extra": dict(each.partition(":")[::2] for each in own.extra)}
     return Query(
-        TranscriptionOptions(
-            language=settings.language_for(_language(query)),
-            model=query.get("model"),
-            beam_size=settings.beam_size,
-            word_timestamps=True,
-            split_channels=split,
-            speakers=diarize and has_speakers,
-            **_vocabulary(query, settings),
-        ),
+        options,
         live,
         pcm,
-        bare_opus=query.get("encoding") == "opus",
-        channels=int(_number(query, "channels", MOST_CHANNELS, 1)) if split else 1,
+        bare_opus=own.encoding == "opus",
+        channels=int(own.channels) if options.split_channels else 1,
         diarize=diarize,
-        punctuate=_flag(query, "punctuate") or smart or paragraphs,
+        punctuate=own.punctuate or own.smart_format or own.paragraphs,
         endpointing=endpointing != "false",
-        vad_events=_flag(query, "vad_events"),
-        utterance_pause=_number(query, "utt_split", 60, 0.8) if _flag(query, "utterances") else None,
-        paragraphs=paragraphs or smart,
+        vad_events=own.vad_events,
+        utterance_pause=own.utt_split if own.utterances else None,
+        paragraphs=own.paragraphs or own.smart_format,
         metadata={name: value for name, value in echoed.items() if value},
         warnings=warnings,
     )
@@ -112,32 +143,12 @@ def _is_off(name: str, value: str) -> bool:
     return value.lower() in ("", "false") or (name, value) == ("alternatives", "1")
 
 
-def _flag(query: QueryParams, name: str) -> bool:
-    check_choice(name, value := query.get(name, "false").lower(), ("true", "false"))
-    return value == "true"
-
-
-def _number(query: QueryParams, name: str, highest: float, default: float = 0) -> float:
-    if (text := query.get(name)) is None:
-        return default
-    check_number(name, float(text) if re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?", text) else text, 0, highest)
-    return int(text) if text.isdecimal() else float(text)
-
-
-def _language(query: QueryParams) -> str | None:
-    detect = [value for value in query.getlist("detect_language") if value.lower() != "false"]
-    if detect:
+def _language(language: str | None, own: _Parameters) -> str | None:
+    if detect := [value for value in own.detect_language if value.lower() != "false"]:
         return ",".join(value for value in detect if value.lower() != "true") or "auto"
-    if (language := query.get("language")) in (None, "multi"):
-        return ",".join(query.getlist("language_hint")) or (language and "auto")
+    if language in (None, "multi"):
+        return ",".join(own.language_hint) or (language and "auto")
     return language
-
-
-def _vocabulary(query: QueryParams, settings: ServerSettings) -> dict[str, Any]:
-    terms = [*query.getlist("keyterm"), *filter(None, map(_boosted, query.getlist("keywords")))]
-    pairs = [each.partition(":")[::2] for each in query.getlist("replace") if not _is_off("replace", each)]
-    with named({"hotwords": "keyterm" if "keyterm" in query else "keywords"}):
-        return settings.vocabulary_for(checked_terms(terms), pairs)
 
 
 def _boosted(keyword: str) -> Term | None:
@@ -149,12 +160,9 @@ def _boosted(keyword: str) -> Term | None:
     return Term(keyword[: suffix.start()], min(math.sqrt(intensifier), MAX_BOOST)) if intensifier else None
 
 
-def _pcm(query: QueryParams) -> PcmFormat | None:
-    if (encoding := query.get("encoding")) is not None:
-        check_choice("encoding", encoding, (*_RAW_ENCODINGS, *_OTHER_ENCODINGS))
-    if encoding not in _RAW_ENCODINGS:
+def _pcm(own: _Parameters) -> PcmFormat | None:
+    if own.encoding not in _RAW_ENCODINGS:
         return None
-    if "sample_rate" not in query:
-        raise OptionError(f"The encoding {encoding} needs a sample_rate.", "sample_rate")
-    rate, channels = int(_number(query, "sample_rate", 192_000)), int(_number(query, "channels", MOST_CHANNELS, 1))
-    return PcmFormat(_RAW_ENCODINGS[encoding], rate, channels)
+    if own.sample_rate is None:
+        raise OptionError(f"The encoding {own.encoding} needs a sample_rate.", "sample_rate")
+    return PcmFormat(_RAW_ENCODINGS[own.encoding], int(own.sample_rate), int(own.channels))

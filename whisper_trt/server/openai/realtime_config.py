@@ -6,35 +6,32 @@ from typing import Any
 
 from whisper_trt.audio.pcm import PcmFormat
 from whisper_trt.errors import OptionError
-from whisper_trt.options import TranscriptionOptions, check_choice, check_number, check_text
-from whisper_trt.server.fields import given, named
+from whisper_trt.options import LiveOptions, TranscriptionOptions, check_choice, check_number, check_text
+from whisper_trt.server.fields import given, read_request
 from whisper_trt.server.openai.form import language_choice
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.server.ws.session import StreamRequest
 from whisper_trt.transcription.live.settings import LiveSettings
+from whisper_trt.wire_names import REALTIME
 
 _INPUT = "session.audio.input"
 _G711 = {"audio/pcmu": "mulaw", "audio/pcma": "alaw"}
 _DEFAULT_RATE = 24_000
 _DEFAULT_VAD: dict[str, Any] = {
     "type": "server_vad",
-    "threshold": 0.5,
+    "threshold": TranscriptionOptions.vad_threshold,
     "prefix_padding_ms": 300,
-    "silence_duration_ms": 500,
+    "silence_duration_ms": round(1000 * LiveOptions.pause_seconds),
 }
 # For each eagerness, the seconds of silence for which an unfinished turn is held. They are OpenAI's longest waits.
 _UNFINISHED_SECONDS = {"high": 2.0, "medium": 4.0, "auto": 4.0, "low": 8.0}
 _MODELS_WITHOUT_VAD = ("gpt-live-transcribe", "gpt-realtime-whisper")  # Their clients commit by hand.
 _LOGPROBS = "item.input_audio_transcription.logprobs"
-_TRANSCRIPTION_KEYS = ("language", "languages", "prompt", "keywords")
-_WIRE_NAMES = {
-    "language": f"{_INPUT}.transcription.language",
-    "languages": f"{_INPUT}.transcription.languages",
-    "initial_prompt": f"{_INPUT}.transcription.prompt",
-    "hotwords": f"{_INPUT}.transcription.keywords",
-    "sample_rate": f"{_INPUT}.format.rate",
-    "vad_threshold": f"{_INPUT}.turn_detection.threshold",
-}
+_TRANSCRIPTION = f"{_INPUT}.transcription."
+_TRANSCRIPTION_KEYS = [
+    "languages",
+    *(name.removeprefix(_TRANSCRIPTION) for name in REALTIME.options if name.startswith(_TRANSCRIPTION)),
+]
 
 
 @dataclass(frozen=True)
@@ -96,20 +93,17 @@ class RealtimeConfig:
     def stream_request(self, settings: ServerSettings) -> StreamRequest:
         """Raises OptionError for a value that cannot be used."""
         wanted, vad = self.transcription, self.vad or _DEFAULT_VAD
-        with named(_WIRE_NAMES):
-            settings.check_prompt("initial_prompt", wanted.get("prompt"))
-            options = TranscriptionOptions(
-                language=settings.language_for(language_choice(wanted.get("language"), _texts(wanted, "languages"))),
-                model=self.model,
-                beam_size=settings.beam_size,
-                initial_prompt=wanted.get("prompt"),
-                vad_threshold=vad["threshold"],
-                **settings.vocabulary_for(_texts(wanted, "keywords")),
-            )
+        protocol = REALTIME.calling(languages=f"{_TRANSCRIPTION}languages", sample_rate=f"{_INPUT}.format.rate")
+        with protocol.naming_errors():
+            language = language_choice(wanted.get("language"), _texts(wanted, "languages"))
             pcm = PcmFormat(_G711.get(self.format["type"], "int16"), self.format.get("rate", 8000))
+        fields = {"session": {"audio": {"input": {"transcription": wanted, "turn_detection": self.turn_detection}}}}
+        options, asked = read_request(
+            protocol, fields, settings, model=self.model, language=language, hotwords=_texts(wanted, "keywords")
+        )
         live = LiveSettings(
-            pause_seconds=vad["silence_duration_ms"] / 1000,
-            holds="silence_duration_ms" not in (self.turn_detection or {}),
+            **asked,
+            holds="pause_seconds" not in asked,
             unfinished_seconds=_UNFINISHED_SECONDS[vad["eagerness"]] if "eagerness" in vad else 0.0,
             partials=False,  # No event takes a delta back.
             separate_turns=True,
@@ -129,7 +123,8 @@ def _transcription(current: dict[str, Any], changes: Any) -> dict[str, Any]:
     check_text(f"{_INPUT}.transcription.model", given(f"{_INPUT}.transcription", changes).get("model"))
     if "language" in changes or "languages" in changes:  # Either replaces both.
         current = current | {"language": None, "languages": None}
-    return given("transcription", current | {key: changes[key] for key in _TRANSCRIPTION_KEYS if key in changes})
+    kept = {key: changes[key] for key in _TRANSCRIPTION_KEYS if key in changes and key != "model"}
+    return given("transcription", current | kept)
 
 
 def _turn_detection(current: dict[str, Any], value: object) -> dict[str, Any] | None:

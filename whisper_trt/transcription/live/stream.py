@@ -92,7 +92,7 @@ class LiveStream:
         limit = to_samples(self._policy.settings.buffer_seconds)
         await self._until(lambda: self._backlog <= limit and self._is_being_read())
         chunk_seconds = min(len(samples) / SAMPLE_RATE, _LONGEST_EXPECTED_CHUNK_SECONDS)
-        self._count_idle(self._policy.settings.idle_seconds + chunk_seconds)
+        self._count_idle(self._policy.settings.flush_after_seconds + chunk_seconds)
 
     async def catch_up(self) -> None:
         """Waits until all that the audio so far calls for is done. A sender that always does is a simulated clock."""
