@@ -19,11 +19,11 @@ from tests.audio.media import likeness, streamable, wav_bytes, write_media
 from tests.audio.test_losses import NOISE, STREAMABLE, WEATHER, live
 from tests.support import ROOT
 from whisper_trt.audio.files.containers import open_container
+from whisper_trt.audio.files.cursor import Cursor, Mark, Pipe
 from whisper_trt.audio.files.decoding import ReadingReport, read_chunks
 from whisper_trt.audio.files.live_reader import open_live_reader
 from whisper_trt.audio.files.live_sources import LiveSource
 from whisper_trt.audio.files.readers import ReaderPool
-from whisper_trt.audio.files.tape import Flow, Mark, Tape
 from whisper_trt.audio.pcm import PcmDecoder, PcmFormat
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.errors import AudioError
@@ -189,10 +189,12 @@ def test_any_splice_of_a_stream_gives_an_error_or_audio_in_proportion(container)
 @settings(deadline=None, max_examples=200, derandomize=True)
 @given(st.lists(st.text("ab", max_size=6).map(str.encode), max_size=8), st.integers(0, 40))
 def test_a_tape_stops_at_the_first_mark_however_its_bytes_arrive(pieces, most):
-    content, tape = b"".join(pieces), Tape(Flow(iter(pieces)).read)
+    content, cursor = b"".join(pieces), Cursor(Pipe(iter(pieces)).read)
     starts = [content.find(text) for text in (b"abab", b"abbb") if text in content]
     end = min([*starts, most])
-    assert b"".join(tape.take_until(Mark(b"ab?b"), most)) == content[:end] and b"".join(tape.take()) == content[end:]
+    assert (
+        b"".join(cursor.take_until(Mark(b"ab?b"), most)) == content[:end] and b"".join(cursor.take()) == content[end:]
+    )
 
 
 @pytest.mark.parametrize("rate", [8001, 47_999, 191_999])

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from whisper_trt.engine.requests import Priority
-from whisper_trt.engine.scheduling.turns import LIVE_LEAD_SECONDS, Turns
+from whisper_trt.engine.scheduling.turns import LIVE_LEAD_SECONDS, FairQueue
 
 
 class Model:
@@ -26,7 +26,7 @@ def run(turns, seconds):
 
 @given(st.lists(st.builds(Model, st.sampled_from(Priority), st.floats(0.05, 0.5)), min_size=1, max_size=4))
 def test_live_models_get_nine_times_as_long_as_the_others_whatever_their_turns_take(models):
-    turns = Turns()
+    turns = FairQueue()
     for model in models:
         turns.join(model)
     used, shares = run(turns, 100), [1 if model.most_urgent == Priority.FILE else 9 for model in models]
@@ -35,7 +35,7 @@ def test_live_models_get_nine_times_as_long_as_the_others_whatever_their_turns_t
 
 
 def test_each_burst_of_live_work_goes_first_and_is_not_interrupted():
-    turns, files, live = Turns(), Model(Priority.FILE, 0.5), Model(Priority.FINAL, 0.01)
+    turns, files, live = FairQueue(), Model(Priority.FILE, 0.5), Model(Priority.FINAL, 0.01)
     turns.join(files)
     for _ in range(20):
         run(turns, 2)
@@ -45,7 +45,7 @@ def test_each_burst_of_live_work_goes_first_and_is_not_interrupted():
 
 
 def test_a_model_saves_up_nothing_while_it_is_idle():
-    turns, first, second = Turns(), Model(Priority.FILE, 0.1), Model(Priority.FILE, 0.1)
+    turns, first, second = FairQueue(), Model(Priority.FILE, 0.1), Model(Priority.FILE, 0.1)
     turns.join(first)
     run(turns, 100)
     turns.join(second)

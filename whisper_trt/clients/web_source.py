@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 import certifi
 import httpx
 
+from whisper_trt.audio.files.cursor import Pipe
 from whisper_trt.audio.files.live_sources import LiveSource
-from whisper_trt.audio.files.tape import Flow
 from whisper_trt.audio.samples import Samples
 from whisper_trt.errors import AudioError
 
@@ -65,7 +65,7 @@ def _read_body(source: LiveSource, body: Iterator[bytes], name: str) -> Iterator
             failure = error
 
     try:
-        yield from source.read_bytes(Flow(until_failure()).read)
+        yield from source.read_bytes(Pipe(until_failure()).read)
     except AudioError:
         if not failure:
             raise

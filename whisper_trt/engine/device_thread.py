@@ -14,7 +14,7 @@ from whisper_trt.engine.folding import FULL_FRAMES
 from whisper_trt.engine.requests import Priority
 from whisper_trt.engine.scheduling.scheduler import Device, EncoderBatch, Scheduler
 from whisper_trt.engine.scheduling.sequence import Sequence
-from whisper_trt.engine.scheduling.turns import Turns
+from whisper_trt.engine.scheduling.turns import FairQueue
 from whisper_trt.engine.scheduling.voices import VoicesJob, VoicesQueue
 from whisper_trt.engine.threads import use_one_core
 from whisper_trt.errors import EngineError
@@ -59,7 +59,7 @@ class DeviceThread:
         self.voices, self.has_speakers = VoicesQueue(), False
         self.failure: EngineError | None = None  # Set once the thread has ended, for any reason.
         self._lanes: list[Lane] = []
-        self._turns: Turns[Lane] = Turns()
+        self._turns: FairQueue[Lane] = FairQueue()
         self._inbox: SimpleQueue[Lane | VoicesJob | None] = SimpleQueue()  # A lane comes once for each arrival.
         self._failing = threading.Lock()  # No work may enter the inbox after it has been emptied for the last time.
         self._turn_began: float | None = None

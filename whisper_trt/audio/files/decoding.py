@@ -15,15 +15,15 @@ from av.audio.stream import AudioStream
 from av.container import InputContainer
 
 from whisper_trt.audio.files import wav
-from whisper_trt.audio.files.allowance import Allowance
 from whisper_trt.audio.files.balance import Balance
 from whisper_trt.audio.files.containers import choose_track, open_container
+from whisper_trt.audio.files.cursor import Pipe
 from whisper_trt.audio.files.damage import Flaws, check_size, describe_damage, describe_unplayed
 from whisper_trt.audio.files.lengths import expected_length, reaches_its_end
-from whisper_trt.audio.files.parts import Part, Span, file_parts
+from whisper_trt.audio.files.limits import WorkLimits
+from whisper_trt.audio.files.parts import FileSlice, Part, file_parts
 from whisper_trt.audio.files.resampling import FrameResampler
-from whisper_trt.audio.files.shares import IrregularError, Share, SharedTimeline
-from whisper_trt.audio.files.tape import Flow
+from whisper_trt.audio.files.stripes import IrregularError, Stripe, StripedTimeline
 from whisper_trt.audio.files.timeline import Timeline, measure
 from whisper_trt.audio.mislabelled import FloatCheck
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples, to_samples
@@ -55,7 +55,7 @@ def read_chunks(
     max_seconds: float = math.inf,
     track: int | None = None,
     report: ReadingReport | None = None,
-    share: Share | None = None,
+    stripe: Stripe | None = None,
     split: bool = False,
 ) -> Generator[Samples, None, None]:
     """An audio track of a path or a seekable binary file. `name` stands for it in messages.
@@ -63,11 +63,11 @@ def read_chunks(
     `track` counts from 1, and None is the default track. Warnings are logged, unless there is a `report` to take them.
     """
     name = name or str(file if isinstance(file, str | os.PathLike) else getattr(file, "name", "The audio"))
-    reading = _Reading(name, max_seconds, track, report or ReadingReport(), share, split)
+    reading = _Reading(name, max_seconds, track, report or ReadingReport(), stripe, split)
     try:
         with ExitStack() as stack:
             opened = stack.enter_context(open(file, "rb")) if isinstance(file, str | os.PathLike) else file
-            yield from share.own_chunks(reading.chunks(opened)) if share else reading.chunks(opened)
+            yield from stripe.own_chunks(reading.chunks(opened)) if stripe else reading.chunks(opened)
     except MemoryError as error:
         raise AudioError(f"{name} cannot be read: it asks for more memory than its size warrants.") from error
     except av.FFmpegError as error:
@@ -84,13 +84,19 @@ def read_audio(file: AudioFile) -> Samples:
 
 class _Reading:
     def __init__(
-        self, name: str, max_seconds: float, track: int | None, report: ReadingReport, share: Share | None, split: bool
+        self,
+        name: str,
+        max_seconds: float,
+        track: int | None,
+        report: ReadingReport,
+        stripe: Stripe | None,
+        split: bool,
     ) -> None:
         self._name, self._max_seconds, self._track, self.report = name, max_seconds, track, report
         self._floats = FloatCheck(name)
-        self._allowance, self._flaws = Allowance(name), Flaws()
-        self._resampler = FrameResampler(name, split, self._allowance, CHUNK_SAMPLES, self._inspect)
-        self._samples, self._share = 0, share
+        self._limits, self._flaws = WorkLimits(name), Flaws()
+        self._resampler = FrameResampler(name, split, self._limits, CHUNK_SAMPLES, self._inspect)
+        self._samples, self._stripe = 0, stripe
 
     def chunks(self, file: BinaryIO) -> Iterator[Samples]:
         lacks_bytes = check_size(file, self._name)
@@ -99,7 +105,7 @@ class _Reading:
         if self._max_seconds < math.inf and self._is_plainly_too_long(file):
             raise too_long
         for part, alone in file_parts(file, self._flaws):
-            if self._share and (self._samples or not alone):
+            if self._stripe and (self._samples or not alone):
                 raise IrregularError
             for chunk in self._part(part, lacks_bytes=lacks_bytes):
                 self._samples += len(chunk)
@@ -116,15 +122,15 @@ class _Reading:
 
     def _part(self, file: Part, *, lacks_bytes: bool) -> Iterator[Samples]:
         offset, name, flaws = self._samples / SAMPLE_RATE, self._name, self._flaws
-        self._allowance.restart()
+        self._limits.restart()
         with av.logging.Capture() as opening_log:
             container = open_container(file)
         with container:
             track = self._choose_track(container)
-            shared = self._share and SharedTimeline(container, track, name, self._allowance, self._share)
-            timeline = shared or Timeline(container, track, name, self._allowance)
+            shared = self._stripe and StripedTimeline(container, track, name, self._limits, self._stripe)
+            timeline = shared or Timeline(container, track, name, self._limits)
             remarks = " ".join(message for _, _, message in opening_log)
-            if not isinstance(file, Flow):  # That is WAV, whose header no longer states a length.
+            if not isinstance(file, Pipe):  # That is WAV, whose header no longer states a length.
                 self.report.expected_seconds = expected_length(container, track, remarks)
                 is_cut = lacks_bytes or flaws.is_cut or flaws.lacks_bytes
                 if is_cut or (container.format.name == "flac" and not _flac_is_whole(file)):
@@ -159,22 +165,22 @@ class _Reading:
         """Without decoding. A stated length may be a guess or a lie, so the packets have the last word."""
         size = file.seek(0, os.SEEK_END)
         is_small, limit = size < _QUICKLY_MEASURED_BYTES, self._max_seconds + _CODEC_PADDING_SECONDS
-        seconds, allowance = 0.0, Allowance(self._name)
+        seconds, limits = 0.0, WorkLimits(self._name)
         with suppress(av.FFmpegError):  # Playing it will tell of that.
             file.seek(0)
             for part, _ in file_parts(file, Flaws()) if is_small else [(file, True)]:
-                allowance.restart()
+                limits.restart()
                 with open_container(part) as container:
                     if is_small or (container.duration or 0) / av.time_base > self._max_seconds:
                         seconds += measure(container, self._choose_track(container), limit - seconds, size)
                 if seconds > limit:
                     break
-                allowance.played_seconds = seconds
+                limits.played_seconds = seconds
         return seconds > limit
 
 
 def _size(file: Part) -> int:
-    if isinstance(file, Flow):
+    if isinstance(file, Pipe):
         return file.given
     place = file.tell()
     size = file.seek(0, os.SEEK_END)
@@ -182,7 +188,7 @@ def _size(file: Part) -> int:
     return size
 
 
-def _flac_is_whole(file: BinaryIO | Span) -> bool:
+def _flac_is_whole(file: BinaryIO | FileSlice) -> bool:
     """A piece that was copied out of a FLAC file states the length of its source."""
     place = file.tell()
     file.seek(0)

@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager, suppress
 
 import av
 
-from whisper_trt.audio.files.allowance import Allowance, cap_memory
+from whisper_trt.audio.files.limits import WorkLimits, cap_memory
 from whisper_trt.audio.files.live_sources import EndedEarlyError, LiveSource
 from whisper_trt.audio.files.resampling import FrameResampler
 from whisper_trt.audio.samples import Samples, sanitize
@@ -113,7 +113,7 @@ def _opus_packets(parent: _Parent, channels: int) -> Iterator[Samples]:
     packets = iter(lambda: parent.read(sys.maxsize), b"")
     try:
         frames = (decoded for packet in packets for decoded in codec.decode(av.Packet(packet)))
-        yield from FrameResampler(_NAME, channels > 1, Allowance(_NAME)).resample(frames)
+        yield from FrameResampler(_NAME, channels > 1, WorkLimits(_NAME)).resample(frames)
     except av.FFmpegError as error:
         raise AudioError(f"Each frame must be one Opus packet ({error.strerror}).") from error
 

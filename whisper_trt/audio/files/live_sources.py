@@ -7,13 +7,13 @@ from contextlib import contextmanager
 import av
 import av.logging
 
-from whisper_trt.audio.files.allowance import Allowance
 from whisper_trt.audio.files.containers import ANY_TAGS, choose_track, confinement
+from whisper_trt.audio.files.cursor import Pipe
 from whisper_trt.audio.files.damage import Flaws, describe_unplayed
 from whisper_trt.audio.files.lengths import SLACK_SECONDS, stated_end
+from whisper_trt.audio.files.limits import WorkLimits
 from whisper_trt.audio.files.parts import live_parts
 from whisper_trt.audio.files.resampling import FrameResampler
-from whisper_trt.audio.files.tape import Flow
 from whisper_trt.audio.files.timeline import Timeline
 from whisper_trt.audio.samples import Samples
 from whisper_trt.errors import AudioError
@@ -33,8 +33,8 @@ class LiveSource:
 
     def __init__(self, name: str, warn: Callable[[str], None], track: int | None = None, split: bool = False) -> None:
         self._name, self._warn, self._track = name, warn, track
-        self._allowance, self._flaws = Allowance(name), Flaws()
-        self._resampler = FrameResampler(name, split, self._allowance)
+        self._limits, self._flaws = WorkLimits(name), Flaws()
+        self._resampler = FrameResampler(name, split, self._limits)
         self._offset = 0.0  # Where the current part starts.
 
     @property
@@ -63,14 +63,14 @@ class LiveSource:
         except MemoryError as error:
             raise AudioError(f"{self._name} cannot be read: it asks for more memory than its size warrants.") from error
         except av.FFmpegError as error:
-            if seconds := self._allowance.played_seconds:
+            if seconds := self._limits.played_seconds:
                 problem = f"broke off or is damaged after {seconds:.1f} s of audio ({error.strerror})."
             else:
                 advice *= only_for in (None, error.errno)
                 problem = f"cannot be read as a stream of audio ({error.strerror}).{advice}"
             raise AudioError(f"{self._name} {problem}") from error
 
-    def _read(self, parts: Iterable[Flow | str], options: dict[str, str], timeout: float | None) -> Iterator[Samples]:
+    def _read(self, parts: Iterable[Pipe | str], options: dict[str, str], timeout: float | None) -> Iterator[Samples]:
         for part in parts:
             yield from self._part(part, options, timeout)
         if not self._offset:
@@ -84,13 +84,13 @@ class LiveSource:
         if self._flaws.is_cut:
             self._warn(f"{self._name} is cut short: it breaks off at {self._offset:.1f} s.")
 
-    def _part(self, part: Flow | str, options: dict[str, str], timeout: float | None) -> Iterator[Samples]:
-        self._allowance.restart()
+    def _part(self, part: Pipe | str, options: dict[str, str], timeout: float | None) -> Iterator[Samples]:
+        self._limits.restart()
         with av.logging.Capture() as log:
             container = av.open(part, "r", container_options=_LOOK_BRIEFLY | options, timeout=timeout, **ANY_TAGS)
         with container:
             track = choose_track(container, self._name, self._track)
-            timeline = Timeline(container, track, self._name, self._allowance)
+            timeline = Timeline(container, track, self._name, self._limits)
             remarks = " ".join(message for _, _, message in log)
             if "Failed to open segment" in remarks:
                 self._warn(f"{self._name} lacks a segment at its start, so words may be missing, and times early.")
@@ -103,7 +103,7 @@ class LiveSource:
             self._offset += timeline.position
             if timeline.broke_off and isinstance(part, str):  # FFmpeg takes a playlist that has vanished for its end.
                 raise AudioError(f"{self._name} broke off after {self._offset:.1f} s.")
-            size = part.given if isinstance(part, Flow) else 0
+            size = part.given if isinstance(part, Pipe) else 0
             for warning in describe_unplayed(self._name, container, track, timeline, remarks, size):
                 self._warn(warning)
             found, stated = timeline.position, stated_end(container, track, remarks) - timeline.skipped

@@ -13,11 +13,11 @@ from functools import partial
 from typing import BinaryIO, Literal
 
 from whisper_trt.audio.files import wav
+from whisper_trt.audio.files.cursor import Cursor, Mark, Pipe, SeekingCursor
 from whisper_trt.audio.files.damage import SMALLEST_PLACEHOLDER_BYTES, Flaws
-from whisper_trt.audio.files.tape import Flow, Mark, SkimmingTape, Tape
 
-# Gives the bytes of one file, and leaves the tape at the next.
-_Walk = Callable[[Tape, Flaws], Iterator[bytes]]
+# Gives the bytes of one file, and leaves the cursor at the next.
+_Walk = Callable[[Cursor, Flaws], Iterator[bytes]]
 
 _MP4 = Mark(b"\0\0\0?ftyp")
 _OGG_PAGE = Mark(b"OggS\0")
@@ -34,7 +34,7 @@ _LONGEST_TRAILER_BYTES = 2**18  # Of an index or tags that FFmpeg leaves unread 
 _SMALLEST_SIZE = 128  # Less counts only the header, which was written before the audio.
 
 
-class Span(io.RawIOBase):
+class FileSlice(io.RawIOBase):
     """A stretch of a file, as a file of its own."""
 
     def __init__(self, file: BinaryIO, start: int, end: int) -> None:
@@ -58,158 +58,162 @@ class Span(io.RawIOBase):
         return True
 
 
-Part = BinaryIO | Span | Flow
+Part = BinaryIO | FileSlice | Pipe
 
 
 def file_parts(file: BinaryIO, flaws: Flaws) -> Iterator[tuple[Part, bool]]:
     """Each with whether it is all of the file. Each must be read before the next is asked for."""
-    size, tape = file.seek(0, os.SEEK_END), SkimmingTape(file)
-    if tape.is_at(wav.WAV):
-        if header := wav.read_header(tape):
+    size, cursor = file.seek(0, os.SEEK_END), SeekingCursor(file)
+    if cursor.is_at(wav.WAV):
+        if header := wav.read_header(cursor):
             alone = header.stated_end + _TAG_BYTES >= size or not header.data_bytes
-            yield from ((Flow(run), alone) for run in wav.runs(Tape(Span(file, 0, size).read), flaws, size))
+            yield from ((Pipe(run), alone) for run in wav.runs(Cursor(FileSlice(file, 0, size).read), flaws, size))
             return
-        tape = SkimmingTape(file)
-    while tape.peek(1):
-        start = tape.position
-        deque(_walk_for(tape)(tape, flaws), maxlen=0)
-        place, alone = file.tell(), tape.position - start == size
+        cursor = SeekingCursor(file)
+    while cursor.peek(1):
+        start = cursor.position
+        deque(_walk_for(cursor)(cursor, flaws), maxlen=0)
+        place, alone = file.tell(), cursor.position - start == size
         file.seek(0)
-        yield file if alone else Span(file, start, tape.position), alone
+        yield file if alone else FileSlice(file, start, cursor.position), alone
         file.seek(place)
 
 
-def live_parts(read: Callable[[int], bytes], flaws: Flaws) -> Iterator[Flow]:
+def live_parts(read: Callable[[int], bytes], flaws: Flaws) -> Iterator[Pipe]:
     """Each must be read before the next is asked for."""
-    tape = Tape(read)
-    if tape.is_at(wav.WAV):
-        yield from map(Flow, wav.runs(tape, flaws))
-    while tape.peek(1):
-        walk = _walk_for(tape)
-        pieces = _boxes_until_damaged(tape, flaws) if walk is _boxes else walk(tape, flaws)
-        yield Flow(pieces)
-        left = Tape(Flow(pieces).read).skip(_LONGEST_TRAILER_BYTES)
+    cursor = Cursor(read)
+    if cursor.is_at(wav.WAV):
+        yield from map(Pipe, wav.runs(cursor, flaws))
+    while cursor.peek(1):
+        walk = _walk_for(cursor)
+        pieces = _boxes_until_damaged(cursor, flaws) if walk is _boxes else walk(cursor, flaws)
+        yield Pipe(pieces)
+        left = Cursor(Pipe(pieces).read).skip(_LONGEST_TRAILER_BYTES)
         flaws.unread_bytes += left
         flaws.is_abandoned |= left == _LONGEST_TRAILER_BYTES
         if flaws.is_abandoned:
             return
 
 
-def _walk_for(tape: Tape) -> _Walk:
-    return next((walk for mark, walk in _WALKS if tape.is_at(mark)), _to_the_end)
+def _walk_for(cursor: Cursor) -> _Walk:
+    return next((walk for mark, walk in _WALKS if cursor.is_at(mark)), _to_the_end)
 
 
-def _to_the_end(tape: Tape, flaws: Flaws) -> Iterator[bytes]:
+def _to_the_end(cursor: Cursor, flaws: Flaws) -> Iterator[bytes]:
     """For MP3, AAC and others whose frames stand alone, so that FFmpeg reads on from one file into the next."""
-    start = tape.position
-    is_transport = tape.peek(1) == b"G" and tape.peek(3 * _TRANSPORT_PACKET_BYTES)[::_TRANSPORT_PACKET_BYTES] == b"GGG"
-    yield from tape.take()
-    flaws.is_cut |= is_transport and (tape.position - start) % _TRANSPORT_PACKET_BYTES != 0
+    start = cursor.position
+    is_transport = (
+        cursor.peek(1) == b"G" and cursor.peek(3 * _TRANSPORT_PACKET_BYTES)[::_TRANSPORT_PACKET_BYTES] == b"GGG"
+    )
+    yield from cursor.take()
+    flaws.is_cut |= is_transport and (cursor.position - start) % _TRANSPORT_PACKET_BYTES != 0
 
 
-def _until_the_next(mark: Mark, tape: Tape, flaws: Flaws) -> Iterator[bytes]:
-    yield from tape.take(mark.length)
-    yield from tape.take_until(mark)
+def _until_the_next(mark: Mark, cursor: Cursor, flaws: Flaws) -> Iterator[bytes]:
+    yield from cursor.take(mark.length)
+    yield from cursor.take_until(mark)
 
 
 def _sized(
-    mark: Mark, field: slice, order: Literal["little", "big"], uncounted: int, tape: Tape, flaws: Flaws
+    mark: Mark, field: slice, order: Literal["little", "big"], uncounted: int, cursor: Cursor, flaws: Flaws
 ) -> Iterator[bytes]:
     """For a format whose header states its size, less `uncounted` bytes, in `field`."""
-    size, start = int.from_bytes(tape.peek(field.stop)[field], order), tape.position
+    size, start = int.from_bytes(cursor.peek(field.stop)[field], order), cursor.position
     is_placeholder = size >= (2**62 if field.stop - field.start > 4 else SMALLEST_PLACEHOLDER_BYTES)
     if size < _SMALLEST_SIZE or is_placeholder:
-        yield from _until_the_next(mark, tape, flaws)
+        yield from _until_the_next(mark, cursor, flaws)
         return
-    yield from tape.take(size + uncounted)
-    flaws.missing_bytes += start + size + uncounted - tape.position
-    _pass_over(tape, mark, flaws)
+    yield from cursor.take(size + uncounted)
+    flaws.missing_bytes += start + size + uncounted - cursor.position
+    _pass_over(cursor, mark, flaws)
 
 
-def _pass_over(tape: Tape, mark: Mark, flaws: Flaws) -> None:
-    if _walk_for(tape) is _to_the_end:
-        flaws.unread_bytes += sum(map(len, tape.take_until(mark)))
+def _pass_over(cursor: Cursor, mark: Mark, flaws: Flaws) -> None:
+    if _walk_for(cursor) is _to_the_end:
+        flaws.unread_bytes += sum(map(len, cursor.take_until(mark)))
 
 
-def _pages(tape: Tape, flaws: Flaws) -> Iterator[bytes]:
+def _pages(cursor: Cursor, flaws: Flaws) -> Iterator[bytes]:
     """Ogg. Streams that play together have their first pages together. A piece of a recording has no last page."""
     has_begun = False
-    while tape.peek(1):
-        if not tape.is_at(_OGG_PAGE):
-            if _walk_for(tape) is not _to_the_end:
+    while cursor.peek(1):
+        if not cursor.is_at(_OGG_PAGE):
+            if _walk_for(cursor) is not _to_the_end:
                 return
-            start = tape.position
-            yield from tape.take_until(_OGG_PAGE)
-            flaws.unread_bytes += 0 if tape.peek(1) else tape.position - start  # FFmpeg tells of damage within.
+            start = cursor.position
+            yield from cursor.take_until(_OGG_PAGE)
+            flaws.unread_bytes += 0 if cursor.peek(1) else cursor.position - start  # FFmpeg tells of damage within.
             continue
-        head = tape.peek(_OGG_HEADER_BYTES).ljust(_OGG_HEADER_BYTES, b"\0")
+        head = cursor.peek(_OGG_HEADER_BYTES).ljust(_OGG_HEADER_BYTES, b"\0")
         is_first = head[5] == _OGG_FIRST_PAGE_FLAG and not any(head[6:14])
         if is_first and has_begun:
             return
         has_begun |= not is_first
-        lengths = tape.peek(_OGG_HEADER_BYTES + head[-1])[_OGG_HEADER_BYTES:]
-        end = tape.position + _OGG_HEADER_BYTES + head[-1] + sum(lengths)
-        yield from tape.take(end - tape.position)
-        flaws.is_cut |= tape.position < end
+        lengths = cursor.peek(_OGG_HEADER_BYTES + head[-1])[_OGG_HEADER_BYTES:]
+        end = cursor.position + _OGG_HEADER_BYTES + head[-1] + sum(lengths)
+        yield from cursor.take(end - cursor.position)
+        flaws.is_cut |= cursor.position < end
 
 
-def _boxes_until_damaged(tape: Tape, flaws: Flaws) -> Iterator[bytes]:
+def _boxes_until_damaged(cursor: Cursor, flaws: Flaws) -> Iterator[bytes]:
     """FFmpeg would take damage for the size of a box, and skip the rest of the stream without a word."""
-    yield from _whole_boxes(tape, flaws)
-    if len(tape.peek(8)) < 8:
-        flaws.is_cut |= bool(tape.skip())
-    elif _walk_for(tape) is _to_the_end:
+    yield from _whole_boxes(cursor, flaws)
+    if len(cursor.peek(8)) < 8:
+        flaws.is_cut |= bool(cursor.skip())
+    elif _walk_for(cursor) is _to_the_end:
         flaws.is_abandoned = True
 
 
-def _boxes(tape: Tape, flaws: Flaws) -> Iterator[bytes]:
+def _boxes(cursor: Cursor, flaws: Flaws) -> Iterator[bytes]:
     """MP4."""
-    yield from _whole_boxes(tape, flaws)
-    _pass_over(tape, _MP4, flaws)
+    yield from _whole_boxes(cursor, flaws)
+    _pass_over(cursor, _MP4, flaws)
 
 
-def _whole_boxes(tape: Tape, flaws: Flaws) -> Iterator[bytes]:
-    start = tape.position
-    while _BOX_NAME.fullmatch((head := tape.peek(8))[4:]) and (tape.position == start or head[4:] != b"ftyp"):
-        size = int.from_bytes(tape.peek(16)[8:] if head[:4] == b"\0\0\0\1" else head[:4])
+def _whole_boxes(cursor: Cursor, flaws: Flaws) -> Iterator[bytes]:
+    start = cursor.position
+    while _BOX_NAME.fullmatch((head := cursor.peek(8))[4:]) and (cursor.position == start or head[4:] != b"ftyp"):
+        size = int.from_bytes(cursor.peek(16)[8:] if head[:4] == b"\0\0\0\1" else head[:4])
         if size < 8:  # It runs to the end.
-            yield from tape.take()
+            yield from cursor.take()
             return
-        end = tape.position + size
-        yield from tape.take(size)
-        flaws.is_cut |= tape.position < end and head[4:] in (b"mdat", b"moof")
+        end = cursor.position + size
+        yield from cursor.take(size)
+        flaws.is_cut |= cursor.position < end and head[4:] in (b"mdat", b"moof")
 
 
-def _segment(tape: Tape, flaws: Flaws) -> Iterator[bytes]:
+def _segment(cursor: Cursor, flaws: Flaws) -> Iterator[bytes]:
     """Matroska and WebM. A size that is stated saves a search, which could find an attached file."""
-    before, found, after = tape.peek(_MATROSKA_HEAD_BYTES).partition(_MATROSKA_SEGMENT)
+    before, found, after = cursor.peek(_MATROSKA_HEAD_BYTES).partition(_MATROSKA_SEGMENT)
     width = 9 - after[0].bit_length() if after else 0  # A number's leading zeros give its length.
     unknown = 2 ** (7 * width) - 1
     size = int.from_bytes(after[:width]) & unknown
-    end = tape.position + len(before + found) + width + size
-    yield from tape.take(end - tape.position if size != unknown else _MATROSKA.length)
+    end = cursor.position + len(before + found) + width + size
+    yield from cursor.take(end - cursor.position if size != unknown else _MATROSKA.length)
     if found and size != unknown:
-        flaws.is_cut |= tape.position < end
-        if _walk_for(tape) is not _to_the_end:
+        flaws.is_cut |= cursor.position < end
+        if _walk_for(cursor) is not _to_the_end:
             return
     while True:
-        yield from tape.take_until(_MATROSKA)
-        if not tape.peek(1) or _MATROSKA_SEGMENT in tape.peek(_MATROSKA_HEAD_BYTES):  # Four bytes alone may be chance.
+        yield from cursor.take_until(_MATROSKA)
+        if not cursor.peek(1) or _MATROSKA_SEGMENT in cursor.peek(
+            _MATROSKA_HEAD_BYTES
+        ):  # Four bytes alone may be chance.
             return
-        yield from tape.take(1)
+        yield from cursor.take(1)
 
 
-def _caf_chunks(tape: Tape, flaws: Flaws) -> Iterator[bytes]:
+def _caf_chunks(cursor: Cursor, flaws: Flaws) -> Iterator[bytes]:
     """Apple's CAF. Audio that was written to a pipe has the size -1."""
-    yield from tape.take(8)
-    while _BOX_NAME.fullmatch((head := tape.peek(12))[:4]) and _walk_for(tape) is _to_the_end:
+    yield from cursor.take(8)
+    while _BOX_NAME.fullmatch((head := cursor.peek(12))[:4]) and _walk_for(cursor) is _to_the_end:
         if (size := int.from_bytes(head[4:], signed=True)) < 0:
             break
-        end = tape.position + 12 + size
-        yield from tape.take(12 + size)
-        flaws.missing_bytes += (end - tape.position) * head.startswith(b"data")
-    if _walk_for(tape) is _to_the_end:
-        yield from tape.take_until(_CAF)
+        end = cursor.position + 12 + size
+        yield from cursor.take(12 + size)
+        flaws.missing_bytes += (end - cursor.position) * head.startswith(b"data")
+    if _walk_for(cursor) is _to_the_end:
+        yield from cursor.take_until(_CAF)
 
 
 def _by_mark(text: bytes) -> tuple[Mark, _Walk]:

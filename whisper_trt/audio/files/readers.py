@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whisper_trt.audio.files.allowance import cap_memory
 from whisper_trt.audio.files.decoding import CHUNK_SAMPLES, ReadingReport, read_chunks
-from whisper_trt.audio.files.shares import IrregularError, Share
+from whisper_trt.audio.files.limits import cap_memory
+from whisper_trt.audio.files.stripes import IrregularError, Stripe
 from whisper_trt.audio.samples import Samples
 from whisper_trt.errors import AudioError, ReaderStoppedError
 from whisper_trt.processes.channel import Receiver, frame
@@ -101,16 +101,16 @@ class ReaderPool:
         if readers > 1:
             with suppress(AudioError), ExitStack() as stack:  # One reader then meets the same thing, and tells of it.
                 reports = [ReadingReport() for _ in range(readers)]
-                shares = [
-                    stack.enter_context(self._reading(order, each, Share(number, readers)))
+                stripes = [
+                    stack.enter_context(self._reading(order, each, Stripe(number, readers)))
                     for number, each in enumerate(reports)
                 ]
-                for chunks in itertools.cycle(shares):
+                for chunks in itertools.cycle(stripes):
                     if (chunk := next(chunks, None)) is None or len(chunk) < CHUNK_SAMPLES:
                         break
                     given, report.expected_seconds = given + len(chunk), reports[0].expected_seconds
                     yield chunk
-                if not any(next(chunks, None) is not None for chunks in shares) and not any(
+                if not any(next(chunks, None) is not None for chunks in stripes) and not any(
                     each.warnings for each in reports
                 ):
                     report.if_no_speech = reports[0].if_no_speech
@@ -130,7 +130,7 @@ class ReaderPool:
         return 1
 
     @contextmanager
-    def _reading(self, order: _Order, report: ReadingReport, share: Share | None) -> Iterator[Iterator[Samples]]:
+    def _reading(self, order: _Order, report: ReadingReport, stripe: Stripe | None) -> Iterator[Iterator[Samples]]:
         reader, reusable = self._take(), False
 
         def chunks() -> Iterator[Samples]:
@@ -144,10 +144,10 @@ class ReaderPool:
             vars(report).update(vars(message))
 
         try:
-            reader.ask(*order, share)
+            reader.ask(*order, stripe)
             yield chunks()
         except (EOFError, ConnectionError) as error:
-            raise IrregularError() if share else reader.explain_exit(order.name) from error
+            raise IrregularError() if stripe else reader.explain_exit(order.name) from error
         except TimeoutError as error:
             problem = f"decoding it made no progress for {_HANG_SECONDS} s"
             raise AudioError(f"{order.name} cannot be read: {problem}.") from error
@@ -179,15 +179,15 @@ def _serve(descriptor: int) -> None:
         messages = Receiver(parent)
         while True:
             descriptors = socket.recv_fds(parent, 1, 1)[1]
-            (path, name, max_seconds, track, split, share), report = messages.receive(), ReadingReport()
+            (path, name, max_seconds, track, split, stripe), report = messages.receive(), ReadingReport()
             try:
                 with ExitStack() as stack:
                     file = path or stack.enter_context(open(descriptors[0], "rb"))
-                    if share and not isinstance(file, str):  # Each reader needs its own place in the file.
+                    if stripe and not isinstance(file, str):  # Each reader needs its own place in the file.
                         file = f"/proc/self/fd/{file.fileno()}"
                     with suppress(OSError):  # Reading it will tell of that.
                         cap_memory(os.stat(file if isinstance(file, str) else file.fileno()).st_size)
-                    for chunk in read_chunks(file, name, max_seconds, track, report, share, split):
+                    for chunk in read_chunks(file, name, max_seconds, track, report, stripe, split):
                         parent.sendall(frame((np.ascontiguousarray(chunk), report.expected_seconds)))
             except AudioError as error:
                 parent.sendall(frame(error))

@@ -9,7 +9,7 @@ import av
 import numpy as np
 
 from whisper_trt.audio.converter import Converter
-from whisper_trt.audio.files.allowance import Allowance
+from whisper_trt.audio.files.limits import WorkLimits
 from whisper_trt.audio.files.surround import DialogueMix, centre_of
 from whisper_trt.audio.samples import MOST_CHANNELS, WINDOW_SAMPLES, Samples, mix_to_mono, to_samples
 from whisper_trt.errors import AudioError
@@ -22,12 +22,12 @@ class FrameResampler:
         self,
         name: str,
         split: bool,
-        allowance: Allowance,
+        limits: WorkLimits,
         size: int | None = None,
         inspect: Callable[[Samples], None] = lambda planes: None,
     ) -> None:
         self._name, self._split, self._size, self._inspect = name, split, size, inspect
-        self._allowance = allowance
+        self._limits = limits
         self._layout: av.AudioLayout | None = None
         self.channels = 0  # Of the latest frame.
         self.favoured_centre = False
@@ -44,7 +44,7 @@ class FrameResampler:
                 gap = sum(run)
                 continue
             first = next(run)
-            self._allowance.restart(first.rate)
+            self._limits.restart(first.rate)
             self._settle_layout(first.layout)
             yield from self._silence(count(gap) if gap else 0)
             yield from self._chunks(first, run)

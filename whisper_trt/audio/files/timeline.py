@@ -9,8 +9,8 @@ import av.logging
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
-from whisper_trt.audio.files.allowance import Allowance
 from whisper_trt.audio.files.containers import packets_of
+from whisper_trt.audio.files.limits import WorkLimits
 from whisper_trt.errors import AudioError
 
 _SHORTEST_GAP_SECONDS = 0.1  # Less is the jitter of a recorder's clock.
@@ -32,15 +32,15 @@ if av.logging.get_level() is None:
 class Timeline:
     """Times are seconds from the start of the container. Its findings are complete once `play` has ended."""
 
-    def __init__(self, container: InputContainer, track: AudioStream, name: str, allowance: Allowance) -> None:
-        self._container, self._track, self._name, self._allowance = container, track, name, allowance
+    def __init__(self, container: InputContainer, track: AudioStream, name: str, limits: WorkLimits) -> None:
+        self._container, self._track, self._name, self._limits = container, track, name, limits
         self._untimed = container.format.name in _UNTIMED_FORMATS
         # The last packet of bare samples that were written to a pipe is marked, only for being short.
         self._marks_damage = container.format.name not in ("wav", "caf", "au")
         self.position = 0.0
         self.gaps: list[tuple[float, float]] = []
         self.damaged_at: list[float] = []
-        self.closed_at: list[float] = []  # Gaps that were beyond the allowance.
+        self.closed_at: list[float] = []  # Gaps that were beyond the limit on silence.
         self.skipped = 0.0  # The seconds of those, and of jumps of the clock.
         self.packets = self.last_byte = 0  # Of those that gave audio: how many, and where the furthest ends.
         self.complained = False  # FFmpeg logged an error, as it also does for harmless oddities.
@@ -58,7 +58,7 @@ class Timeline:
                 gap = frame.time - origin - self.position
             if not -_LONGEST_OVERLAP_SECONDS <= gap <= _LONGEST_GAP_SECONDS:
                 origin, self.skipped = origin + gap, self.skipped + max(gap, 0)
-            elif gap > _SHORTEST_GAP_SECONDS and not self._allowance.grants_silence(gap):
+            elif gap > _SHORTEST_GAP_SECONDS and not self._limits.grants_silence(gap):
                 origin, self.skipped = origin + gap, self.skipped + gap
                 self.closed_at.append(self.position)
             elif gap > _SHORTEST_GAP_SECONDS:
@@ -110,7 +110,7 @@ class Timeline:
             for frame in frames:
                 length = frame.samples / frame.rate
                 decoded, seconds = decoded + 1, seconds + length
-                self._allowance.played_seconds += length
+                self._limits.played_seconds += length
                 yield frame, lost
                 lost = 0.0
         if damaged > decoded:

@@ -7,8 +7,8 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
+from whisper_trt.audio.files.cursor import Cursor, Mark, SeekingCursor
 from whisper_trt.audio.files.damage import SMALLEST_PLACEHOLDER_BYTES, Flaws
-from whisper_trt.audio.files.tape import Mark, SkimmingTape, Tape
 
 WAV = Mark(b"RIFF????WAVE")
 
@@ -21,88 +21,92 @@ _ID3V1_BYTES = 128
 class Header(NamedTuple):
     format: bytes
     data_bytes: int
-    stated_end: int  # Of the whole file, as a position on the tape.
+    stated_end: int  # Of the whole file, as a position of the cursor.
     is_ended: bool  # That end is no placeholder.
 
 
-def read_header(tape: Tape) -> Header | None:
-    """Leaves the tape at the first sample."""
-    stated_end, is_ended, described = tape.position + 8 + _size(tape), _size(tape) < SMALLEST_PLACEHOLDER_BYTES, b""
-    tape.skip(WAV.length)
-    while len(head := tape.peek(8)) == 8:
-        size = _size(tape)
-        tape.skip(8)
+def read_header(cursor: Cursor) -> Header | None:
+    """Leaves the cursor at the first sample."""
+    stated_end, is_ended, described = (
+        cursor.position + 8 + _size(cursor),
+        _size(cursor) < SMALLEST_PLACEHOLDER_BYTES,
+        b"",
+    )
+    cursor.skip(WAV.length)
+    while len(head := cursor.peek(8)) == 8:
+        size = _size(cursor)
+        cursor.skip(8)
         if head.startswith(b"data"):
             return Header(described, size, stated_end, is_ended) if described else None
         if head.startswith(b"fmt ") and size <= _LONGEST_FORMAT_BYTES:
-            described = tape.peek(size + size % 2)
-        tape.skip(size + size % 2)
+            described = cursor.peek(size + size % 2)
+        cursor.skip(size + size % 2)
     return None
 
 
 def stated_seconds(file: BinaryIO) -> float:
     """Zero unless it is a WAV file whose samples all have one size. One that was written to a pipe runs to its end."""
-    size, tape = file.seek(0, os.SEEK_END), SkimmingTape(file)
-    if not (tape.is_at(WAV) and (header := read_header(tape))):
+    size, cursor = file.seek(0, os.SEEK_END), SeekingCursor(file)
+    if not (cursor.is_at(WAV) and (header := read_header(cursor))):
         return 0.0
     rate, bytes_a_second, stride = struct.unpack_from("<4xIIH", header.format.ljust(16, b"\0"))
     if not 0 < bytes_a_second == rate * stride:
         return 0.0
-    return min(header.data_bytes or size, size - tape.position) / bytes_a_second
+    return min(header.data_bytes or size, size - cursor.position) / bytes_a_second
 
 
-def runs(tape: Tape, flaws: Flaws, size: int | None = None) -> Iterator[Iterator[bytes]]:
-    """Files in a row that have the same format become one, which states no length. `size` is the tape's."""
-    header = read_header(tape)
+def runs(cursor: Cursor, flaws: Flaws, size: int | None = None) -> Iterator[Iterator[bytes]]:
+    """Files in a row that have the same format become one, which states no length. `size` is the cursor's."""
+    header = read_header(cursor)
 
     def run(described: bytes) -> Iterator[bytes]:
         nonlocal header
         yield b"RIFF\0\0\0\0WAVEfmt " + len(described).to_bytes(4, "little") + described + b"data\0\0\0\0"
         while header and header.format == described:
-            yield from _samples(tape, header, flaws, size)
-            start, header = tape.position, read_header(tape)
+            yield from _samples(cursor, header, flaws, size)
+            start, header = cursor.position, read_header(cursor)
             if not header:
-                flaws.unread_bytes += tape.position - start
+                flaws.unread_bytes += cursor.position - start
 
     if not header:
-        flaws.unread_bytes += tape.position
+        flaws.unread_bytes += cursor.position
     while header:
         yield run(header.format)
 
 
-def _samples(tape: Tape, header: Header, flaws: Flaws, size: int | None) -> Iterator[bytes]:
-    start, is_stated = tape.position, 0 < header.data_bytes < SMALLEST_PLACEHOLDER_BYTES
+def _samples(cursor: Cursor, header: Header, flaws: Flaws, size: int | None) -> Iterator[bytes]:
+    start, is_stated = cursor.position, 0 < header.data_bytes < SMALLEST_PLACEHOLDER_BYTES
     is_last = is_stated and header.stated_end == size  # The usual case, which is spared a search.
-    yield from tape.take(header.data_bytes) if is_last else tape.take_until(WAV, header.data_bytes or math.inf)
-    count = tape.position - start
+    yield from cursor.take(header.data_bytes) if is_last else cursor.take_until(WAV, header.data_bytes or math.inf)
+    count = cursor.position - start
     if is_stated and count < header.data_bytes:
         flaws.missing_bytes += header.data_bytes - count
     else:
-        _skip_tags(tape, header)
-        start = tape.position
-        yield from tape.take_until(WAV)  # A recorder wrote its header early, and went on.
-        count += tape.position - start
-        flaws.surplus_bytes += (tape.position - start) * is_stated
-    if tape.peek(1):  # The next file must begin at a whole sample.
+        _skip_tags(cursor, header)
+        start = cursor.position
+        yield from cursor.take_until(WAV)  # A recorder wrote its header early, and went on.
+        count += cursor.position - start
+        flaws.surplus_bytes += (cursor.position - start) * is_stated
+    if cursor.peek(1):  # The next file must begin at a whole sample.
         yield bytes(-count % (int.from_bytes(header.format[12:14], "little") or 1))
 
 
-def _skip_tags(tape: Tape, header: Header) -> None:
-    if header.data_bytes % 2 and tape.peek(1) == b"\0":
-        tape.skip(1)
-    while len(head := tape.peek(8)) == 8 and not head.startswith(b"RIFF"):
-        size = 8 + _size(tape)
-        fits = _CHUNK_NAME.match(head) and tape.position + size <= header.stated_end + 8 and header.is_ended
+def _skip_tags(cursor: Cursor, header: Header) -> None:
+    if header.data_bytes % 2 and cursor.peek(1) == b"\0":
+        cursor.skip(1)
+    while len(head := cursor.peek(8)) == 8 and not head.startswith(b"RIFF"):
+        size = 8 + _size(cursor)
+        fits = _CHUNK_NAME.match(head) and cursor.position + size <= header.stated_end + 8 and header.is_ended
         if fits or head.startswith(_APPENDED_CHUNKS):
-            tape.skip(size)
-            tape.skip(size % 2 and tape.peek(1) == b"\0")
+            cursor.skip(size)
+            cursor.skip(size % 2 and cursor.peek(1) == b"\0")
         elif head.startswith((b"ID3\2\0", b"ID3\3\0", b"ID3\4\0")):
-            tape.skip(10 + sum(byte << 7 * place for place, byte in enumerate(reversed(tape.peek(10)[6:]))))
-        elif head.startswith(b"TAG") and tape.peek(_ID3V1_BYTES + 4)[_ID3V1_BYTES:] in (b"", b"RIFF"):
-            tape.skip(_ID3V1_BYTES)
+            cursor.skip(10 + sum(byte << 7 * place for place, byte in enumerate(reversed(cursor.peek(10)[6:]))))
+        elif head.startswith(b"TAG") and cursor.peek(_ID3V1_BYTES + 4)[_ID3V1_BYTES:] in (b"", b"RIFF"):
+            cursor.skip(_ID3V1_BYTES)
         else:
             return
 
 
-def _size(tape: Tape) -> int:
-    return int.from_bytes(tape.peek(8)[4:], "little")
+def _size(cursor: Cursor) -> int:
+    return int.from_bytes(cursor.peek(8)[4:], "little")

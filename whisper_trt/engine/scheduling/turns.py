@@ -20,7 +20,7 @@ class Contender(Protocol):
 Model = TypeVar("Model", bound=Contender)
 
 
-class Turns(Generic[Model]):
+class FairQueue(Generic[Model]):
     """Weighted fair queueing: the model that has had the least of the device goes next."""
 
     def __init__(self) -> None:

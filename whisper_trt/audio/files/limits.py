@@ -16,7 +16,7 @@ _PHASES_A_RESTART = 1000  # To design this many, from 16 kHz, takes about as lon
 _MEMORY_BYTES, _MEMORY_A_BYTE = 384 * 2**20, 8  # An index takes more room in memory than in its file.
 
 
-class Allowance:
+class WorkLimits:
     def __init__(self, name: str) -> None:
         self._name = name
         self._silence = self._restarts = 0.0

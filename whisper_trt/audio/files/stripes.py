@@ -11,8 +11,8 @@ import numpy as np
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
-from whisper_trt.audio.files.allowance import Allowance
 from whisper_trt.audio.files.containers import packets_of
+from whisper_trt.audio.files.limits import WorkLimits
 from whisper_trt.audio.files.timeline import Timeline
 from whisper_trt.audio.samples import SAMPLE_RATE, WINDOW_SAMPLES, Samples
 from whisper_trt.errors import AudioError
@@ -27,7 +27,9 @@ class IrregularError(AudioError):
     """One reader has to read this file whole."""
 
 
-class Share(NamedTuple):
+class Stripe(NamedTuple):
+    """Every `readers`-th chunk, from the `number`-th."""
+
     number: int
     readers: int
 
@@ -52,14 +54,14 @@ class Share(NamedTuple):
             yield np.concatenate(parts)
 
 
-class SharedTimeline(Timeline):
+class StripedTimeline(Timeline):
     """The other readers' chunks are silence."""
 
     def __init__(
-        self, container: InputContainer, track: AudioStream, name: str, allowance: Allowance, share: Share
+        self, container: InputContainer, track: AudioStream, name: str, limits: WorkLimits, stripe: Stripe
     ) -> None:
-        super().__init__(container, track, name, allowance)
-        self._share, self._origin = share, (container.start_time or 0) / av.time_base
+        super().__init__(container, track, name, limits)
+        self._stripe, self._origin = stripe, (container.start_time or 0) / av.time_base
         self.skipping = False
         self.resumed_at = 0.0
 
@@ -71,7 +73,7 @@ class SharedTimeline(Timeline):
             if not self.position and abs(frame.time - self._origin) < _LATEST_START_SECONDS:
                 self._origin = frame.time
             gap = frame.time - self._origin - self.position
-            if self.skipping and 0 < gap < self._share.readers * _CHUNK_SECONDS:
+            if self.skipping and 0 < gap < self._stripe.readers * _CHUNK_SECONDS:
                 self.resumed_at = self.position = self.position + gap
                 yield gap
             elif abs(gap) > _EXACT_SECONDS:
@@ -82,7 +84,7 @@ class SharedTimeline(Timeline):
     def _wanted_packets(self) -> Iterator[av.Packet]:
         tick = float(self._track.time_base or 0)
         for packet in packets_of(self._container, self._track):
-            if packet.pts is None or self._share.wants(packet.pts * tick - self._origin):
+            if packet.pts is None or self._stripe.wants(packet.pts * tick - self._origin):
                 yield packet
             elif not self.skipping:
                 self.skipping = True

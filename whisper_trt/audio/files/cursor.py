@@ -19,7 +19,7 @@ class Mark:
         self.begun = re.compile(b"|".join(b"".join(each[:count]) + rb"\Z" for count in range(len(text))), re.DOTALL)
 
 
-class Tape:
+class Cursor:
     """It waits for no more bytes than it needs, since a live source may send the next much later."""
 
     def __init__(self, read: Callable[[int], bytes]) -> None:
@@ -70,7 +70,7 @@ class Tape:
         return bool(more)
 
 
-class SkimmingTape(Tape):
+class SeekingCursor(Cursor):
     """For finding places in a file. `take` seeks past the bytes, and gives none."""
 
     def __init__(self, file: BinaryIO) -> None:
@@ -87,7 +87,7 @@ class SkimmingTape(Tape):
         return iter(())
 
 
-class Flow:
+class Pipe:
     """Pieces of bytes as a file that FFmpeg can read, and cannot seek in."""
 
     def __init__(self, pieces: Iterator[bytes]) -> None:
