@@ -8,8 +8,9 @@ import soundfile
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
-from tests.scripted import speech
+from tests.scripted import hear, speech
 from tests.support import silence
+from whisper_trt.errors import DecodingError
 
 
 def talk(sentences, words=6, seed=0):
@@ -25,6 +26,16 @@ def write_talk(path, sentences=1, seed=0):
     with path.open("wb") as file:
         soundfile.write(file, audio, 16_000, format="FLAC" if path.suffix == ".flac" else "WAV")
     return text
+
+
+def fail_on(model, words):
+    """The engine fails every window in which these words are said in a row, after any lead-in."""
+
+    def refuse(request):
+        heard = " ".join(word for word, _, _ in hear(request.audio[request.prefix_samples :]))
+        return DecodingError("Scripted.") if " ".join(words) in heard else None
+
+    model.engine.refuse = refuse
 
 
 def completed_text(segments):

@@ -10,7 +10,7 @@ from typing import Any
 from whisper_trt.formats.paragraphs import paragraphs
 from whisper_trt.formats.subtitles import Cue, cues, one_line
 from whisper_trt.options import CueLayout, check_choice
-from whisper_trt.results import Segment, Transcript, speaker_fields
+from whisper_trt.results import Segment, Transcript, loss_fields, speaker_fields
 
 FORMATS = ("txt", "srt", "vtt", "tsv", "json", "md")
 
@@ -81,6 +81,7 @@ def _json(transcript: Transcript) -> str:
         "duration": round(transcript.duration, 3),
         "segments": [_segment_fields(segment) for segment in transcript.segments],
         "warnings": transcript.warnings,
+        **loss_fields(transcript.losses),
     }
     # The encoder escapes only the first block of control characters, and terminals obey the second too.
     return re.sub("[\x7f-\x9f]", lambda c: f"\\u{ord(c[0]):04x}", json.dumps(document, ensure_ascii=False)) + "\n"

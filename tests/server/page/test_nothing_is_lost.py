@@ -1,5 +1,6 @@
 """The page through reloads, second presses, restarts and dead networks."""
 
+import base64
 import itertools
 import json
 import re
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from tests.clients.support import fail_on
 from tests.network import switchable_network
 from tests.scripted import say, scripted_model, speech
 from tests.server.clients import encoded, sentences
@@ -24,7 +26,10 @@ from tests.server.page.steps import (
 )
 from tests.server.running import running
 from tests.support import silence
+from whisper_trt.clients.connection import to_pcm
 from whisper_trt.errors import DecodingError
+from whisper_trt.results import Loss
+from whisper_trt.server.settings import ServerSettings
 from whisper_trt.transcription.files.recording import FileTranscription
 
 # Only the first pause is long enough to complete a sentence, so the rest is still held when the server is lost.
@@ -32,6 +37,17 @@ SPOKEN = [speech(4, seed, voice=int(seed > 0)) for seed in range(5)]
 PAUSES = (2, 0.8, 0.8, 0.8, 1)
 TALK = np.concatenate([silence(0.5), *(np.append(audio, silence(PAUSES[n])) for n, (audio, _) in enumerate(SPOKEN))])
 SAID = " ".join(text for _, text in SPOKEN)
+# `speak` hands the page minutes of audio at once, as if its microphone had heard them.
+HAND_FED_MICROPHONE = """() => {
+    window.AudioContext = class extends AudioContext { constructor() { super({ sampleRate: 16000 }) } };
+    window.AudioWorkletNode = class extends AudioWorkletNode {
+        constructor(...given) { super(...given); window.capture = this }
+    };
+    window.speak = (base64) => {
+        const samples = new Int16Array(Uint8Array.from(atob(base64), (each) => each.charCodeAt(0)).buffer);
+        for (let at = 0; at < samples.length; at += 1600) capture.port.onmessage({ data: samples.slice(at, at + 1600) });
+    };
+}"""
 FIRST_RELEASE = {
     "version": 1,
     "id": "1-2",
@@ -118,11 +134,23 @@ def test_every_warning_of_a_talk_is_shown_and_kept_and_none_stops_it(launch, mod
             model.engine.refuse = lambda request: None
             expect(page.get_by_role("log")).to_contain_text("apple bread")
             press(page, "Stop")
-            expect(page.get_by_role("status")).to_have_text("Finished")
+            expect(page.get_by_role("status")).to_have_text("Finished, but some speech could not be transcribed")
             warnings = page.get_by_role("listitem").all_text_contents()
             assert float(re.search(r"to ([\d.]+) s", warnings[earlier])[1]) > 3  # In the talk's time.
             page.reload()
             expect(page.get_by_role("listitem")).to_have_text(warnings)
+            losses = [Loss(**each) for each in json.loads(download(page, "Download JSON")[1])["losses"]]
+            assert [loss.description for loss in losses] == warnings
+
+
+def test_a_file_with_a_failed_window_keeps_the_rest_and_is_named_as_a_failure(browser, model):
+    audio, text = sentences(20)
+    with running(model) as server, visit(browser, server.url) as page:
+        fail_on(model, text.split()[:4])
+        choose(page, {"a.wav": encoded(audio)})
+        expect_problem(page, "a.wav: Its warnings say where")
+        expect(page.get_by_role("listitem")).to_contain_text("could not be transcribed. Scripted.")
+        assert finished(page) and text.endswith(" ".join(finished(page)))
 
 
 def test_a_file_with_warnings_and_no_text_keeps_them_on_a_card(browser, model, monkeypatch):
@@ -157,6 +185,29 @@ def test_a_dead_network_is_noticed_within_seconds_and_caught_up_with_under_new_l
         network.carrying.set()
         assert_whole_talk(page)
         assert page.locator("cite").all_text_contents()[:2] == ["SPEAKER_00", "SPEAKER_01"]
+
+
+def test_a_long_outage_ends_though_the_engine_is_too_slow_to_take_all_that_is_waiting(launch, model):
+    audio, text = sentences(45)
+    assert len(audio) / 16_000 > ServerSettings().max_buffer_seconds + 20
+    with running(model) as server, launch(silence(1)) as browser, visit(browser, server.url) as page:
+        page.evaluate(HAND_FED_MICROPHONE)
+        press(page, "Start listening")
+        expect(page.get_by_role("status")).to_have_text("Listening")
+        server.service.drain(0)
+        server.thread.join()
+        page.evaluate("speak", base64.b64encode(to_pcm(audio)).decode())
+        model.engine.running.clear()
+        with running(model, port=server.port):
+            expect(page.get_by_role("status")).to_have_text("Listening")
+            sockets = []
+            page.on("websocket", lambda socket: sockets.append(socket))
+            page.wait_for_timeout(8000)  # One step of the engine's, in which the server takes no more audio.
+            assert not sockets
+            model.engine.running.set()
+            press(page, "Stop")
+            expect(page.get_by_role("status")).to_have_text("Finished")
+        assert " ".join(finished(page)).split() == text.split()
 
 
 def test_giving_up_on_a_lost_server_keeps_the_unfinished_text(browser, model):

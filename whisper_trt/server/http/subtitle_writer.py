@@ -8,18 +8,19 @@ import sys
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 from whisper_trt.audio.samples import MOST_CHANNELS
 from whisper_trt.errors import OptionError
 from whisper_trt.formats.subtitles import one_line
-from whisper_trt.options import check_number, check_text
+from whisper_trt.options import check_choice, check_number, check_text
 from whisper_trt.processes.channel import Receiver, frame
-from whisper_trt.results import Segment, Transcript
+from whisper_trt.results import Loss, Segment, Transcript
 from whisper_trt.server.fields import given, parse_object
 
 _LATEST_SECONDS = 10**8
 _LONGEST_NAME = 100
+_KINDS_OF_LOSS = get_args(get_type_hints(Loss)["kind"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,8 +52,9 @@ def _read_transcript(body: bytes, format: str) -> Transcript:
     except UnicodeDecodeError as error:
         raise OptionError(f"The body must be JSON in UTF-8: byte {error.start} is not.") from error
     fields = given("The body", parse_object(text, "The body", most_values=len(text)))
-    if not isinstance(fields.get("segments"), list):
-        raise OptionError("segments must be a list.", "segments")
+    for name, listed in (("segments", fields.get("segments")), ("losses", fields.get("losses", []))):
+        if not isinstance(listed, list):
+            raise OptionError(f"{name} must be a list.", name)
     check_number("duration", duration := fields.get("duration", _LATEST_SECONDS), 0, _LATEST_SECONDS)
     warnings = fields.get("warnings", [])
     if not isinstance(warnings, list) or not all(isinstance(each, str) for each in warnings):
@@ -60,7 +62,8 @@ def _read_transcript(body: bytes, format: str) -> Transcript:
     segments = tuple(_read_segment(given("A segment", each), format) for each in fields["segments"])
     if format == "json" and "duration" not in fields:  # Cues only need a limit, but here it is stated.
         duration = max((segment.end for segment in segments), default=0)
-    return Transcript(segments, _longest_spoken(segments), duration, tuple(warnings))
+    losses = tuple(_read_loss(given("A loss", each)) for each in fields.get("losses", ()))
+    return Transcript(segments, _longest_spoken(segments), duration, tuple(warnings), losses=losses)
 
 
 def _longest_spoken(segments: tuple[Segment, ...]) -> str | None:
@@ -71,10 +74,21 @@ def _longest_spoken(segments: tuple[Segment, ...]) -> str | None:
     return max(seconds, key=seconds.__getitem__, default=None)
 
 
-def _read_segment(fields: dict[str, Any], format: str) -> Segment:
+def _check_stretch(fields: dict[str, Any]) -> None:
     check_number("start", fields.get("start"), 0, _LATEST_SECONDS)
     check_number("end", fields.get("end"), fields["start"], _LATEST_SECONDS)
     check_number("channel", fields.get("channel", 0), 0, MOST_CHANNELS - 1, whole=True)
+
+
+def _read_loss(fields: dict[str, Any]) -> Loss:
+    _check_stretch(fields)
+    check_choice("kind", fields.get("kind"), _KINDS_OF_LOSS)
+    check_text("reason", reason := fields.get("reason", ""))
+    return Loss(fields["kind"], fields["start"], fields["end"], fields.get("channel"), reason)
+
+
+def _read_segment(fields: dict[str, Any], format: str) -> Segment:
+    _check_stretch(fields)
     if not isinstance(fields.get("text"), str):
         raise OptionError("Each segment needs a text.", "text")
     if not isinstance(name := fields.get("speaker", ""), str) or len(name) > _LONGEST_NAME:

@@ -13,8 +13,6 @@ export class Connection {
   #listener;
   #outcome = Promise.withResolvers();
   #watchdog;
-  #sentSamples = 0;
-  #serverProgress = 0;
   #completedUntil = 0;
   #unansweredTerms = [];
   #isReady = false;
@@ -49,7 +47,6 @@ export class Connection {
   }
 
   send(samples) {
-    this.#sentSamples += samples.length;
     this.#transmit(samples);
   }
 
@@ -77,14 +74,16 @@ export class Connection {
     this.#transmit(JSON.stringify({ uid: "page", ...text, ...voices, ...audio, ...timing }));
   }
 
-  #receive({ status, message, code, reason, segments, start, received, done_until: doneUntil }) {
-    if (message === "HEARTBEAT") return this.#heartbeat(received, doneUntil);
+  /** Any message is a sign of life: a server that is far behind takes no audio for as long as its engine needs. */
+  #receive({ status, message, code, reason, segments, loss, done_until: doneUntil }) {
     this.#noteLife();
-    if (message === "CONFIGURED") this.#listener.onTermsAgreed(this.#unansweredTerms.shift());
-    else if (status === "WARNING" && code && !start && this.#unansweredTerms.length) {
+    if (message === "HEARTBEAT") this.#listener.onDone(this.#settings.offset + doneUntil);
+    else if (loss) this.#listener.onLoss(this.#inTalkTime(loss));
+    else if (message === "CONFIGURED") this.#listener.onTermsAgreed(this.#unansweredTerms.shift());
+    else if (status === "WARNING" && code && this.#unansweredTerms.length) {
       this.#unansweredTerms.shift();
       this.#listener.onTermsRefused(message);
-    } else if (status === "WARNING") this.#warn(message);
+    } else if (status === "WARNING") this.#listener.onWarning(message);
     else if (code) this.#outcome.reject(problemFor(code, reason ?? message, "The server stopped the stream"));
     else if (segments) this.#update(segments);
     else if (message === "SERVER_READY") {
@@ -94,17 +93,9 @@ export class Connection {
   }
 
   /** The server counts from the start of this connection. */
-  #warn(message) {
-    const shift = (_, seconds) => `${(Number(seconds) + this.#settings.offset).toFixed(1)} s`;
-    this.#listener.onWarning(message.replace(/(\d+\.\d) s\b/g, shift));
-  }
-
-  /** A server that still beats but gets none of the audio is as good as lost. */
-  #heartbeat(received, doneUntil) {
-    const hasAll = received > this.#sentSamples / this.#settings.sampleRate - HEARTBEAT_SECONDS;
-    if (hasAll || received + doneUntil > this.#serverProgress) this.#noteLife();
-    this.#serverProgress = received + doneUntil;
-    this.#listener.onDone(this.#settings.offset + doneUntil);
+  #inTalkTime(stretch) {
+    const { offset } = this.#settings;
+    return { ...stretch, start: offset + Number(stretch.start), end: offset + Number(stretch.end) };
   }
 
   #noteLife() {
@@ -118,8 +109,7 @@ export class Connection {
     let [partial, steadyText] = [null, ""];
     for (const { start, end, text, language, speaker, completed, steady_text: steady = "" } of segments) {
       if (Number(start) < this.#completedUntil) continue; // Every update repeats the last few completed segments.
-      const { offset } = this.#settings;
-      const segment = { start: offset + Number(start), end: offset + Number(end), text, language };
+      const segment = this.#inTalkTime({ start, end, text, language });
       if (completed) {
         this.#completedUntil = Number(end);
         this.#listener.onCompleted({ ...segment, speaker });

@@ -33,3 +33,11 @@ export class SpokenLanguages {
 function count(seconds, { language, start, end }) {
   if (language) seconds.set(language, (seconds.get(language) ?? 0) + end - start);
 }
+
+/** The server's own sentence has its connection's times, which are not the talk's after a reconnection. */
+export function describeLoss({ kind, start, end, reason }) {
+  const stretch = `from ${start.toFixed(1)} s to ${end.toFixed(1)} s`;
+  if (kind === "failed") return `The speech ${stretch} could not be transcribed. ${reason}`;
+  if (kind === "speakers") return `Speakers may be wrong ${stretch}. ${reason}`;
+  return `No words could be made out in ${kind === "doubtful" ? "what may be speech" : "speech"} ${stretch}.`;
+}

@@ -20,8 +20,8 @@ export async function tellsSpeakersApart(signal) {
   return Boolean(JSON.parse(await request("GET", "health", { signal, timeout: PATIENCE_MS })).speakers);
 }
 
-export function writeTranscript(format, { segments, duration, warnings }) {
-  const body = JSON.stringify({ segments, duration, warnings });
+export function writeTranscript(format, { segments, duration, warnings, losses }) {
+  const body = JSON.stringify({ segments, duration, warnings, losses });
   return request("POST", `v1/subtitles?format=${format}`, { body, timeout: 6 * PATIENCE_MS });
 }
 

@@ -53,7 +53,7 @@ export function watchRecords(onChange, onNames) {
 
 export function newRecord(title, stem, task) {
   const id = crypto.getRandomValues(new Uint32Array(2)).join("-");
-  const text = { segments: [], partial: null, warnings: [], duration: null, isWhole: false };
+  const text = { segments: [], partial: null, warnings: [], losses: [], duration: null, isWhole: false };
   return { version: FORMAT_VERSION, id, created: Date.now(), title, stem, task, ...text };
 }
 

@@ -22,7 +22,7 @@ export class Stream {
   #wantedTerms;
   #agreedTerms; // A handshake has these, since one with terms that are refused would lose the talk.
 
-  /** `listener` has `onReady`, `onLost`, `onCompleted`, `onPartial`, `onWarning` and `onTermsRefused`. */
+  /** `listener` has `onReady`, `onLost`, `onCompleted`, `onPartial`, `onLoss`, `onWarning` and `onTermsRefused`. */
   constructor(listener, terms) {
     this.#listener = listener;
     this.#wantedTerms = this.#agreedTerms = terms;

@@ -1,6 +1,6 @@
 // Captions the microphone, from Start until the last words after Stop.
 import { clearProblems, showProblem, stopAskingForKey, withdrawProblem } from "./alerts.js";
-import { timeOfDay } from "./labels.js";
+import { describeLoss, timeOfDay } from "./labels.js";
 import { openMicrophone } from "./microphone.js";
 import { checkSpeakers, greetServer } from "./options.js";
 import { showLevel, showState } from "./panel.js";
@@ -64,6 +64,7 @@ export async function captionMicrophone(options, stopped, signal) {
     withdrawProblem(talk);
     transcript.end({ isWhole });
   }
+  if (transcript.hasFailures) return "Finished, but some speech could not be transcribed";
   return transcript.isBlank ? "No speech was heard" : "Finished";
 }
 
@@ -99,6 +100,7 @@ function listenerFor(transcript, talk) {
     },
     onCompleted: (segment) => transcript.add(segment),
     onPartial: (segment, steadyText) => transcript.setPartial(segment, steadyText),
+    onLoss: (loss) => transcript.warn(describeLoss(loss), loss),
     onWarning: (warning) => transcript.warn(warning),
     onTermsRefused: (reason) => showProblem(new Problem("The talk goes on with its earlier terms", reason), followTerms),
   };

@@ -60,6 +60,11 @@ export class Transcript {
     return this.isEmpty && !this.#record.warnings.length;
   }
 
+  /** The server failed to produce some of its text. */
+  get hasFailures() {
+    return this.#record.losses.some(({ kind }) => kind === "failed");
+  }
+
   /** Newest first, but the one that this tab is writing stays on top. */
   show() {
     if (this.#card.isConnected) return;
@@ -99,17 +104,19 @@ export class Transcript {
   }
 
   /** In mid-talk, when the newest warning matters most. A file's come together, and are read from the first. */
-  warn(warning) {
+  warn(warning, loss) {
+    if (loss) this.#record.losses.push(loss);
     if (!this.#record.warnings.length) followEnd(this.#find(".notes"));
     this.#record.warnings.push(warning);
     this.#changed();
   }
 
   /** Unless it `isWhole`, the partial stays: it is all that there is of the last words. */
-  end({ isWhole, warnings = [], duration = null }) {
+  end({ isWhole, warnings = [], losses = [], duration = null }) {
     this.#isOpen = false;
     Object.assign(this.#record, { isWhole, duration }, isWhole && { partial: null });
     this.#record.warnings.push(...warnings);
+    this.#record.losses = this.#record.losses.concat(losses);
     this.#changed();
     if (this.isBlank) this.#remove();
     else this.show();

@@ -43,8 +43,9 @@ async function upload(file, options, signal) {
     if (ending.error) throw problemFor(ending.error.code, ending.error.message, "This file cannot be transcribed");
   } finally {
     watchdog.stop();
-    transcript.end({ isWhole: Boolean(ending?.type), warnings: ending?.warnings, duration: ending?.duration });
+    transcript.end({ ...ending, isWhole: Boolean(ending?.type) });
   }
+  if (transcript.hasFailures) throw new Problem("Some speech could not be transcribed", "Its warnings say where.");
   if (!transcript.isEmpty) return `Finished ${file.name}`;
   if (ending.warnings?.length) return `${file.name} gave no text`;
   showProblem(new FileFailed(file, { title: "No speech was heard", message: `${file.name} gave no text.` }));
