@@ -46,7 +46,7 @@ install: $(SERVER_READY)
 
 # Enough for `stream`, `mic` and `transcribe` against a server, without torch.
 client: $(BIN)/uv
-	$(INSTALL) av budoux certifi chardet httpx msgspec numpy rapidfuzz rich sounddevice soundfile websockets
+	$(INSTALL) anyio av budoux certifi chardet httpx msgspec numpy rapidfuzz rich sounddevice soundfile websockets
 	$(INSTALL) --no-deps --editable .
 
 # One thread for each worker: threads that compete for a core slow torch down many times over.

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from whisper_trt.errors import WhisperTRTError
+from whisper_trt.errors import IncompleteError, WhisperTRTError
 from whisper_trt.results import Loss, Segment, Transcript, Word
 from whisper_trt.transcriber import Transcriber
 from whisper_trt.version import __version__ as __version__
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AsyncClient",
     "Client",
+    "IncompleteError",
     "LiveSegment",
     "Loss",
     "Segment",

@@ -1,5 +1,7 @@
 """Every error that whisper-trt raises on purpose. Each message names the cause and is fit to show to a user."""
 
+from typing import Any
+
 
 class WhisperTRTError(Exception):
     """The base of all the errors below."""
@@ -35,6 +37,12 @@ class StartupError(WhisperTRTError):
 
 class DecodingError(WhisperTRTError):
     """One window failed. Other requests are unaffected."""
+
+
+class IncompleteError(DecodingError):
+    """The server failed on some of the speech. `transcript` has the rest of a file's text; a stream has yielded it."""
+
+    transcript: Any = None
 
 
 class EngineError(WhisperTRTError):

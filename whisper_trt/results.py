@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from whisper_trt.errors import IncompleteError
 from whisper_trt.options import CueLayout
 
 logger = logging.getLogger(__name__)
@@ -136,8 +137,18 @@ class Transcript:
         return render(self, format, CueLayout(max_line_width, max_line_count))
 
 
+def check_whole(losses: Iterable[Loss], transcript: Transcript | None = None) -> None:
+    """Raises IncompleteError if the server failed on any speech. The other kinds of loss are only warnings."""
+    if failed := [loss for loss in losses if loss.kind == "failed"]:
+        more = f" It failed in {len(failed)} places in all." * (len(failed) > 1)
+        error = IncompleteError(f"The text is incomplete. {failed[0].description}{more}")
+        error.transcript = transcript
+        raise error
+
+
 def log_warnings(transcript: Transcript) -> Transcript:
-    """So that a program which reads only the text does not lose words in silence."""
+    """So that a program which reads only the text does not lose words in silence. It raises as `check_whole` does."""
     for warning in transcript.warnings:
         logger.warning("%r", warning)
+    check_whole(transcript.losses, transcript)
     return transcript

@@ -126,6 +126,17 @@ def test_stopping_early_frees_the_place_on_the_server(model):
         wait_until(is_admitted)
 
 
+def test_a_stream_that_is_dropped_stops_though_its_source_is_blocked(server):
+    def microphone():
+        yield talk(1)[0]
+        threading.Event().wait(60)
+
+    stream = Client(server.url).stream(microphone())
+    next(stream)
+    del stream
+    wait_until(lambda: not server.service.streams.in_use, 30)
+
+
 def test_a_program_can_exit_with_a_stream_open(server):
     program = (
         "import itertools, sys, whisper_trt, numpy as np\n"

@@ -12,9 +12,10 @@ from tests.clients.support import completed_text, mock_server, talk, unreliable_
 from tests.scripted import speech
 from tests.server.running import running, wait_until
 from tests.support import sample, silence, wer
-from whisper_trt import Client, WhisperTRTError
+from whisper_trt import Client, Loss, WhisperTRTError
 from whisper_trt.audio.samples import to_samples
-from whisper_trt.clients import connection, live
+from whisper_trt.clients import backlog, connection, live
+from whisper_trt.clients.endpoint import Endpoint
 
 
 @pytest.fixture(autouse=True)
@@ -79,7 +80,7 @@ def test_a_server_that_keeps_hanging_up_is_given_up():
 
 @pytest.mark.parametrize("pause", [0, 150], ids=["speech", "silence"])
 def test_a_full_backlog_holds_the_sender_and_costs_no_word(server, model, monkeypatch, pause):
-    monkeypatch.setattr(live, "_LONGEST_BACKLOG", to_samples(60))
+    monkeypatch.setattr(backlog, "LONGEST_BACKLOG", to_samples(60))
     (before, first), (after, second) = speech(500, 1), speech(20, 2)
     audio, read = np.concatenate([silence(pause), before, silence(1), after]), []
 
@@ -99,6 +100,31 @@ def test_a_full_backlog_holds_the_sender_and_costs_no_word(server, model, monkey
     assert held_at <= pause + 75
     assert completed_text(segments) == f"{first} {second}"
     assert segments[-1].end == pytest.approx(len(audio) / 16_000, abs=0.1)
+
+
+def test_a_long_silence_keeps_the_connection_and_so_the_language(server, model):
+    (before, first), (after, second) = talk(3, seed=1), talk(1, seed=2)
+    model.engine.language = lambda heard: "de" if first.split()[0] in heard else {"en": 0.5, "de": 0.4}
+    with unreliable_network(server.port, 10**9) as (url, connections):
+        segments = list(Client(url).stream([before, *[silence(60)] * 21, after]))
+    assert (len(connections), completed_text(segments), segments[-1].language) == (1, f"{first} {second}", "de")
+
+
+def test_whisperlive_which_reports_no_progress_is_sent_a_long_silence_too():
+    def count(_, socket):
+        seconds = sum(map(len, iter(socket.recv, b"END_OF_AUDIO"))) / 32_000
+        socket.send(json.dumps({"segments": [{"start": 0, "end": seconds, "text": " All", "completed": True}]}))
+
+    with mock_server(count) as url:
+        assert [segment.end for segment in Client(url).stream([silence(60)] * 21)] == [21 * 60]
+
+
+def test_a_server_that_is_too_far_behind_to_take_audio_is_not_taken_for_dead(server, model, monkeypatch):
+    monkeypatch.setattr(Endpoint, "dead_after_seconds", 3)
+    audio, text = talk(55)
+    model.engine.running.clear()
+    threading.Timer(5, model.engine.running.set).start()
+    assert completed_text(Client(server.url, retry_seconds=0).stream(audio)) == text
 
 
 def test_unanswered_pings_do_not_end_a_held_stream(monkeypatch):
@@ -132,21 +158,21 @@ def test_a_withdrawn_partial_does_not_show_old_text_again():
 
 
 def test_a_loss_after_a_reconnection_is_reported_in_the_streams_own_time(caplog):
-    lost = {"status": "WARNING", "start": "0.500", "end": "1.250"}
-    legs = iter(
-        [
-            [{"segments": [{"start": "0.000", "end": "2.040", "text": " One", "completed": True}]}],
-            [lost | {"message": "No words from 0.5 s to 1.2 s in 0.5 s."}, lost | {"message": "Lost."}],
-        ]
-    )
+    def lost(*fields):
+        return {"status": "WARNING", "message": "Lost.", "loss": Loss(*fields).as_json()}
+
+    one = {"segments": [{"start": "0.000", "end": "2.040", "text": " One", "completed": True}]}
+    # The audio that failed is sent again, so its loss is withdrawn.
+    legs = iter([[lost("doubtful", 0, 0.5), one, lost("failed", 2.5, 3)], [lost("unheard", 0.5, 1.25)]])
 
     def converse(_, socket):
         while socket.recv() != b"END_OF_AUDIO":
             pass
         for message in (messages := next(legs)):
             socket.send(json.dumps(message))
-        socket.close(1011 if len(messages) == 1 else 1000)
+        socket.close(1011 if one in messages else 1000)
 
     with mock_server(converse) as url:
-        assert completed_text(Client(url).stream(silence(4))) == "One"
-    assert "No words from 2.5 s to 3.3 s in 0.5 s." in caplog.text and "Lost. (from 2.5 s to 3.3 s)" in caplog.text
+        assert completed_text(stream := Client(url).stream(silence(4))) == "One"
+    assert stream.losses == (Loss("doubtful", 0, 0.5), Loss("unheard", 2.54, 3.29))
+    assert "in speech from 2.5 s to 3.3 s." in caplog.text

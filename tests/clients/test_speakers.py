@@ -1,7 +1,6 @@
 """Labels of voices, from a server to the clients' results and files."""
 
 import json
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -11,10 +10,9 @@ from tests.clients.support import completed_text, mock_server, unreliable_networ
 from tests.scripted import scripted_model, speech
 from tests.server.running import running
 from tests.support import silence
-from whisper_trt import Client, WhisperTRTError
-from whisper_trt.audio.samples import to_samples
+from whisper_trt import Client
 from whisper_trt.cli import main, transcribe
-from whisper_trt.clients import live, uploads
+from whisper_trt.clients import live
 
 
 @pytest.fixture(scope="module")
@@ -93,25 +91,16 @@ def test_flags_that_would_do_nothing_are_refused(capsys, flags, problem):
     assert main(["transcribe", "absent.wav", *flags.split()]) == 2 and problem in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("ready", [{}, {"backends": {}}], ids=["WhisperLive", "an older whisper-trt"])
-def test_other_servers_never_leave_text_unlabelled_in_silence(caplog, ready):
+def test_whisperlive_never_leaves_text_unlabelled_in_silence(caplog):
     def converse(_, socket):
         while socket.recv() != b"END_OF_AUDIO":
             pass
         listed = [{"start": at, "end": at + 1, "text": " Hi", "completed": True} for at in (0, 1)]
         socket.send(json.dumps({"segments": listed}))
 
-    refusal = pytest.raises(WhisperTRTError, match="serve --speakers") if ready else nullcontext()
-    with mock_server(converse, **ready) as url, refusal:
+    with mock_server(converse) as url:
         assert completed_text(Client(url).stream(silence(2), speakers=True)) == "Hi Hi"
-    assert caplog.text.count("text with no speaker") == (not ready)
-
-
-def test_an_upload_that_comes_back_unlabelled_keeps_its_words_and_warns(labelling, tmp_path, monkeypatch):
-    monkeypatch.setattr(uploads, "_form", lambda _: {"model": "whisper-1", "response_format": "verbose_json"})
-    audio, [text] = conversation([0])
-    transcript = Client(labelling.url).transcribe(saved(audio, tmp_path), speakers=True)
-    assert transcript.text == text and "text with no speaker" in transcript.warnings[0]
+    assert caplog.text.count("text with no speaker") == 1
 
 
 def test_bench_runs_its_load_with_speakers_and_whole_sentences(labelling, tmp_path, accepted):
@@ -130,12 +119,3 @@ def test_after_a_reconnection_no_label_passes_to_somebody_else(labelling, monkey
     assert labels == list(range(len(labels))) and len(labels) > 3
     assert len({(each.voice, voice) for each, voice in zip(segments, voices, strict=True)}) == len(labels)
     assert 0 < caplog.text.count("everyone gets a new label") < len(connections)
-
-
-def test_a_full_backlog_keeps_the_connection_and_so_the_labels(labelling, monkeypatch):
-    monkeypatch.setattr(live, "_LONGEST_BACKLOG", to_samples(60))
-    audio, texts = conversation([0, 1], pause=70)
-    with unreliable_network(labelling.port, 10**9) as (url, connections):
-        segments = list(Client(url).stream(np.tile(audio, 2), speakers=True))
-    assert len(connections) == 1
-    assert labelled(segments) == [("SPEAKER_00", texts[0]), ("SPEAKER_01", texts[1])] * 2

@@ -13,7 +13,7 @@ from tests.support import silence
 from whisper_trt import Client
 from whisper_trt.audio.samples import to_samples
 from whisper_trt.cli import main
-from whisper_trt.clients import live
+from whisper_trt.clients import backlog, live
 from whisper_trt.errors import OptionError
 
 PAUSE = {"vad_parameters": {"min_silence_duration_ms": 800}}
@@ -73,10 +73,10 @@ def test_held_text_is_neither_lost_nor_repeated(server, monkeypatch, trouble, ch
     spoken = [talk(40, seed=channel) for channel in range(channels)]
     audio = np.stack([np.roll(each, to_samples(0.7 * index)) for index, (each, _) in enumerate(spoken)], axis=1)
     if trouble == "a full backlog":
-        monkeypatch.setattr(live, "_LONGEST_BACKLOG", to_samples(70))
+        monkeypatch.setattr(backlog, "LONGEST_BACKLOG", to_samples(70))
     with unreliable_network(server.port, 14_000 * channels if "dropped" in trouble else 10**9) as (url, connections):
         segments = list(Client(url).stream(audio, whole_sentences=True, split_channels=channels > 1))
-    assert len(connections) > 1
+    assert (len(connections) > 1) == ("dropped" in trouble)
     for channel, (_, text) in enumerate(spoken):
         assert completed_text(each for each in segments if (each.channel or 0) == channel) == text
 

@@ -15,7 +15,7 @@ from whisper_trt.errors import AudioError, OptionError
 from whisper_trt.options import check_number
 
 if TYPE_CHECKING:
-    from whisper_trt.clients.bench.scoring import Report
+    from whisper_trt.clients.bench.scoring import LoadReport
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ def _extra_keys(typed: str) -> dict[str, Any]:
         raise OptionError(f"--handshake must be a JSON object ({error}).", "handshake") from error
 
 
-def _measure(arguments: argparse.Namespace, handshake: dict[str, Any]) -> "tuple[Report, Report]":
+def _measure(arguments: argparse.Namespace, handshake: dict[str, Any]) -> "tuple[LoadReport, LoadReport]":
     from whisper_trt.clients.bench.load import Clip, clip_from_files, run_load
     from whisper_trt.clients.bench.scoring import score, speech_spans
 
@@ -86,7 +86,7 @@ def _measure(arguments: argparse.Namespace, handshake: dict[str, Any]) -> "tuple
     return score([replace(solo, speech=list(clip.speech))]), score(records)
 
 
-def _print_table(solo: "Report", loaded: "Report") -> None:
+def _print_table(solo: "LoadReport", loaded: "LoadReport") -> None:
     from rich.console import Console
     from rich.table import Column, Table
 

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from whisper_trt.clients.captioning import caption
     from whisper_trt.clients.client import AsyncClient
-    from whisper_trt.clients.microphone.device import Microphone, describe_devices
+    from whisper_trt.clients.microphone import Microphone, describe_devices
     from whisper_trt.clients.terminal import print_in_utf8
 
     print_in_utf8()

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncIterable, Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from whisper_trt.clients.connection import Change, to_pcm
 from whisper_trt.clients.errors import ServerError, StreamEndedError
 from whisper_trt.wire_names import merged_keys
 
+LONGEST_BACKLOG = to_samples(20 * 60)
 _MOST_UNSENT = to_samples(10)
 _LONGEST_FRAME = to_samples(1)
 
@@ -26,7 +27,7 @@ class Backlog:
         self._unsent_changes: deque[tuple[int, Change]] = deque()
         self.start = self.sent = self._end = 0
         self._closed = False
-        self._changed = asyncio.Condition()
+        self._changed = asyncio.Event()
 
     @property
     def lacks_channel_count(self) -> bool:
@@ -35,37 +36,33 @@ class Backlog:
     async def fill(self, audio: AsyncIterable[Samples]) -> None:
         try:
             async for chunk in audio:
-                async with self._changed:
-                    self._pcm += to_pcm(chunk)
-                    self._end += len(chunk)
-                    self._changed.notify_all()
-                    await self._changed.wait_for(lambda: self._end - self.sent < _MOST_UNSENT)
+                self._pcm += to_pcm(chunk)
+                self._end += len(chunk)
+                self._changed.set()
+                await self._until(lambda: self._end - self.sent < _MOST_UNSENT)
         finally:  # Audio that fails part-way still gets the text of what came before.
-            async with self._changed:
-                self._closed = True
-                self._changed.notify_all()
+            self._closed = True
+            self._changed.set()
 
-    async def add_change(self, keys: Mapping[str, Any]) -> asyncio.Future[ServerError | None]:
+    def add_change(self, keys: Mapping[str, Any]) -> asyncio.Future[ServerError | None]:
         """It goes after the audio so far. Gives its `Change.answer`."""
-        async with self._changed:
-            if self._closed:
-                raise StreamEndedError
-            change = Change(keys)
-            self._changes.append((self._end, change))
-            self._unsent_changes.append((self._end, change))
-            self._changed.notify_all()
+        if self._closed:
+            raise StreamEndedError
+        self._changes.append((self._end, change := Change(keys)))
+        self._unsent_changes.append((self._end, change))
+        self._changed.set()
         return change.answer
 
     async def next_frame(self) -> bytes | Change:
-        """Empty once the audio has ended."""
-        async with self._changed:
-            await self._changed.wait_for(lambda: self.sent < self._end or self._unsent_changes or self._closed)
-            until = self._unsent_changes[0][0] if self._unsent_changes else self._end
-            if self._unsent_changes and until <= self.sent:
-                return self._unsent_changes.popleft()[1]
-            first, self.sent = self.sent, min(self.sent + _LONGEST_FRAME, until)
-            self._changed.notify_all()
-            return bytes(self._pcm[self._offset(first) : self._offset(self.sent)])
+        """Waits while too much has been sent and not forgotten. Empty once the audio has ended."""
+        await self._until(lambda: self.sent - self.start <= LONGEST_BACKLOG)
+        await self._until(lambda: self.sent < self._end or self._unsent_changes or self._closed)
+        until = self._unsent_changes[0][0] if self._unsent_changes else self._end
+        if self._unsent_changes and until <= self.sent:
+            return self._unsent_changes.popleft()[1]
+        first, self.sent = self.sent, min(self.sent + _LONGEST_FRAME, until)
+        self._changed.set()
+        return bytes(self._pcm[self._offset(first) : self._offset(self.sent)])
 
     def rewind(self) -> None:
         self.sent = self.start
@@ -75,6 +72,7 @@ class Backlog:
         position = min(max(position, self.start), self.sent)
         del self._pcm[: self._offset(position)]
         self.start = position
+        self._changed.set()
         while self._changes and self._changes[0][0] <= position and self._changes[0][1].answer.done():
             _, change = self._changes.popleft()
             if not change.was_refused:
@@ -87,3 +85,8 @@ class Backlog:
 
     def _offset(self, position: int) -> int:
         return 2 * self.options.get("channels", 1) * (position - self.start)
+
+    async def _until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            self._changed.clear()
+            await self._changed.wait()

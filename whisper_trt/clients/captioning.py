@@ -4,13 +4,15 @@ import asyncio
 import logging
 import signal
 import time
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager
 from pathlib import Path
 from typing import Protocol
 
 from whisper_trt.clients.captions import Captions
 from whisper_trt.clients.live_segments import LiveSegment
+from whisper_trt.clients.streams import AsyncStream
+from whisper_trt.errors import IncompleteError, WhisperTRTError
 from whisper_trt.formats.saving import save
 from whisper_trt.formats.writers import labelled_line
 from whisper_trt.options import CueLayout
@@ -21,15 +23,16 @@ logger = logging.getLogger(__name__)
 _SAVE_INTERVAL_SECONDS = 10
 
 
-class Source(Protocol):
+class CaptionSource(Protocol):
     seconds: float  # Of audio so far.
+    warnings: list[str]
 
     def stop(self) -> None: ...
 
 
 async def caption(
-    source: Source,
-    segments: AsyncGenerator[LiveSegment, None],
+    source: CaptionSource,
+    segments: AsyncStream,
     output: Path | None,
     layout: CueLayout,
     level: Callable[[], float] | None = None,
@@ -38,11 +41,12 @@ async def caption(
     captions = Captions(level)
     heard: list[LiveSegment] = []
     partials: dict[int | None, LiveSegment] = {}  # By channel.
-    save_at = 0.0
+    save_at, ending = 0.0, ["Not finished."]
 
     def transcript() -> Transcript:
         text = (*heard, *sorted(partials.values(), key=lambda partial: partial.start))
-        return Transcript(text, text[-1].language if text else None, source.seconds)
+        warnings = (*source.warnings, *segments.warnings, *ending)
+        return Transcript(text, text[-1].language if text else None, source.seconds, warnings, losses=segments.losses)
 
     try:
         with captions.shown(), _stopping_on_signals(source) as stopping:
@@ -57,7 +61,13 @@ async def caption(
                     if output and segment.completed and time.monotonic() >= save_at:
                         await asyncio.to_thread(save, transcript(), output, layout)
                         save_at = time.monotonic() + _SAVE_INTERVAL_SECONDS
-        partials.clear()  # The server withdrew them.
+        partials, ending = {}, []  # The server withdrew them.
+    except IncompleteError:  # It comes after the last words.
+        partials, ending = {}, []
+        raise
+    except WhisperTRTError as error:
+        ending = [f"Not finished: {error}"]
+        raise
     finally:
         source.stop()
         for partial in partials.values():  # It may be a long sentence, and the display has wiped it.
@@ -68,7 +78,7 @@ async def caption(
 
 
 @contextmanager
-def _stopping_on_signals(source: Source) -> Iterator[asyncio.Event]:
+def _stopping_on_signals(source: CaptionSource) -> Iterator[asyncio.Event]:
     """The first signal ends the audio, so that the server completes the last words. The second stops waiting."""
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     stopping = asyncio.Event()

@@ -1,14 +1,17 @@
 """The Python client of a whisper-trt server."""
 
 import os
-from contextlib import aclosing, closing
+from contextlib import aclosing
+from functools import partial
 from typing import Any, BinaryIO
+
+from anyio.from_thread import start_blocking_portal
 
 from whisper_trt.audio.samples import HIGHEST_RATE, LOWEST_RATE, SAMPLE_RATE
 from whisper_trt.clients.endpoint import DEFAULT_URL, RETRY_SECONDS, Endpoint, handshake_keys, remote_options
 from whisper_trt.clients.live_audio import LiveAudio, live_chunks
 from whisper_trt.clients.live_segments import LiveSegment as LiveSegment
-from whisper_trt.clients.streams import AsyncStream, BackgroundLoop, Stream
+from whisper_trt.clients.streams import AsyncStream, Stream
 from whisper_trt.clients.uploads import Uploader
 from whisper_trt.errors import AudioError
 from whisper_trt.options import check_number
@@ -56,8 +59,8 @@ class Client:
         self._client = AsyncClient(url, api_key=api_key, retry_seconds=retry_seconds)
 
     def transcribe(self, file: str | os.PathLike[str] | BinaryIO, **options: Any) -> Transcript:
-        with closing(BackgroundLoop()) as loop:
-            return loop.run(self._client.transcribe(file, **options))
+        with start_blocking_portal() as portal:
+            return portal.call(partial(self._client.transcribe, file, **options))
 
     def stream(self, audio: LiveAudio, *, sample_rate: int = SAMPLE_RATE, **options: Any) -> Stream:
         """`audio` is read in another thread, so sending goes on while the caller handles a segment."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 import time
 import uuid
 from collections import deque
@@ -16,13 +15,10 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidStatus
 
 from whisper_trt.audio.samples import Samples
-from whisper_trt.clients.endpoint import NO_SPEAKERS, Endpoint
+from whisper_trt.clients.endpoint import Endpoint
 from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableServerError
-from whisper_trt.clients.live_segments import LiveSegment, SegmentReader
+from whisper_trt.clients.live_segments import LiveSegment, StreamReader
 from whisper_trt.formats.subtitles import one_line
-from whisper_trt.options import TranscriptionOptions
-
-logger = logging.getLogger(__name__)
 
 # WhisperLive needs each of these keys. A whisper-trt server passes over `model` if `default_model` is true.
 _HANDSHAKE = {"language": None, "task": "transcribe", "model": "small", "use_vad": True}
@@ -56,18 +52,12 @@ class _WatchedConnection(ClientConnection):
 
 @asynccontextmanager
 async def open_connection(
-    endpoint: Endpoint, options: Mapping[str, Any], offset: float = 0.0, first_voice: int = 0
+    endpoint: Endpoint, options: Mapping[str, Any], reader: StreamReader | None = None
 ) -> AsyncIterator["LiveConnection"]:
-    """Enters once the server is ready.
-
-    `options` are keys of the handshake. `offset` is the time in the stream of this connection's first sample, and
-    `first_voice` the number in the stream of its first voice.
-    """
-    language = TranscriptionOptions(language=options.get("language")).forced_language
-    reader = SegmentReader(endpoint.name, language, offset, first_voice if options.get("enable_diarization") else None)
+    """Enters once the server is ready. `options` are keys of the handshake."""
     socket = await _connect(endpoint)
     try:
-        connection = LiveConnection(socket, endpoint, reader)
+        connection = LiveConnection(socket, endpoint, reader or StreamReader(endpoint.name))
         await connection.begin(options)
         yield connection
     finally:
@@ -98,13 +88,14 @@ async def _connect(endpoint: Endpoint) -> _WatchedConnection:
 class LiveConnection:
     """One task may send while another reads `updates`, which is the one that reports a lost connection."""
 
-    def __init__(self, socket: _WatchedConnection, endpoint: Endpoint, reader: SegmentReader) -> None:
+    def __init__(self, socket: _WatchedConnection, endpoint: Endpoint, reader: StreamReader) -> None:
         self._socket, self._name, self._patience = socket, endpoint.name, endpoint.dead_after_seconds
         self._reader, self._endpoint = reader, endpoint
         self._unanswered: deque[Change] = deque()
-        self._ended = self._is_whisper_trt = self.reports_progress = False
+        self._ended = self.is_whisper_trt = False
 
     async def begin(self, options: Mapping[str, Any]) -> None:
+        self._reader.begin(options)
         usual = {"uid": str(uuid.uuid4()), **_HANDSHAKE, "default_model": "model" not in options}
         await self.send(json.dumps({**usual, **options, "audio_format": "int16"}))
         try:
@@ -115,19 +106,19 @@ class LiveConnection:
             raise UnavailableError(f"{self._name} closed the connection before it was ready ({error}).") from error
         except TimeoutError as error:
             raise UnavailableError(f"{self._name} was not ready after {_READY_SECONDS} s.") from error
-        self._is_whisper_trt = "backends" in ready
-        if not self._is_whisper_trt and (options.get("replace") or isinstance(options.get("hotwords"), list)):
+        self.is_whisper_trt = "backends" in ready
+        if not self.is_whisper_trt and (options.get("replace") or isinstance(options.get("hotwords"), list)):
             problem = "is not a whisper-trt server, so it takes no replacements, and hotwords only as a string"
             raise UnusableServerError(f"{self._name} {problem}.")
-        if self._is_whisper_trt and options.get("enable_diarization") and not ready.get("speakers"):
-            raise UnusableServerError(f"{self._name} {NO_SPEAKERS}.")
+        if self.is_whisper_trt and options.get("enable_diarization") and not ready.get("speakers"):
+            advice = "It must be started with `whisper-trt serve --speakers`."
+            raise UnusableServerError(f"{self._name} does not tell voices apart. {advice}")
         if "model" in options and ready.get("model_substituted"):
-            logger.warning("%s", self._endpoint.substitution(options["model"], ready.get("model")))
-        self.reports_progress = self._is_whisper_trt and "heartbeat_seconds" in options
+            self._reader.warn(self._endpoint.substitution(options["model"], ready.get("model")))
 
     async def configure(self, change: Change) -> None:
         """The answer is read by `updates`."""
-        if self._is_whisper_trt:
+        if self.is_whisper_trt:
             self._unanswered.append(change)
             await self.send(json.dumps({"type": "configure", **change.keys}))
         elif not change.answer.done():  # WhisperLive would take the frame for audio, and drop the connection.
@@ -145,14 +136,14 @@ class LiveConnection:
     async def updates(self, on_progress: Callable[[float], None] | None = None) -> AsyncIterator[list[LiveSegment]]:
         """For each message of text, its newly completed segments and then its partial. Ends after the last words.
 
-        `on_progress` is told how many seconds of this connection's audio have had all their text.
+        `on_progress` is told the time in the stream before which no audio is needed again.
         """
         try:
             while True:
                 message = await self._receive()
                 self._reader.note_language(message)
                 if on_progress and isinstance(done_until := message.get("done_until"), int | float):
-                    on_progress(done_until)
+                    on_progress(self._reader.offset + done_until)
                 if "segments" in message:
                     yield self._reader.news(message["segments"])
         except ConnectionClosed as error:
@@ -171,12 +162,14 @@ class LiveConnection:
         if status == "ERROR":
             kind = UnavailableError if message.get("code") == "engine_stopped" else ServerError  # It may be restarted.
             raise kind(f"{self._name} reported an error: {detail}")
-        if self._unanswered and detail == "CONFIGURED":
+        if "loss" in message:
+            self._reader.note_loss(message["loss"])
+        elif self._unanswered and detail == "CONFIGURED":
             self._answer(None)
-        elif self._unanswered and status == "WARNING" and "code" in message and "start" not in message:
+        elif self._unanswered and status == "WARNING" and "code" in message:
             self._answer(ServerError(f"{self._name} refused the change: {detail}"))
         elif status == "WARNING":
-            logger.warning("%s warns: %s", self._name, self._reader.in_stream_time(detail, message))
+            self._reader.warn(f"{self._name} warns: {detail}")
         if detail == "DISCONNECT":
             raise UnavailableError(f"{self._name} ended the stream. {reason}".strip())
         return message

@@ -18,7 +18,6 @@ from whisper_trt.wire_names import CHANGEABLE, OPENAI, WHISPERLIVE
 DEFAULT_URL = "ws://localhost:9090"
 RETRY_SECONDS = 60
 KEY_VARIABLE = "WHISPER_TRT_API_KEY"
-NO_SPEAKERS = "does not tell voices apart. It must be started with `whisper-trt serve --speakers`"
 
 _SECURE = {"ws": False, "http": False, "wss": True, "https": True}
 _TRY_LATER = (429, 502, 503, 504)

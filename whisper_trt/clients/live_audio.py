@@ -1,11 +1,12 @@
 """Turns whatever a caller gives as live audio into short chunks at 16 kHz."""
 
 import asyncio
-import itertools
 import os
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from functools import partial
 
+import anyio.to_thread
 import av
 import numpy as np
 
@@ -27,26 +28,28 @@ async def live_chunks(
         audio, sample_rate = read_chunks(audio, track=track, split=split), SAMPLE_RATE
     elif isinstance(audio, np.ndarray):
         audio = [audio]
-    resamplers: list[av.AudioResampler] = []  # One for each channel that is kept.
-    floats = FloatCheck("The audio", sample_rate)
+    resampler, floats, channels = av.AudioResampler(rate=SAMPLE_RATE), FloatCheck("The audio", sample_rate), 0
 
-    def resample(frames: Iterable[av.AudioFrame | None]) -> Iterator[Samples]:
-        for pieces in zip(*map(av.AudioResampler.resample, resamplers, frames), strict=True):
-            channels = [piece.to_ndarray()[0].astype(np.float32, copy=False) for piece in pieces]
-            yield np.stack(channels, axis=1) if split else channels[0]
+    def resample(frame: av.AudioFrame | None) -> Iterator[Samples]:
+        for piece in resampler.resample(frame):
+            yield piece.to_ndarray().astype(np.float32, copy=False).reshape((-1, channels) if split else -1)
 
     async for chunk in audio if isinstance(audio, AsyncIterable) else _without_blocking(audio):
         _check(chunk)
         for start in range(0, len(chunk), sample_rate):
-            planes = _planes(chunk[start : start + sample_rate], floats)
-            planes = planes if split else mix_to_mono(planes)[None]
-            resamplers = resamplers or [av.AudioResampler("flt", "mono", SAMPLE_RATE) for _ in planes]
-            if len(planes) != len(resamplers):
-                raise AudioError(f"The audio cannot be split: it has {len(planes)} channels, after {len(resamplers)}.")
-            for samples in resample([_frame(plane, sample_rate) for plane in planes]):
-                yield samples
-    for samples in resample(itertools.repeat(None)):
-        yield samples
+            scaled = chunk[start : start + sample_rate].astype(np.float32)
+            scaled /= 32768 if chunk.dtype == np.int16 else 1
+            floats.check(scaled)
+            samples = sanitize(scaled).reshape(len(scaled), -1)  # [samples, channels]
+            samples = samples if split else mix_to_mono(samples.T)[:, None]
+            if samples.shape[1] != (channels := channels or samples.shape[1]):
+                raise AudioError(f"The audio cannot be split: it has {samples.shape[1]} channels, after {channels}.")
+            frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples).reshape(1, -1), "flt", f"{channels}c")
+            frame.sample_rate = sample_rate
+            for resampled in resample(frame):
+                yield resampled
+    for resampled in resample(None):
+        yield resampled
 
 
 async def at_real_time(chunks: AsyncIterable[Samples]) -> AsyncIterator[Samples]:
@@ -60,8 +63,9 @@ async def at_real_time(chunks: AsyncIterable[Samples]) -> AsyncIterator[Samples]
 
 
 async def _without_blocking(chunks: Iterable[np.ndarray]) -> AsyncIterator[np.ndarray]:
-    remaining, end = iter(chunks), np.empty(0)
-    while (chunk := await asyncio.to_thread(next, remaining, end)) is not end:
+    """Closing the stream does not wait for a source that is blocked."""
+    read, own_thread = partial(next, iter(chunks), end := np.empty(0)), anyio.CapacityLimiter(1)
+    while (chunk := await anyio.to_thread.run_sync(read, abandon_on_cancel=True, limiter=own_thread)) is not end:
         yield chunk
 
 
@@ -72,16 +76,3 @@ def _check(chunk: object) -> None:
     shaped = chunk.ndim == 1 or (chunk.ndim == 2 and 0 < chunk.shape[1] <= MOST_CHANNELS)
     if not shaped or not (chunk.dtype.kind == "f" or chunk.dtype == np.int16):
         raise AudioError(f"{expected}. This one has the shape {chunk.shape} and the type {chunk.dtype}.")
-
-
-def _planes(chunk: np.ndarray, floats: FloatCheck) -> Samples:
-    """[channels, samples]"""
-    scaled = chunk.astype(np.float32) / np.float32(32768 if chunk.dtype == np.int16 else 1)
-    floats.check(scaled)
-    return sanitize(scaled).reshape(len(chunk), -1).T
-
-
-def _frame(samples: Samples, sample_rate: int) -> av.AudioFrame:
-    frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples)[None], "flt", "mono")
-    frame.sample_rate = sample_rate
-    return frame

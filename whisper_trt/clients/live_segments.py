@@ -1,19 +1,20 @@
-"""Reads the text in WhisperLive's messages. No I/O."""
+"""Reads the text and the warnings in WhisperLive's messages. No I/O."""
 
 import logging
-import re
 from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from whisper_trt.clients.endpoint import read_voice
 from whisper_trt.clients.errors import UnusableServerError
-from whisper_trt.results import Segment, Word
+from whisper_trt.formats.subtitles import one_line
+from whisper_trt.options import TranscriptionOptions
+from whisper_trt.results import Loss, Segment, Word
 
 logger = logging.getLogger(__name__)
 
 _MOST_REPEATED_SEGMENTS = 128
-_STRETCH = re.compile(r"from \d+\.\d s to \d+\.\d s")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,15 +35,40 @@ class LiveSegment(Segment):
         return self.voice if self._by_voice or self.voice is not None else self.channel
 
 
-class SegmentReader:
-    """For one connection, whose times start at `offset` in the stream, and whose voices at `first_voice`."""
+class StreamReader:
+    """Each connection counts times and voices from 0. This gives the stream's own."""
 
-    def __init__(self, server: str, language: str | None, offset: float, first_voice: int | None) -> None:
-        """`first_voice` is None unless speakers were asked for."""
-        self._server, self._language, self._offset, self._first_voice = server, language, offset, first_voice
+    def __init__(self, server: str) -> None:
+        self.losses: list[Loss] = []
+        self.remarks: list[str] = []  # The warnings that are not of a loss.
+        self._server, self.offset, self._first_voice, self._by_voice = server, 0.0, 0, False
+        self._language: str | None = None
         self._completed: deque[tuple[object, ...]] = deque(maxlen=_MOST_REPEATED_SEGMENTS)
-        self._voices: dict[int, int] = {}  # The stream's number for each of the server's.
-        self._told_of_no_speaker = False
+        self._voices: dict[int, int] = {}  # The stream's number for each of this connection's.
+
+    def begin(self, handshake: Mapping[str, Any]) -> None:
+        self._language = TranscriptionOptions(language=handshake.get("language")).forced_language
+        self._by_voice = bool(handshake.get("enable_diarization"))
+
+    def resume(self, offset: float) -> None:
+        """A new connection hears the audio from `offset` again. Its voices get new labels, as they may be anybody's."""
+        self.offset, self._first_voice = offset, self._first_voice + len(self._voices)
+        self.losses = [loss for loss in self.losses if loss.start < offset]
+        if self._voices:
+            advice = f"After {offset:.1f} s everyone gets a new label, from SPEAKER_{self._first_voice:02} on."
+            self.warn(f"The new connection does not know the voices so far. {advice}")
+        self._completed.clear()
+        self._voices.clear()
+
+    def warn(self, remark: str) -> None:
+        if remark not in self.remarks:
+            self.remarks.append(remark)
+            logger.warning("%s", remark)
+
+    def note_loss(self, fields: dict[str, Any]) -> None:
+        start, end = self._times(fields)
+        self.losses.append(loss := replace(Loss(**fields), start=start, end=end))
+        logger.warning("%s warns: %s", self._server, one_line(loss.description))
 
     def note_language(self, message: dict[str, Any]) -> None:
         self._language = message.get("language") or message.get("detected_language") or self._language
@@ -63,14 +89,6 @@ class SegmentReader:
             raise UnusableServerError(f"{self._server} sends segments without usable times ({error!r}).") from error
         return news
 
-    def in_stream_time(self, warning: str, message: dict[str, Any]) -> str:
-        try:
-            start, end = self._times(message)
-        except (KeyError, TypeError, ValueError):  # It is not about a stretch of speech.
-            return warning
-        stretch = f"from {start:.1f} s to {end:.1f} s"
-        return _STRETCH.sub(stretch, warning, 1) if _STRETCH.search(warning) else f"{warning} ({stretch})"
-
     def _segment(self, fields: dict[str, Any]) -> LiveSegment:
         text, steady, words = fields["text"], fields.get("steady_text") or "", fields.get("words") or ()
         return LiveSegment(
@@ -82,18 +100,17 @@ class SegmentReader:
             language=fields.get("language", self._language),
             channel=fields.get("channel"),
             voice=self._voice(fields),
-            _by_voice=self._first_voice is not None,
+            _by_voice=self._by_voice,
         )
 
     def _voice(self, fields: dict[str, Any]) -> int | None:
-        if self._first_voice is None or not fields["completed"]:
+        if not self._by_voice or not fields["completed"]:
             return None
         if (voice := read_voice(fields)) is not None:  # A server that is behind may number a later channel's first.
             return self._voices.setdefault(voice, self._first_voice + len(self._voices))
-        if not self._told_of_no_speaker:  # WhisperLive's own server does not say whether it can.
-            logger.warning("%s sends text with no speaker, though speakers were asked for.", self._server)
-            self._told_of_no_speaker = True
+        # WhisperLive's own server does not say whether it can.
+        self.warn(f"{self._server} sends text with no speaker, though speakers were asked for.")
         return None
 
     def _times(self, fields: dict[str, Any]) -> tuple[float, float]:
-        return round(float(fields["start"]) + self._offset, 3), round(float(fields["end"]) + self._offset, 3)
+        return round(float(fields["start"]) + self.offset, 3), round(float(fields["end"]) + self.offset, 3)

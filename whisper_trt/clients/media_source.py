@@ -33,6 +33,7 @@ class MediaSource:
     def __init__(self, name: str, track: int | None, split: bool) -> None:
         """Waits for the first audio, so that a bad source is reported before the server admits a stream."""
         self._stopped = self.lost_audio = False
+        self.warnings: list[str] = []
         live = _open_live(name, track, split, self._warn)
         self.is_live = live is not None
         chunks = live or _read_file(name, track, split, self._warn)
@@ -59,6 +60,7 @@ class MediaSource:
 
     def _warn(self, warning: str) -> None:
         logger.warning("%s", printable(warning))
+        self.warnings.append(warning)
         if not (self._stopped or warning.endswith(_NOT_A_LOSS)):  # Ctrl-C also cuts off whatever writes to the pipe.
             self.lost_audio = True
 

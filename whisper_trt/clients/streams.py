@@ -5,28 +5,40 @@ import concurrent.futures
 import threading
 import weakref
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, Coroutine, Generator, Mapping
-from contextlib import closing
-from typing import Any, NoReturn, TypeVar
+from collections.abc import AsyncGenerator, AsyncIterable, Generator, Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NoReturn
+
+from anyio.from_thread import start_blocking_portal
 
 from whisper_trt.audio.samples import Samples
 from whisper_trt.clients import live
 from whisper_trt.clients.backlog import Backlog
 from whisper_trt.clients.endpoint import Endpoint, remote_changes
 from whisper_trt.clients.errors import StreamEndedError
-from whisper_trt.clients.live_segments import LiveSegment
+from whisper_trt.clients.live_segments import LiveSegment, StreamReader
+from whisper_trt.results import Loss, describe_losses
 from whisper_trt.wire_names import merged_keys
-
-Result = TypeVar("Result")
 
 
 class AsyncStream(AsyncGenerator[LiveSegment, None]):
     def __init__(
         self, endpoint: Endpoint, audio: AsyncIterable[Samples], options: Mapping[str, Any], retry_seconds: float
     ) -> None:
-        self._backlog = Backlog(options)
-        self._segments = live.stream(endpoint, audio, self._backlog, retry_seconds)
+        self._backlog, self._reader = Backlog(options), StreamReader(endpoint.name)
+        self._segments = live.stream(endpoint, audio, self._backlog, self._reader, retry_seconds)
         self._reads: deque[asyncio.Future[LiveSegment | None]] = deque()  # Only the last may be unfinished.
+
+    @property
+    def losses(self) -> tuple[Loss, ...]:
+        """So far. If the server failed on any, the stream raises IncompleteError after its last words."""
+        return tuple(self._reader.losses)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """So far. They describe the losses too."""
+        return (*self._reader.remarks, *describe_losses(self.losses))
 
     async def configure(self, **options: Any) -> None:
         """Changes `hotwords`, `replace`, `language`, `pause_seconds` or `whole_sentences`, from the next utterance.
@@ -37,7 +49,7 @@ class AsyncStream(AsyncGenerator[LiveSegment, None]):
         if self._backlog.lacks_channel_count:  # There is no connection until the first audio, so nobody to ask.
             self._backlog.options = merged_keys(self._backlog.options, keys)
             return
-        answer = await self._backlog.add_change(keys)
+        answer = self._backlog.add_change(keys)
         while not answer.done():  # The caller may be the loop that reads the segments, so they are read ahead.
             if not self._reads or self._reads[-1].done():
                 self._start_read()
@@ -80,56 +92,42 @@ class Stream(Generator[LiveSegment, None, None]):
     """`AsyncStream` for code that does not await. Any thread may call `configure`."""
 
     def __init__(self, stream: AsyncStream) -> None:
-        self._stream, self._loop = stream, BackgroundLoop()
-        weakref.finalize(self, self._loop.close)
-        self._segments = _segments(stream, self._loop)
+        self._stream, opened = stream, ExitStack()
+        self._portal = portal = opened.enter_context(start_blocking_portal())
+        opened.callback(portal.call, stream.aclose)
+        self._close = weakref.finalize(self, _close_portal, opened, portal.call(threading.get_ident))
+
+    @property
+    def losses(self) -> tuple[Loss, ...]:
+        return self._stream.losses
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self._stream.warnings
 
     def configure(self, **options: Any) -> None:
+        if not self._close.alive:
+            raise StreamEndedError
         try:
-            self._loop.run(self._stream.configure(**options))
+            self._portal.call(partial(self._stream.configure, **options))
         except concurrent.futures.CancelledError:
             raise StreamEndedError from None
 
     def send(self, _: None) -> LiveSegment:
-        return next(self._segments)
-
-    def throw(self, *error: Any) -> LiveSegment:
         try:
-            return self._segments.throw(*error)
-        finally:
-            self._loop.close()  # A generator that has not started cleans nothing up.
+            if self._close.alive and (segment := self._portal.call(anext, self._stream, None)):
+                return segment
+        except BaseException as error:
+            self.throw(error)
+        self.throw(StopIteration())
+
+    def throw(self, error: Any, *_: Any) -> NoReturn:
+        self._close()
+        raise error
 
 
-def _segments(stream: AsyncStream, loop: "BackgroundLoop") -> Generator[LiveSegment, None, None]:
-    async def next_segment() -> LiveSegment | None:
-        return await anext(stream, None)
-
-    with closing(loop):
-        while segment := loop.run(next_segment()):
-            yield segment
-
-
-class BackgroundLoop:
-    """Closing cancels its work without waiting for it: at the interpreter's exit, the thread no longer runs."""
-
-    def __init__(self) -> None:
-        self._loop, self._lock, self._closed = asyncio.new_event_loop(), threading.Lock(), False
-        threading.Thread(target=self._serve, name="whisper-trt-client", daemon=True).start()
-
-    def run(self, work: Coroutine[Any, Any, Result]) -> Result:
-        with self._lock:
-            if self._closed:
-                work.close()
-                raise concurrent.futures.CancelledError
-            outcome = asyncio.run_coroutine_threadsafe(work, self._loop)
-        return outcome.result()
-
-    def close(self) -> None:
-        with self._lock:
-            if not self._closed:
-                self._closed = True
-                self._loop.call_soon_threadsafe(self._loop.stop)
-
-    def _serve(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop):
-            self._loop.run_forever()
+def _close_portal(opened: ExitStack, portal_thread: int) -> None:
+    if threading.get_ident() == portal_thread:  # The garbage collector may run there, and it cannot wait for itself.
+        threading.Thread(target=opened.close).start()
+    else:
+        opened.close()

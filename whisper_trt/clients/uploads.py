@@ -8,16 +8,17 @@ import time
 from collections.abc import Coroutine, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NoReturn
 from urllib.parse import unquote
 
+import anyio
 import httpx
 
-from whisper_trt.clients.endpoint import NO_SPEAKERS, Endpoint, form_fields, read_voice
+from whisper_trt.clients.endpoint import Endpoint, form_fields, read_voice
 from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableServerError
 from whisper_trt.errors import AudioError, OptionError, WhisperTRTError
 from whisper_trt.formats.subtitles import one_line
-from whisper_trt.results import Segment, Transcript, Word
+from whisper_trt.results import Loss, Segment, Transcript, Word
 
 logger = logging.getLogger(__name__)
 
@@ -39,8 +40,6 @@ class Uploader:
 
     async def transcribe(self, audio: str | os.PathLike[str] | BinaryIO, options: Mapping[str, Any]) -> Transcript:
         route = "/v1/audio/translations" if options.get("task") == "translate" else "/v1/audio/transcriptions"
-        if options.get("speakers") and await self._lacks_speakers():
-            raise UnusableServerError(f"{self._endpoint.name} {NO_SPEAKERS}.")
         with ExitStack() as stack:
             try:
                 file = stack.enter_context(open(audio, "rb")) if isinstance(audio, str | os.PathLike) else audio
@@ -59,18 +58,7 @@ class Uploader:
         if options.get("model") and response.headers.get("X-Model-Substituted") == "true" and not self._told_of_model:
             logger.warning("%s", self._endpoint.substitution(options["model"], transcript.model))
             self._told_of_model = True
-        if options.get("speakers") and transcript.segments and all(s.voice is None for s in transcript.segments):
-            unlabelled = f"{self._endpoint.name} sent text with no speaker, though speakers were asked for."
-            return replace(transcript, warnings=(*transcript.warnings, unlabelled))
         return transcript
-
-    async def _lacks_speakers(self) -> bool:
-        """Asked first, since an older server would take the whole file and ignore the field."""
-        try:
-            health = await self._http.get(self._endpoint.http_url("/health"), timeout=self._endpoint.dead_after_seconds)
-            return "backends" in health.json() and not health.json().get("speakers")
-        except (httpx.TransportError, ValueError, TypeError):  # The upload tells what is wrong.
-            return False
 
     async def _post(self, route: str, form: dict[str, Any], file: BinaryIO) -> httpx.Response:
         deadline = time.monotonic() + self._retry_seconds
@@ -88,7 +76,7 @@ class Uploader:
             wait = max(int(asked) if asked.isdecimal() else 0, _SHORTEST_WAIT_SECONDS)
             if response.status_code not in (429, 503) or time.monotonic() + wait > deadline:
                 return response
-            readers_stopped += "reader_stopped" in response.text
+            readers_stopped += _read_error(response)[2] == "reader_stopped"
             if readers_stopped == _MOST_READERS_STOPPED:
                 raise AudioError(f"{name} stopped the server's decoding process {readers_stopped} times.")
             if not self._told_of_waiting:
@@ -98,36 +86,28 @@ class Uploader:
 
     async def _while_reachable(self, request: Coroutine[Any, Any, httpx.Response]) -> httpx.Response:
         """A server is silent while it works on a file, so its health is asked for. Any answer will do."""
-        answer, patience = asyncio.create_task(request), self._endpoint.dead_after_seconds
+        tasks = answer, silence = asyncio.create_task(request), asyncio.create_task(self._await_silence())
         try:
-            while not (await asyncio.wait([answer], timeout=patience / 5))[0]:
-                probe = asyncio.create_task(self._answers_within(patience * 4 / 5))
-                try:
-                    await asyncio.wait([answer, probe], return_when=asyncio.FIRST_COMPLETED)
-                finally:
-                    probe.cancel()
-                if not answer.done() and not probe.result():
-                    raise UnavailableError(f"Nothing has come from {self._endpoint.name} for {patience:g} s.")
-            return answer.result()
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            return answer.result() if answer.done() else silence.result()
         finally:
             answer.cancel()
+            silence.cancel()
 
-    async def _answers_within(self, seconds: float) -> bool:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while True:
-                    with suppress(httpx.TransportError):
-                        await self._http.get(self._endpoint.http_url("/health"))
-                        return True
-                    await asyncio.sleep(_SHORTEST_WAIT_SECONDS)
-        return False
+    async def _await_silence(self) -> NoReturn:
+        patience = self._endpoint.dead_after_seconds
+        with anyio.move_on_after(patience) as scope:
+            while True:
+                await anyio.sleep(patience / 5)
+                with suppress(httpx.TransportError):
+                    await self._http.get(self._endpoint.http_url("/health"))
+                    scope.deadline = anyio.current_time() + patience
+        raise UnavailableError(f"Nothing has come from {self._endpoint.name} for {patience:g} s.")
 
     def _refusal(self, response: httpx.Response) -> WhisperTRTError:
-        try:
-            error = response.json()["error"]
-            reason, field, code = one_line(error["message"]), error["param"], error["code"]
-        except (ValueError, KeyError, TypeError):  # A proxy answers in its own way.
-            reason, field, code = response.text or response.reason_phrase, None, None
+        reason, field, code = _read_error(response)
+        if field == "speakers":  # The request is sound, and the server lacks the models.
+            return UnusableServerError(f"{self._endpoint.name}: {reason}")
         if field == "file" or code in ("invalid_audio", "too_long"):
             return AudioError(reason)
         if response.status_code == 400 and field:
@@ -135,10 +115,20 @@ class Uploader:
         return self._endpoint.refusal(response.status_code, reason)
 
 
+def _read_error(response: httpx.Response) -> tuple[str, str | None, str | None]:
+    """Its reason, the field at fault and its code."""
+    try:
+        error = response.json()["error"]
+        return one_line(error["message"]), error["param"], error["code"]
+    except (ValueError, KeyError, TypeError):  # A proxy answers in its own way.
+        return response.text or response.reason_phrase, None, None
+
+
 def _read_transcript(answer: dict[str, Any], *, by_voice: bool) -> Transcript:
     segments = tuple(_read_segment(fields, by_voice) for fields in answer["segments"])
     warnings, probability = tuple(answer.get("warnings", ())), answer.get("language_probability")
-    return Transcript(segments, answer["language_code"], answer["duration"], warnings, probability)
+    losses = tuple(Loss(**fields) for fields in answer.get("losses", ()))
+    return Transcript(segments, answer["language_code"], answer["duration"], warnings, probability, losses=losses)
 
 
 def _read_segment(fields: dict[str, Any], by_voice: bool) -> Segment:

@@ -20,9 +20,9 @@ def prepare_folder(folder: Path) -> None:
         raise OptionError(f"Files cannot be written in {folder}: {error.strerror}.") from error
 
 
-def save(transcript: Transcript, path: Path, layout: CueLayout) -> None:
-    """In the format of the extension."""
-    check_choice("The file's extension", format := path.suffix[1:].lower(), FORMATS)
+def save(transcript: Transcript, path: Path, layout: CueLayout, format: str | None = None) -> None:
+    """By default, in the format of the extension."""
+    check_choice("The file's extension", format := format or path.suffix[1:].lower(), FORMATS)
     try:
         write_atomically(path, render(transcript, format, layout))
     except OSError as error:

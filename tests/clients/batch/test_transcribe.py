@@ -10,8 +10,7 @@ from tests.clients.support import closed_port, write_talk
 from tests.server.running import running, wait_until
 from tests.support import sample, sample_path, wer
 from whisper_trt.cli import main
-from whisper_trt.clients.batch.jobs import Job, name_outputs
-from whisper_trt.errors import DecodingError
+from whisper_trt.clients.batch.jobs import FileJob, name_outputs
 from whisper_trt.formats.saving import write_atomically
 
 
@@ -125,15 +124,13 @@ def test_skip_existing_does_only_what_is_left(remote):
     assert main(["transcribe", "in", "--output-dir", "out", "--skip-existing"]) == 0  # With no model to load.
 
 
-def test_a_file_that_fails_to_decode_or_to_save_leaves_no_output(command, model, caplog):
-    write_talk(Path("fails.wav"), 5)
+def test_a_file_that_cannot_be_saved_fails_alone(command, caplog):
     write_talk(Path("blocked.wav"))
     text = write_talk(Path("fine.wav"))
     Path("out/blocked.txt").mkdir(parents=True)
-    model.engine.refuse = lambda request: DecodingError("Scripted.") if len(request.audio) > 80_000 else None
-    assert main([*command, "fails.wav", "blocked.wav", "fine.wav", "--output-dir", "out"]) == 1
+    assert main([*command, "blocked.wav", "fine.wav", "--output-dir", "out"]) == 1
     assert written("out") == {"fine.txt": f"{text}\n"}
-    assert "fails.wav: " in caplog.text and "blocked.txt cannot be written" in caplog.text
+    assert "blocked.txt cannot be written" in caplog.text
 
 
 def test_what_no_file_can_survive_is_said_once(model, capsys, caplog):
@@ -176,7 +173,7 @@ def test_mistakes_are_found_before_the_model_loads(arguments, status, problem, c
     ],
 )
 def test_no_two_inputs_share_an_output(expected):
-    jobs = [Job(name, Path(name), Path(Path(name).name), 1) for name in expected]
+    jobs = [FileJob(name, Path(name), Path(Path(name).name), 1) for name in expected]
     assert {job.name: str(output) for job, output in name_outputs(jobs, "srt").items()} == expected
 
 

@@ -22,16 +22,16 @@ OnProblem = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Job:
+class FileJob:
     name: str  # As the user knows it.
     path: Path  # A regular file.
     relative: Path  # Its place under an output folder, with the recording's extension.
     size: int
 
 
-def find_jobs(inputs: Sequence[str], scratch: Path, on_problem: OnProblem) -> list[Job]:
+def find_jobs(inputs: Sequence[str], scratch: Path, on_problem: OnProblem) -> list[FileJob]:
     """Each recording once, in order. Pipes are copied into `scratch`, because most formats need to seek."""
-    jobs: dict[str, Job] = {}
+    jobs: dict[str, FileJob] = {}
     for given in inputs:
         is_folder = given != STANDARD_INPUT and os.path.isdir(given)
         for name in _media_in(given, on_problem) if is_folder else [given]:
@@ -50,13 +50,13 @@ def find_jobs(inputs: Sequence[str], scratch: Path, on_problem: OnProblem) -> li
             if name == STANDARD_INPUT:
                 name, relative = "standard input", "stdin"
             if size:
-                jobs[key] = Job(name, path, Path(relative), size)
+                jobs[key] = FileJob(name, path, Path(relative), size)
             else:
                 on_problem(f"{name} is empty.")
     return list(jobs.values())
 
 
-def name_outputs(jobs: Sequence[Job], format: str) -> dict[Job, Path]:
+def name_outputs(jobs: Sequence[FileJob], format: str) -> dict[FileJob, Path]:
     """`<stem>.<format>`. Jobs that would share that keep their extension, or failing that their folders too."""
     choices = {job: _output_names(job, number, format) for number, job in enumerate(jobs, start=1)}
     outputs = {job: next(names) for job, names in choices.items()}
@@ -68,7 +68,7 @@ def name_outputs(jobs: Sequence[Job], format: str) -> dict[Job, Path]:
         outputs |= {job: next(choices[job]) for job in clashing}
 
 
-def _output_names(job: Job, number: int, format: str) -> Iterator[Path]:
+def _output_names(job: FileJob, number: int, format: str) -> Iterator[Path]:
     yield job.relative.with_suffix(f".{format}")
     yield Path(f"{job.relative}.{format}")
     folders = Path(os.path.abspath(job.name)).parts[1:-1]

@@ -4,7 +4,7 @@ import json
 from collections import deque
 from collections.abc import Sequence
 
-from whisper_trt.clients.batch.jobs import Job
+from whisper_trt.clients.batch.jobs import FileJob
 from whisper_trt.clients.terminal import printable, write_output
 from whisper_trt.formats.writers import render
 from whisper_trt.options import CueLayout
@@ -14,11 +14,11 @@ from whisper_trt.results import Transcript
 class OrderedPrinter:
     """Prints in the order of the inputs, whichever finishes first. With `named`, each transcript names its file."""
 
-    def __init__(self, jobs: Sequence[Job], format: str, layout: CueLayout, *, named: bool) -> None:
+    def __init__(self, jobs: Sequence[FileJob], format: str, layout: CueLayout, *, named: bool) -> None:
         self._waiting, self._format, self._layout, self._named = deque(jobs), format, layout, named
-        self._finished: dict[Job, str] = {}
+        self._finished: dict[FileJob, str] = {}
 
-    def add(self, job: Job, transcript: Transcript | None) -> None:
+    def add(self, job: FileJob, transcript: Transcript | None) -> None:
         """None stands for a file that failed."""
         self._finished[job] = self._render(job, transcript) if transcript else ""
         while self._waiting and self._waiting[0] in self._finished:
@@ -28,7 +28,7 @@ class OrderedPrinter:
         """Prints what has finished behind a file that now never will."""
         write_output("".join(self._finished.get(job, "") for job in self._waiting))
 
-    def _render(self, job: Job, transcript: Transcript) -> str:
+    def _render(self, job: FileJob, transcript: Transcript) -> str:
         text = render(transcript, self._format, self._layout)
         if not self._named:
             return text

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
 from whisper_trt.audio.files.containers import open_container
-from whisper_trt.clients.batch.jobs import Job
+from whisper_trt.clients.batch.jobs import FileJob
 from whisper_trt.clients.batch.sources import OnProgress
 from whisper_trt.clients.terminal import showing
 
@@ -22,7 +22,7 @@ _SPEED_WINDOW_SECONDS = 600  # A server reports nothing until a whole file is do
 class BatchProgress:
     """The bar counts bytes, so that no file has to be opened before its turn."""
 
-    def __init__(self, jobs: Sequence[Job]) -> None:
+    def __init__(self, jobs: Sequence[FileJob]) -> None:
         self._bar = Progress(
             BarColumn(),
             TaskProgressColumn(),
@@ -35,7 +35,7 @@ class BatchProgress:
             speed_estimate_period=_SPEED_WINDOW_SECONDS,
         )
         self._task = self._bar.add_task("", total=sum(job.size for job in jobs))
-        self._counted: dict[Job, tuple[float, float]] = {}
+        self._counted: dict[FileJob, tuple[float, float]] = {}
         self._total, self._finished, self._seconds = len(jobs), 0, 0.0
         self._began = time.monotonic()
 
@@ -44,11 +44,11 @@ class BatchProgress:
         self._bar.update(self._task, advance=0, description=self._description())
         return showing(self._bar.live) if self._bar.console.is_terminal else nullcontext()
 
-    async def follow(self, job: Job) -> OnProgress:
+    async def follow(self, job: FileJob) -> OnProgress:
         length = await asyncio.to_thread(_stated_seconds, job.path) if self._bar.console.is_terminal else None
         return lambda seconds: self._count(job, seconds, min(seconds / length, 1) if length else 0)
 
-    def finish(self, job: Job, seconds: float) -> None:
+    def finish(self, job: FileJob, seconds: float) -> None:
         self._finished += 1
         self._count(job, seconds, 1)
         del self._counted[job]
@@ -56,7 +56,7 @@ class BatchProgress:
     def summary(self) -> str:
         return f"{self._seconds:.1f} s of audio in {time.monotonic() - self._began:.1f} s, {self._speed()}"
 
-    def _count(self, job: Job, seconds: float, share: float) -> None:
+    def _count(self, job: FileJob, seconds: float, share: float) -> None:
         seconds_before, share_before = self._counted.get(job, (0, 0))
         self._counted[job] = seconds, share
         self._seconds += seconds - seconds_before

@@ -4,20 +4,20 @@ import asyncio
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from whisper_trt.clients.batch.jobs import Job, find_jobs, name_outputs
+from whisper_trt.clients.batch.jobs import FileJob, find_jobs, name_outputs
 from whisper_trt.clients.batch.printer import OrderedPrinter
 from whisper_trt.clients.batch.progress import BatchProgress
 from whisper_trt.clients.batch.sources import TranscriptSource
 from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableServerError
 from whisper_trt.clients.terminal import printable
-from whisper_trt.errors import AudioError, DecodingError, OptionError, OutputError
+from whisper_trt.errors import AudioError, DecodingError, IncompleteError, OptionError, OutputError
 from whisper_trt.formats.saving import prepare_folder, save
 from whisper_trt.options import CueLayout
-from whisper_trt.results import Transcript
+from whisper_trt.results import Transcript, check_whole
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Batch:
         self.failed = self._written = self._warned = 0
         self._formats, self._layout, format = formats, layout, formats[0]
         self.jobs = find_jobs(inputs, scratch, self._report)
-        self._outputs: dict[Job, list[Path]] = {}
+        self._outputs: dict[FileJob, list[Path]] = {}
         several = len(inputs) > 1 or len(self.jobs) > 1 or os.path.isdir(inputs[0])
         if folder:
             self._plan_outputs(folder, skip_existing)
@@ -58,13 +58,13 @@ class Batch:
         async with opening as source:
             with self._progress.shown():
                 remaining = iter(self.jobs)
-                workers = [asyncio.create_task(self._work(source, remaining)) for _ in range(source.concurrency)]
                 try:
-                    await asyncio.gather(*workers)
+                    async with asyncio.TaskGroup() as workers:
+                        for _ in range(source.concurrency):
+                            workers.create_task(self._work(source, remaining))
+                except ExceptionGroup as errors:
+                    raise errors.exceptions[0] from None  # What stops one worker stops them all, and is said once.
                 finally:
-                    for worker in workers:
-                        worker.cancel()
-                    await asyncio.gather(*workers, return_exceptions=True)
                     self._printer.close()
         done = f"{self._written} transcribed" + (f" ({self._warned} with warnings)" if self._warned else "")
         logger.info("Files: %s, %d failed. %s.", done, self.failed, self._progress.summary())
@@ -79,17 +79,18 @@ class Batch:
             self.jobs = [job for job in self.jobs if not all(map(os.path.isfile, self._outputs[job]))]
             logger.info("Files already transcribed, skipped: %d.", len(self._outputs) - len(self.jobs))
 
-    async def _work(self, source: TranscriptSource, remaining: Iterator[Job]) -> None:
+    async def _work(self, source: TranscriptSource, remaining: Iterator[FileJob]) -> None:
         for job in remaining:
             transcript = await self._transcribe(source, job)
             self._progress.finish(job, transcript.duration if transcript else 0)
+            is_whole = transcript is not None and self._is_whole(job, transcript)
             if job not in self._outputs:
                 self._printer.add(job, transcript)
-                self._written += transcript is not None
+                self._written += is_whole
             elif transcript:
-                await self._save(transcript, self._outputs[job])
+                await self._save(transcript, self._outputs[job], is_whole)
 
-    async def _transcribe(self, source: TranscriptSource, job: Job) -> Transcript | None:
+    async def _transcribe(self, source: TranscriptSource, job: FileJob) -> Transcript | None:
         try:
             transcript = await source.transcribe(job.path, await self._progress.follow(job))
         except (UnavailableError, UnusableServerError):
@@ -100,14 +101,27 @@ class Batch:
         warnings = tuple(_about(job, warning) for warning in transcript.warnings)
         for warning in warnings:
             logger.warning("whisper-trt: warning: %s", printable(warning))
-        self._warned += bool(warnings)
         return replace(transcript, warnings=warnings)
 
-    async def _save(self, transcript: Transcript, paths: Sequence[Path]) -> None:
+    def _is_whole(self, job: FileJob, transcript: Transcript) -> bool:
+        try:
+            check_whole(transcript.losses)
+        except IncompleteError as error:
+            kept = f" The rest is in {_incomplete(self._outputs[job][0])}." if job in self._outputs else ""
+            self._report(f"{job.name}: {error}{kept}")
+            return False
+        self._warned += bool(transcript.warnings)
+        return True
+
+    async def _save(self, transcript: Transcript, paths: Sequence[Path], is_whole: bool) -> None:
         try:
             for path in paths:
-                await asyncio.to_thread(save, transcript, path, self._layout)
-            self._written += 1
+                target = path if is_whole else _incomplete(path)
+                await asyncio.to_thread(save, transcript, target, self._layout, path.suffix[1:])
+                if is_whole:
+                    with suppress(OSError):
+                        _incomplete(path).unlink()
+            self._written += is_whole
         except OutputError as error:
             self._report(str(error))
 
@@ -116,7 +130,12 @@ class Batch:
         logger.error("whisper-trt: %s", printable(problem))
 
 
-def _about(job: Job, message: str) -> str:
+def _incomplete(output: Path) -> Path:
+    """Only whole text gets an output's own name, since `--skip-existing` goes by that."""
+    return output.with_name(f"{output.name}.incomplete")
+
+
+def _about(job: FileJob, message: str) -> str:
     """Starting with the name that the user knows the file by."""
     message = message.replace(str(job.path), job.name)
     if message.startswith(f"{job.path.name} "):  # All that a server knows of the name.

@@ -22,7 +22,7 @@ _WORD = re.compile(rf"[{_WITHOUT_SPACES}]|[^\s{_WITHOUT_SPACES}]+")
 
 
 @dataclass(frozen=True)
-class Report:
+class LoadReport:
     """Times are in seconds. A figure is None where there was nothing to measure."""
 
     streams: int
@@ -66,14 +66,14 @@ def plain_words(text: str) -> str:
     return re.sub(r"[!-/:-@\[-`{-~¡¿«»।،؟\u2010-\u2027\u3001-\u303f\uff01-\uff0f\uff1a-\uff1f]", " ", text.casefold())
 
 
-def score(records: Sequence[StreamRecord], normalize: Callable[[str], str] = plain_words) -> Report:
+def score(records: Sequence[StreamRecord], normalize: Callable[[str], str] = plain_words) -> LoadReport:
     admitted = [record for record in records if record.admitted]
     lags = [lag for record in admitted for lag in _lags(record)]
     gaps = [gap for record in admitted for gap in _update_gaps(record)]
     ends = [latency for record in admitted for latency in _final_latencies(record)]
     finals = [latency for latency in ends if latency is not None]
     lateness = [late for record in admitted for late in record.lateness]
-    return Report(
+    return LoadReport(
         streams=len(records),
         refused=len(records) - len(admitted),
         broken=sum(record.error is not None for record in admitted),

@@ -61,6 +61,7 @@ class Microphone:
             raise OptionError(f"{problem}\n`whisper-trt mic --list-devices` shows the choices.", "device") from error
         self.name, self.sample_rate = printable(self._device["name"]), round(self._device["default_samplerate"])
         self.level = self.seconds = 0.0
+        self.warnings: list[str] = []
         self._save_to, self._split = save_to, split
         self._saved: soundfile.SoundFile | None = None
         self._blocks: asyncio.Queue[Samples | AudioError | None] = asyncio.Queue()
@@ -120,7 +121,8 @@ class Microphone:
         if self._stopped:
             return
         if overflowed:
-            logger.warning("The device dropped some audio at %.1f s, because this machine is too busy.", self.seconds)
+            self.warnings.append(f"The device dropped audio at {self.seconds:.1f} s, because this machine is too busy.")
+            logger.warning("%s", self.warnings[-1])
         self.level = float(np.abs(block).max())
         self.seconds += len(block) / self.sample_rate
         self._blocks.put_nowait(block)

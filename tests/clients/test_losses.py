@@ -1,0 +1,48 @@
+"""Speech that the server failed on reaches every output, with the rest of the text, and is never a success."""
+
+import json
+
+import pytest
+
+from tests.clients.support import completed_text, fail_on, write_talk
+from whisper_trt import Client, IncompleteError, Loss
+from whisper_trt.cli import main
+
+
+@pytest.fixture
+def talk(tmp_path, model, monkeypatch):
+    """The path and the words of a recording whose opening fails."""
+    for module in ("cli.transcribe", "transcriber"):
+        monkeypatch.setattr(f"whisper_trt.{module}.load_model", lambda _: model)
+    monkeypatch.setattr(model, "close", lambda: None)
+    text = write_talk(tmp_path / "a.wav", 24)
+    fail_on(model, text.split()[:3])
+    return str(tmp_path / "a.wav"), text.split()
+
+
+def assert_accounted_for(words, text, losses):
+    """Each word is in the text or within a loss. A sentence is six words of 0.3 s, and a pause of 1 s."""
+    assert losses and {(loss.kind, loss.reason) for loss in losses} == {("failed", "Scripted.")}
+    middles = [index // 6 * 2.8 + index % 6 * 0.3 + 0.15 for index in range(len(words))]
+    kept = [word for word, at in zip(words, middles, strict=True) if not any(x.start < at < x.end for x in losses)]
+    assert text.split() == kept != []
+
+
+def assert_json_accounts_for(words, written):
+    result = json.loads(written)
+    losses = [Loss(**fields) for fields in result["losses"]]
+    assert_accounted_for(words, result["text"], losses)
+    assert len(result["warnings"]) == 1 and "could not be transcribed. Scripted." in result["warnings"][0]
+
+
+def test_the_stream_command(server, talk, tmp_path, capsys, caplog):
+    assert main(["stream", talk[0], "--url", server.url, "--output", str(tmp_path / "a.json")]) == 1
+    assert_json_accounts_for(talk[1], (tmp_path / "a.json").read_text())
+    assert "The text is incomplete" in capsys.readouterr().err and "could not be transcribed" in caplog.text
+
+
+def test_a_stream_in_python_raises_after_its_last_words(server, talk):
+    stream, segments = Client(server.url).stream(talk[0]), []
+    with pytest.raises(IncompleteError, match="Scripted"):
+        segments.extend(stream)
+    assert_accounted_for(talk[1], completed_text(segments), stream.losses)
