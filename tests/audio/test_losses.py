@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import re
 
 import av
 import numpy as np
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from tests.audio.media import likeness, streamable, wav_bytes, write_media
 from tests.support import sample
+from whisper_trt.audio.files.damage import Harmless
 from whisper_trt.audio.files.decoding import ReadingReport, read_chunks
 from whisper_trt.audio.files.live_sources import LiveSource
 from whisper_trt.audio.samples import SAMPLE_RATE
@@ -77,7 +79,7 @@ def test_joined_wav_files_may_differ_in_format(read):
 def test_samples_beyond_a_wav_files_stated_length_are_played_with_a_warning(read):
     audio, (warning,) = read(wav_bytes(NOISE[:1000]) + wav_bytes(NOISE[1000:])[44:])
     np.testing.assert_array_equal(audio, NOISE)
-    assert "126000 bytes beyond the length that it states" in warning
+    assert "126000 bytes beyond the length that it states" in warning and isinstance(warning, Harmless)
 
 
 @pytest.mark.parametrize("container", [*STREAMABLE, "flv", "avi", "caf", "au"])
@@ -109,15 +111,45 @@ def test_joined_files_that_state_their_lengths_are_all_played(read, tmp_path, na
     assert likeness(audio[-len(GARDEN) :], GARDEN) > 0.9 and not warnings
 
 
-@pytest.mark.parametrize("container", STREAMABLE[1:])
-def test_a_hole_anywhere_is_told(read, container):
+MISSING = r"It is damaged: its audio is missing from \d\.\d s to \d\.\d s\."
+NEAR = r"It is damaged near \d s, where words may be missing, and later times early\."
+BREAKS_OFF = r"It is cut short: it breaks off at \d\.\d s, and what followed is missing\."
+FALLS_SHORT = r"It is cut short or damaged: it holds \d\.\d s of the 4\.0 s that it states\."
+UNREAD = r"It has \d+ bytes that could not be read as audio, so words may be missing\."
+ABANDONED = r"It is damaged after \d\.\d s, and the rest cannot be read\."
+
+
+def assert_warned(warnings, *expected):
+    assert len(warnings) == len(expected) and all(map(re.fullmatch, expected, warnings)), warnings
+    assert not any(isinstance(warning, Harmless) for warning in warnings)
+
+
+def with_holes(container):
     content = streamable(NOISE, container)
     for start in np.random.default_rng(0).integers(len(content) // 10, len(content) * 3 // 4, 8):
-        try:
-            _, warnings = read(content[:start] + content[start + len(content) // 7 + 1 :])
-        except AudioError as error:
-            warnings = [str(error)]
-        assert warnings, start
+        yield content[:start] + content[start + len(content) // 7 + 1 :]
+
+
+@pytest.mark.parametrize(
+    ("container", "expected"),
+    [("mp3", [NEAR]), ("adts", [NEAR]), ("mpegts", [MISSING, BREAKS_OFF]), ("ogg", [MISSING]), ("webm", [MISSING])],
+)
+def test_a_hole_anywhere_is_told(read, container, expected):
+    for content in with_holes(container):
+        assert_warned(read(content)[1], *expected)
+
+
+def test_a_hole_in_flac_is_silence_unless_no_frame_is_found_after_it(read):
+    for content in with_holes("flac"):
+        audio, warnings = read(content)
+        assert_warned(warnings, MISSING if len(audio) == len(NOISE) else FALLS_SHORT)
+
+
+def test_a_hole_in_fragmented_mp4_hides_the_rest():
+    for content in with_holes("mp4"):
+        assert_warned(as_a_file(content)[1], BREAKS_OFF, UNREAD)
+        with pytest.raises(AudioError, match=ABANDONED):
+            live(content)
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a.ogg", "libopus"), ("a.aiff", "pcm_s16be"), ("a.w64", "pcm_s16le")])
@@ -126,18 +158,28 @@ def test_what_follows_a_file_and_is_not_audio_is_told(read, tmp_path, name, code
     assert len(audio) >= len(NOISE) and "8000 bytes that could not be read" in warnings[-1]
 
 
-@pytest.mark.parametrize("second", ["wav", "mp3"])
 @pytest.mark.parametrize(
-    ("name", "codec"),
-    [("a.webm", "libopus"), ("a.avi", "pcm_s16le"), ("a.caf", "pcm_s16be"), ("a.tta", "tta")],
+    ("name", "codec", "second", "seconds"),
+    [
+        ("a.webm", "libopus", "wav", 13),
+        ("a.caf", "pcm_s16be", "wav", 13),
+        ("a.webm", "libopus", "mp3", 1),
+        ("a.caf", "pcm_s16be", "mp3", 1),
+        ("a.avi", "pcm_s16le", "wav", 1),
+        ("a.avi", "pcm_s16le", "mp3", 1),
+        ("a.tta", "tta", "wav", 1),
+        ("a.tta", "tta", "mp3", 1),
+    ],
 )
-def test_a_file_of_another_kind_that_follows_is_played_or_told(read, tmp_path, name, codec, second):
+def test_a_file_of_another_kind_that_follows_is_played_or_told(read, tmp_path, name, codec, second, seconds):
     content = write_media(tmp_path / name, NOISE[:16000], codec).read_bytes() + streamable(np.tile(NOISE, 3), second)
-    try:
+    if (read, name, second) == (live, "a.tta", "wav"):  # FFmpeg leaves more unread than any index or tags could be.
+        with pytest.raises(AudioError, match=ABANDONED):
+            read(content)
+    else:
         audio, warnings = read(content)
-    except AudioError:
-        return
-    assert warnings or len(audio) >= 13 * SAMPLE_RATE
+        assert len(audio) == pytest.approx(seconds * SAMPLE_RATE, abs=0.1 * SAMPLE_RATE)
+        assert_warned(warnings, *[UNREAD] * (seconds == 1))
 
 
 def test_audio_that_moves_to_a_new_track_is_told(read, tmp_path):
@@ -149,14 +191,10 @@ def test_audio_that_moves_to_a_new_track_is_told(read, tmp_path):
     assert len(audio) >= 3 * len(NOISE) and "a track that begins part-way" in warnings[-1]
 
 
-@pytest.mark.parametrize("name", ["a.caf", "a.au", "a.aiff"])
-def test_half_of_a_file_of_bare_samples_is_told(read, tmp_path, name):
+@pytest.mark.parametrize(("name", "expected"), [("a.caf", BREAKS_OFF), ("a.au", FALLS_SHORT), ("a.aiff", FALLS_SHORT)])
+def test_half_of_a_file_of_bare_samples_is_told(read, tmp_path, name, expected):
     content = write_media(tmp_path / name, NOISE, "pcm_s16be").read_bytes()
-    try:
-        _, warnings = read(content[: len(content) // 2])
-    except AudioError as error:
-        warnings = [str(error)]
-    assert "cut short" in warnings[0]
+    assert_warned(read(content[: len(content) // 2])[1], expected)
 
 
 def expected_lengths(content):

@@ -85,7 +85,7 @@ def test_a_url(server, tmp_path, capsys, name):
 
 
 @pytest.mark.parametrize(
-    ("number", "warning"), [(0, "lacks a segment at its start"), (1, "no audio from 2.8 s to 5.6 s")]
+    ("number", "warning"), [(0, "lacks a segment at its start"), (1, "audio is missing from 2.8 s to 5.6 s")]
 )
 def test_a_missing_part_of_a_playlist_is_an_error_after_the_text(server, tmp_path, caplog, capsys, number, warning):
     audio, text = talk(3)
@@ -126,14 +126,15 @@ def test_a_chunked_response_that_breaks_off_is_an_error_after_its_text(server, c
     assert shown.out.split() == text.split() and ("broke off" in shown.err) == bool(status)
 
 
-def test_half_a_wav_file_on_standard_input_is_an_error_after_its_text(server, tmp_path, capsys, monkeypatch):
+def test_half_a_wav_file_on_standard_input_is_an_error_after_its_text(server, tmp_path, capsys, monkeypatch, caplog):
     audio, text = talk(2)
     (tmp_path / "half.wav").write_bytes(wav_bytes(np.tile(audio, 2))[: 44 + 2 * len(audio)])
     with (tmp_path / "half.wav").open() as half:
         monkeypatch.setattr(sys, "stdin", half)
         assert main(["stream", "-", "--url", server.url]) == 1
     shown = capsys.readouterr()
-    assert shown.out.split() == text.split() and "Standard input is cut short" in shown.err
+    assert shown.out.split() == text.split() and "audio was lost" in shown.err
+    assert "Standard input is cut short" in caplog.text
 
 
 def test_a_url_that_is_absent_or_silent_is_an_error_that_hides_its_secrets(server, tmp_path, capsys, monkeypatch):

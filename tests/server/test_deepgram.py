@@ -231,7 +231,7 @@ def test_damage_in_a_container_is_told_with_the_next_result_and_at_the_end_and_l
         send(live, data[: len(data) // 3] + data[len(data) // 2 :])
         messages = finish(live)
     told = [warning for each in finals(messages) for warning in getattr(each.metadata, "warnings", ())]
-    assert told == messages[-1].warnings and "has no audio from" in told[-1]["message"]
+    assert told == messages[-1].warnings and "its audio is missing from" in told[-1]["message"]
     assert f"request_id={messages[-1].request_id} {told[-1]['message']}" in caplog.text
 
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from whisper_trt.audio.files.damage import Harmless
 from whisper_trt.audio.files.decoding import ReadingReport, read_chunks
 from whisper_trt.audio.files.live_sources import LiveSource
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples
@@ -24,7 +25,6 @@ logger = logging.getLogger(__name__)
 STALL_SECONDS = 30
 # A live source cannot wait, so this much is read ahead while the server is away.
 _LIVE_SECONDS_AHEAD = 120
-_NOT_A_LOSS = "which were read as more audio."  # Every other warning about a source is of audio that is missing.
 
 
 class MediaSource:
@@ -61,7 +61,7 @@ class MediaSource:
     def _warn(self, warning: str) -> None:
         logger.warning("%s", printable(warning))
         self.warnings.append(warning)
-        if not (self._stopped or warning.endswith(_NOT_A_LOSS)):  # Ctrl-C also cuts off whatever writes to the pipe.
+        if not (self._stopped or isinstance(warning, Harmless)):  # Ctrl-C also cuts off whatever writes to the pipe.
             self.lost_audio = True
 
     async def _queued(self) -> AsyncIterator[Samples]:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import av.logging
@@ -14,7 +14,7 @@ from av.container import InputContainer
 from whisper_trt.errors import AudioError
 
 # Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise. From 19 it takes them.
-ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _OPEN_ENDED_FORMATS = {"mpegts", "mpeg", "flv"}  # A track may begin anywhere in these.
 _log_level = threading.Lock()
 
@@ -33,8 +33,22 @@ def confinement() -> dict[str, str]:
     return {"protocol_whitelist": "none", "codec_whitelist": ",".join(decoders)}
 
 
-def open_container(file: Any) -> InputContainer:
-    return av.open(file, "r", container_options=confinement(), **ANY_TAGS)
+class OpenTrack(NamedTuple):
+    container: InputContainer
+    track: AudioStream
+    log: list[tuple[int, str, str]]  # FFmpeg's, from opening it: the level, the source and the message.
+
+    def logged(self, *phrases: str) -> bool:
+        return any(phrase in message.lower() for _, _, message in self.log for phrase in phrases)
+
+
+def complains(log: list[tuple[int, str, str]], container: InputContainer, gravity: int) -> bool:
+    """Of the container, as opposed to its codec."""
+    return any(level <= gravity and source == container.format.name for level, source, _ in log)
+
+
+def open_container(file: Any, options: dict[str, str] | None = None, timeout: float | None = None) -> InputContainer:
+    return av.open(file, "r", container_options=options or confinement(), timeout=timeout, **_ANY_TAGS)
 
 
 def choose_track(container: InputContainer, name: str, number: int | None) -> AudioStream:
@@ -56,12 +70,13 @@ def packets_of(container: InputContainer, track: AudioStream) -> Iterator[av.Pac
         yield from container.demux(track)
 
 
-def has_late_track(container: InputContainer, track: AudioStream, opening_log: str) -> bool:
+def has_late_track(opened: OpenTrack) -> bool:
     """Whether audio begins part-way on another track. PyAV shows one that was not there at first only in a listing."""
+    container, track, _ = opened
     if container.format.name not in _OPEN_ENDED_FORMATS:
         return False
     others = (other.index for other in container.streams.audio if other.index != track.index)
-    if any(f"stream {index} : no TS found at start" in opening_log for index in others):
+    if opened.logged(*(f"stream {index} : no ts found at start" for index in others)):
         return True
     with _log_level:
         level = av.logging.get_level()

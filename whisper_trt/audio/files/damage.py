@@ -1,11 +1,9 @@
-"""Says what a cut or damaged file lacks. One that has lost much of the length that it states exactly is refused."""
+"""Says what a cut or damaged recording lacks, in the same words for a file and for a live source."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import BinaryIO
-
-from av.audio.stream import AudioStream
-from av.container import InputContainer
 
 from whisper_trt.audio.files.containers import has_late_track
 from whisper_trt.audio.files.lengths import SLACK_SECONDS, stated_end
@@ -34,16 +32,14 @@ class Flaws:
     unread_bytes: int = 0
 
     @property
-    def lacks_bytes(self) -> bool:
-        return self.missing_bytes > _HEADER_SLACK_BYTES
+    def lacks_its_end(self) -> bool:
+        return self.is_cut or self.missing_bytes > _HEADER_SLACK_BYTES
 
-    def describe(self, name: str) -> list[str]:
-        """Less than the slack is padding or a tag."""
-        fates = [
-            (self.surplus_bytes, "beyond the length that it states, which were read as more audio"),
-            (self.unread_bytes, "that could not be read as audio, so words may be missing"),
-        ]
-        return [f"{name} has {count} bytes {fate}." for count, fate in fates if count > _HEADER_SLACK_BYTES]
+
+class Harmless(str):
+    """A warning of audio that was played all the same. Every other one is of audio that is missing."""
+
+    __slots__ = ()
 
 
 def check_size(file: BinaryIO, name: str) -> bool:
@@ -61,64 +57,77 @@ def check_size(file: BinaryIO, name: str) -> bool:
     return size < stated - _HEADER_SLACK_BYTES
 
 
-def describe_damage(
-    name: str,
-    container: InputContainer,
-    track: AudioStream,
-    played: Timeline,
-    opening_log: str,
-    offset: float,
-    *,
-    cut: bool,
-) -> list[str]:
-    """`offset` is where the container starts within the file, and `cut` is what its bytes have shown."""
-    found, stated = played.position, stated_end(container, track, opening_log) - played.skipped
-    formats = set(container.format.name.split(","))
-    inside = [time for time in played.damaged_at if time < found - SLACK_SECONDS]
-    ends_in_damage = len(inside) < len(played.damaged_at)
-    # Others estimate their length, or are written with a placeholder. An MP3 file has a start time only if it has the
-    # encoder's header, which counts its frames. A FLAC file that was cut between frames keeps its source's length.
-    exact = "mp4" in formats or ("mp3" in formats and track.start_time) or ("flac" in formats and ends_in_damage)
-    shortfall = f"it holds {found:.1f} s of the {stated:.1f} s that it states"
-    if exact and found < _WHOLE_ENOUGH * stated - 0.5:
-        raise AudioError(f"{name} is cut short: {shortfall}.")
+class DamageTeller:
+    """An `offset` is the time in the recording at which the timeline's part starts."""
 
-    warnings = []
-    # A gap alone is no damage: recorders leave them for pauses and silences.
-    # A transport stream is the exception, since FFmpeg passes over its lost packets without a word.
-    is_damaged = played.damaged_at or played.complained or _has_damage(opening_log) or "mpegts" in formats
-    gaps = played.gaps if is_damaged else []
-    if gaps:
-        missing = [f"from {offset + start:.1f} s to {offset + end:.1f} s" for start, end in gaps]
-        warnings.append(f"{name} is damaged: its audio is missing {_listed(missing)}.")
-    if inside and not gaps:
-        near = list(dict.fromkeys(f"{offset + time:.0f} s" for time in inside))
-        warnings.append(f"{name} is damaged near {_listed(near)}, where words may be missing, and later times early.")
-    if played.closed_at:
-        near = [f"{offset + time:.0f} s" for time in played.closed_at]
-        warnings.append(f"{name} has gaps that are too long to keep, at {_listed(near)}, so later times are early.")
-    if found < stated - SLACK_SECONDS:
-        warnings.append(f"{name} is cut short or damaged: {shortfall}.")
-    elif cut or ends_in_damage or "prematurely" in opening_log:
-        warnings.append(f"{name} is cut short: it breaks off at {offset + found:.1f} s, and what followed is missing.")
-    return warnings
+    def __init__(self, name: str, warn: Callable[[str], None], *, is_live: bool) -> None:
+        self._name, self._warn, self._is_live = name, warn, is_live
+        self.flaws = Flaws()
+
+    def tell_so_far(self, played: Timeline, offset: float) -> None:
+        """A live source's losses cannot wait for its end. A file's are listed together."""
+        if self._is_live and (played.gaps or played.damaged_at or played.closed_at):
+            self._tell_of_holes(played, offset)
+            played.damaged_at = [] if played.gaps else _at_the_end(played)[:1]
+            played.gaps, played.closed_at = [], []
+
+    def tell_of_part(self, played: Timeline, offset: float, size: int) -> None:
+        """A file that has lost much of a length that it states exactly is refused."""
+        container, track, _ = opened = played.opened
+        found, stated = played.position, stated_end(opened) - played.skipped
+        formats, ends_in_damage = container.format.name.split(","), _at_the_end(played)
+        # Others estimate their length, or are written with a placeholder. An MP3 file has a start time only if it has
+        # the encoder's header, which counts its frames. A FLAC file cut between frames keeps its source's length.
+        exact = "mp4" in formats or ("mp3" in formats and track.start_time) or ("flac" in formats and ends_in_damage)
+        shortfall = f"it holds {found:.1f} s of the {stated:.1f} s that it states"
+        if exact and not self._is_live and found < _WHOLE_ENOUGH * stated - 0.5:
+            raise AudioError(f"{self._name} is cut short: {shortfall}.")
+        self._tell_of_holes(played, offset)
+        if found < stated - SLACK_SECONDS and "hls" not in formats:  # A playlist may round its lengths.
+            self._warn(f"{self._name} is cut short or damaged: {shortfall}.")
+        elif self.flaws.lacks_its_end or ends_in_damage or opened.logged("prematurely"):
+            self._tell_of_break(offset + found)
+        self.flaws.is_cut, self.flaws.missing_bytes = False, 0
+        # FFmpeg passes over these without a word.
+        if has_late_track(opened):
+            problem = "has audio on a track that begins part-way, which was not read, so words may be missing"
+            self._warn(f"{self._name} {problem}.")
+        elif len(container.streams) == 1 and played.last_byte and formats[0] not in _WALKED_FORMATS:
+            index = _LONGEST_TAGS_BYTES + played.packets * _INDEX_BYTES_A_PACKET.get(formats[0], 4)
+            self.flaws.unread_bytes += unread if (unread := size - played.last_byte) > index else 0
+
+    def tell_of_whole(self, seconds: float) -> None:
+        """Less than the slack is padding or a tag."""
+        if self.flaws.is_abandoned:
+            raise AudioError(f"{self._name} is damaged after {seconds:.1f} s, and the rest cannot be read.")
+        if self.flaws.lacks_its_end:
+            self._tell_of_break(seconds)
+        if (count := self.flaws.surplus_bytes) > _HEADER_SLACK_BYTES:
+            fate = "beyond the length that it states, which were read as more audio"
+            self._warn(Harmless(f"{self._name} has {count} bytes {fate}."))
+        if (count := self.flaws.unread_bytes) > _HEADER_SLACK_BYTES:
+            self._warn(f"{self._name} has {count} bytes that could not be read as audio, so words may be missing.")
+
+    def _tell_of_break(self, time: float) -> None:
+        self._warn(f"{self._name} is cut short: it breaks off at {time:.1f} s, and what followed is missing.")
+
+    def _tell_of_holes(self, played: Timeline, offset: float) -> None:
+        name, opened = self._name, played.opened
+        # In a file a gap alone is no damage: recorders leave them for pauses and silences. A transport stream is the
+        # exception, since FFmpeg passes over its lost packets without a word. It reads the first seconds as it opens.
+        is_damaged = self._is_live or played.damaged_at or played.complained or opened.container.format.name == "mpegts"
+        if played.gaps and (is_damaged or opened.logged("invalid", "mismatch", "corrupt")):
+            missing = [f"from {offset + start:.1f} s to {offset + end:.1f} s" for start, end in played.gaps]
+            self._warn(f"{name} is damaged: its audio is missing {_listed(missing)}.")
+        elif inside := [time for time in played.damaged_at if time < played.position - SLACK_SECONDS]:
+            near = list(dict.fromkeys(f"{offset + time:.0f} s" for time in inside))
+            self._warn(f"{name} is damaged near {_listed(near)}, where words may be missing, and later times early.")
+        if near := [f"{offset + time:.0f} s" for time in played.closed_at]:
+            self._warn(f"{name} has gaps that are too long to keep, at {_listed(near)}, so later times are early.")
 
 
-def _has_damage(opening_log: str) -> bool:
-    """FFmpeg reads a file's first seconds while it opens it."""
-    return any(word in opening_log.lower() for word in ("invalid", "mismatch", "corrupt"))
-
-
-def describe_unplayed(
-    name: str, container: InputContainer, track: AudioStream, played: Timeline, opening_log: str, size: int
-) -> list[str]:
-    """What FFmpeg passed over without a word, in a container of `size` bytes."""
-    if has_late_track(container, track, opening_log):
-        return [f"{name} has audio on a track that begins part-way, which was not read, so words may be missing."]
-    if len(container.streams) > 1 or not played.last_byte or container.format.name.split(",")[0] in _WALKED_FORMATS:
-        return []
-    index = _LONGEST_TAGS_BYTES + played.packets * _INDEX_BYTES_A_PACKET.get(container.format.name, 4)
-    return Flaws(unread_bytes=unread).describe(name) if (unread := size - played.last_byte) > index else []
+def _at_the_end(played: Timeline) -> list[float]:
+    return [time for time in played.damaged_at if time >= played.position - SLACK_SECONDS]
 
 
 def _listed(items: list[str]) -> str:

@@ -4,14 +4,17 @@ import av
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
+from whisper_trt.audio.files.containers import OpenTrack
+
 SLACK_SECONDS = 0.3
 _PLACEHOLDER_FRAMES = 2**30  # Of an AVI file that was written to a pipe.
 
 
-def stated_end(container: InputContainer, track: AudioStream, opening_log: str) -> float:
+def stated_end(opened: OpenTrack) -> float:
     """Zero unless the file itself says where the track ends."""
+    container, track, _ = opened
     ogg_codec = container.format.name == "ogg" and track.codec_context.codec.canonical_name
-    if "Estimating duration" in opening_log or ogg_codec == "flac":  # FFmpeg takes that to start at zero, always.
+    if opened.logged("estimating duration") or ogg_codec == "flac":  # FFmpeg always takes that to start at zero.
         return 0.0
     if track.frames == _PLACEHOLDER_FRAMES:
         return 0.0
@@ -22,16 +25,17 @@ def stated_end(container: InputContainer, track: AudioStream, opening_log: str) 
             length -= (container.start_time or 0) / av.time_base  # FFmpeg gives the time at which it ends.
         return max(start, 0) + length
     # Matroska states when its last packet ends, and only for the longest track.
-    return (
-        ((container.duration or 0) - (container.start_time or 0)) / av.time_base if len(container.streams) == 1 else 0.0
-    )
+    return _whole_length(container) if len(container.streams) == 1 else 0.0
 
 
-def expected_length(container: InputContainer, track: AudioStream, opening_log: str) -> float:
+def expected_length(opened: OpenTrack) -> float:
     """Zero where FFmpeg has only a guess."""
-    if "matroska" in container.format.name and "Estimating" not in opening_log:
-        return max((container.duration or 0) - (container.start_time or 0), 0) / av.time_base
-    return stated_end(container, track, opening_log)
+    is_stated = "matroska" in opened.container.format.name and not opened.logged("estimating")
+    return max(_whole_length(opened.container), 0) if is_stated else stated_end(opened)
+
+
+def _whole_length(container: InputContainer) -> float:
+    return ((container.duration or 0) - (container.start_time or 0)) / av.time_base
 
 
 def reaches_its_end(container: InputContainer, track: AudioStream) -> bool:

@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager, suppress
 import av
 
 from whisper_trt.audio.files.limits import WorkLimits, cap_memory
-from whisper_trt.audio.files.live_sources import EndedEarlyError, LiveSource
+from whisper_trt.audio.files.live_sources import LiveSource
 from whisper_trt.audio.files.resampling import FrameResampler
 from whisper_trt.audio.samples import Samples, sanitize
 from whisper_trt.errors import AudioError
@@ -88,9 +88,6 @@ class _Parent:
         given, self.unread = self.unread[:size], self.unread[size:]
         return bytes(given)
 
-    def warn(self, warning: str) -> None:
-        self.send(warning)
-
     def send(self, message: bytes | str | AudioError) -> None:
         """Samples, a warning or an error."""
         self._file.write(frame(message))
@@ -119,15 +116,12 @@ def _opus_packets(parent: _Parent, channels: int) -> Iterator[Samples]:
 
 
 def _contained(parent: _Parent, channels: int, split: bool) -> Iterator[Samples]:
-    source = LiveSource(_NAME, parent.warn, split=channels > 1)
-    try:
-        for samples in source.read_bytes(parent.read):
-            if split and channels == 1 < source.channels:
-                parent.warn(f"{_NAME}'s channels are mixed. For multichannel, give channels={source.channels} too.")
-                split = False
-            yield samples
-    except EndedEarlyError as error:  # A client may close whenever it likes.
-        parent.warn(str(error))
+    source = LiveSource(_NAME, parent.send, split=channels > 1)
+    for samples in source.read_bytes(parent.read):
+        if split and channels == 1 < (found := source.resampler.channels):
+            parent.send(f"{_NAME}'s channels are mixed. For multichannel, give channels={found} too.")
+            split = False
+        yield samples
 
 
 def _serve(descriptor: int, channels: int, *, bare_opus: bool, split: bool) -> None:

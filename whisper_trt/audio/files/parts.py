@@ -61,6 +61,11 @@ class FileSlice(io.RawIOBase):
 Part = BinaryIO | FileSlice | Pipe
 
 
+def size_of(part: Part) -> int:
+    """Of a pipe, what has been read."""
+    return part.given if isinstance(part, Pipe) else part.seek(0, os.SEEK_END)
+
+
 def file_parts(file: BinaryIO, flaws: Flaws) -> Iterator[tuple[Part, bool]]:
     """Each with whether it is all of the file. Each must be read before the next is asked for."""
     size, cursor = file.seek(0, os.SEEK_END), SeekingCursor(file)

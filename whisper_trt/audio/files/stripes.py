@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 import av
 import numpy as np
-from av.audio.stream import AudioStream
-from av.container import InputContainer
 
-from whisper_trt.audio.files.containers import packets_of
+from whisper_trt.audio.files.containers import OpenTrack, packets_of
 from whisper_trt.audio.files.limits import WorkLimits
 from whisper_trt.audio.files.timeline import Timeline
-from whisper_trt.audio.samples import SAMPLE_RATE, WINDOW_SAMPLES, Samples
+from whisper_trt.audio.samples import SAMPLE_RATE, WINDOW_SAMPLES, Samples, to_samples
 from whisper_trt.errors import AudioError
 
 _CHUNK_SECONDS = WINDOW_SAMPLES / SAMPLE_RATE
@@ -57,13 +55,12 @@ class Stripe(NamedTuple):
 class StripedTimeline(Timeline):
     """The other readers' chunks are silence."""
 
-    def __init__(
-        self, container: InputContainer, track: AudioStream, name: str, limits: WorkLimits, stripe: Stripe
-    ) -> None:
-        super().__init__(container, track, name, limits)
-        self._stripe, self._origin = stripe, (container.start_time or 0) / av.time_base
-        self.skipping = False
-        self.resumed_at = 0.0
+    def __init__(self, opened: OpenTrack, name: str, limits: WorkLimits, stripe: Stripe) -> None:
+        super().__init__(opened, name, limits)
+        self._stripe, self._origin, self._resumed_at = stripe, (opened.container.start_time or 0) / av.time_base, 0.0
+
+    def silence(self, gap: float, played: int) -> int:
+        return to_samples(self._resumed_at) - played
 
     def play(self) -> Iterator[av.AudioFrame | float]:
         for frame, lost in self._frames(self._wanted_packets()):
@@ -74,7 +71,7 @@ class StripedTimeline(Timeline):
                 self._origin = frame.time
             gap = frame.time - self._origin - self.position
             if self.skipping and 0 < gap < self._stripe.readers * _CHUNK_SECONDS:
-                self.resumed_at = self.position = self.position + gap
+                self._resumed_at = self.position = self.position + gap
                 yield gap
             elif abs(gap) > _EXACT_SECONDS:
                 raise IrregularError

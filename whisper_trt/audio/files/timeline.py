@@ -9,8 +9,9 @@ import av.logging
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
-from whisper_trt.audio.files.containers import packets_of
+from whisper_trt.audio.files.containers import OpenTrack, complains, packets_of
 from whisper_trt.audio.files.limits import WorkLimits
+from whisper_trt.audio.samples import to_samples
 from whisper_trt.errors import AudioError
 
 _SHORTEST_GAP_SECONDS = 0.1  # Less is the jitter of a recorder's clock.
@@ -32,11 +33,14 @@ if av.logging.get_level() is None:
 class Timeline:
     """Times are seconds from the start of the container. Its findings are complete once `play` has ended."""
 
-    def __init__(self, container: InputContainer, track: AudioStream, name: str, limits: WorkLimits) -> None:
-        self._container, self._track, self._name, self._limits = container, track, name, limits
-        self._untimed = container.format.name in _UNTIMED_FORMATS
+    skipping = False  # It is passing over packets that another reader decodes.
+
+    def __init__(self, opened: OpenTrack, name: str, limits: WorkLimits) -> None:
+        self.opened, self._name, self._limits = opened, name, limits
+        self._container, self._track = opened.container, opened.track
+        self._untimed = self._container.format.name in _UNTIMED_FORMATS
         # The last packet of bare samples that were written to a pipe is marked, only for being short.
-        self._marks_damage = container.format.name not in ("wav", "caf", "au")
+        self._marks_damage = self._container.format.name not in ("wav", "caf", "au")
         self.position = 0.0
         self.gaps: list[tuple[float, float]] = []
         self.damaged_at: list[float] = []
@@ -70,6 +74,10 @@ class Timeline:
             frame.pts = None  # From here on, times come from counting samples.
             yield frame
 
+    def silence(self, gap: float, played: int) -> int:
+        """The samples that stand for a gap, after so many have been `played`."""
+        return to_samples(gap)
+
     def _frames(self, packets: Iterator[av.Packet]) -> Iterator[tuple[av.AudioFrame | None, float]]:
         """Each with the seconds that were lost before it, if its format has no times."""
         decoded = damaged = good_bytes = 0
@@ -80,19 +88,14 @@ class Timeline:
             with av.logging.Capture() as log:
                 if (packet := next(packets, None)) is None:
                     break
-                broken = (packet.is_corrupt and self._marks_damage) or any(
-                    level <= av.logging.ERROR and source == self._container.format.name for level, source, _ in log
-                )
+                broken = (packet.is_corrupt and self._marks_damage) or complains(log, self._container, av.logging.ERROR)
                 try:
                     frames = packet.decode()
                 except av.FFmpegError:
                     frames, damaged = [], damaged + 1
                     in_tag = in_tag or (self._untimed and any(mark in bytes(packet) for mark in _TAG_MARKS))
                     broken = not in_tag
-            warned = any(
-                level <= av.logging.WARNING and source == self._container.format.name for level, source, _ in log
-            )
-            self.broke_off = not packet.size and (self.broke_off or warned)
+            self.broke_off = not packet.size and (self.broke_off or complains(log, self._container, av.logging.WARNING))
             if packet.size:
                 complained = not in_tag and any(level <= av.logging.ERROR for level, _, _ in log)
                 self.complained |= complained
