@@ -7,6 +7,7 @@ from typing import Any
 from whisper_trt.errors import OptionError
 from whisper_trt.options import EngineOptions
 from whisper_trt.schema import options_of
+from whisper_trt.vocabulary import merged_replacements, merged_terms, read_replacements, read_terms
 
 
 def add_flags(
@@ -15,18 +16,18 @@ def add_flags(
     for name, option in options_of(schema).items():
         how: dict[str, Any] = {"action": switch, "help": option.meaning}
         if option.kind is not bool:
-            notes = ["{} to {}".format(*option.within)] if option.within else []
-            notes += ["may be repeated"] if option.repeated else []
-            notes += [] if option.default in (None, ()) else [f"default: {option.default}"]
+            note = "; may be repeated" if option.repeated else f" (default: {option.default})"
             how = {
                 "action": "append" if option.repeated else "store",
                 "type": option.kind,
                 "choices": option.choices or None,
                 "metavar": option.metavar or ("N" if option.within else None),
-                "help": option.meaning + (f" ({'; '.join(notes)})" if notes else ""),
+                "help": option.meaning + note * (option.repeated or option.default not in (None, ())),
             }
         if name not in leaving_out:
             group.add_argument(*option.flags or ["--" + name.replace("_", "-")], dest=name, default=None, **how)
+        if name in ("hotwords", "replace"):
+            group.add_argument(f"--{name}-file", action="append", metavar="FILE", help="more of them, one on each line")
 
 
 def add_engine_arguments(parser: argparse.ArgumentParser, *, serving: bool = True) -> None:
@@ -45,4 +46,11 @@ def engine_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def given_fields(arguments: argparse.Namespace, schema: type) -> dict[str, Any]:
-    return {name: value for name in options_of(schema) if (value := getattr(arguments, name, None)) is not None}
+    """The keyword arguments for it that the user gave. Call it once: a file of terms may be a pipe."""
+    names = options_of(schema)
+    given = {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+    if "hotwords" in names and (lists := [*map(read_terms, arguments.hotwords_file or ()), *given.get("hotwords", ())]):
+        given["hotwords"] = lists[0] if len(lists) == 1 else merged_terms(*lists)  # A lone string stays one.
+    if "replace" in names and arguments.replace_file:
+        given["replace"] = merged_replacements(*map(read_replacements, arguments.replace_file), given.get("replace"))
+    return given

@@ -45,7 +45,7 @@ def check_flag(name: str, value: object) -> None:
         raise refusal(name, value, "true or false")
 
 
-def _checked_language(given: str | Sequence[str]) -> str | None:
+def checked_language(given: str | Sequence[str]) -> str | None:
     if not (isinstance(given, list | tuple) and all(isinstance(each, str) for each in given)):
         check_text("language", given)
     return ",".join(language_tags(given)) or None
@@ -57,7 +57,7 @@ def _checked_hotwords(given: GivenTerms) -> GivenTerms | None:
     return given if isinstance(given, str) else terms or None
 
 
-def _checked_replace(given: GivenReplacements) -> GivenReplacements | None:
+def checked_replace(given: GivenReplacements) -> GivenReplacements | None:
     return checked_replacements(given) or None
 
 
@@ -66,7 +66,7 @@ class TranscriptionOptions(Schema):
     """How to transcribe one file or stream. Requests with different options share a batch."""
 
     language: str | None = option(
-        None, "such as en, zh-TW or English, or a choice such as en,de", clean=_checked_language, changeable=True
+        None, "such as en, zh-TW or English, or a choice such as en,de", clean=checked_language, changeable=True
     )
     task: str = option("transcribe", "translate gives English text", choices=("transcribe", "translate"))
     beam_size: int = option(5, "hypotheses in a search; a server has its own default", within=(1, MAX_BEAM_SIZE))
@@ -78,7 +78,7 @@ class TranscriptionOptions(Schema):
         None, "terms to listen for", "TERM,...", clean=_checked_hotwords, repeated=True, changeable=True
     )
     replace: GivenReplacements | None = option(
-        None, "whole words to replace", "FROM=TO", clean=_checked_replace, repeated=True, changeable=True
+        None, "whole words to replace", "FROM=TO", clean=checked_replace, repeated=True, changeable=True
     )
     word_timestamps: bool = option(False, "give each word's time and probability")
     vad_threshold: float = option(0.5, "of the speech detector; 0 takes every sound for speech", within=(0, 1))

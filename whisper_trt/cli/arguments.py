@@ -11,7 +11,6 @@ from whisper_trt.flags import add_flags, given_fields
 from whisper_trt.formats.saving import prepare_folder
 from whisper_trt.formats.writers import FORMATS
 from whisper_trt.options import CueLayout, LiveOptions, TranscriptionOptions
-from whisper_trt.vocabulary import merged_terms, read_replacements, read_terms
 
 
 def add_connection_arguments(parser: argparse.ArgumentParser, default_url: str | None = DEFAULT_URL) -> None:
@@ -24,21 +23,11 @@ def add_connection_arguments(parser: argparse.ArgumentParser, default_url: str |
 
 
 def add_transcription_arguments(parser: argparse.ArgumentParser, leaving_out: Collection[str] = ()) -> None:
-    add_flags(group := parser.add_argument_group("transcription"), TranscriptionOptions, ("model", *leaving_out))
-    for flag, entries in (("--hotwords-file", "terms"), ("--replace-file", "replacements")):
-        group.add_argument(flag, action="append", default=[], metavar="FILE", help=f"more {entries}, one on each line")
+    add_flags(parser.add_argument_group("transcription"), TranscriptionOptions, ("model", *leaving_out))
 
 
 def transcription_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The keyword arguments for `TranscriptionOptions` that the user gave. Call it once: a file may be a pipe."""
-    given = given_fields(arguments, TranscriptionOptions)
-    if lists := [*map(read_terms, arguments.hotwords_file), *given.get("hotwords", ())]:
-        # A lone string stays one, since WhisperLive's own server takes no list.
-        given["hotwords"] = lists[0] if len(lists) == 1 else merged_terms(*lists)
-    if arguments.replace_file:
-        pairs = [pair for path in arguments.replace_file for pair in read_replacements(path)]
-        given["replace"] = [*pairs, *given.get("replace", ())]
-    return given
+    return given_fields(arguments, TranscriptionOptions)
 
 
 def add_live_arguments(parser: argparse.ArgumentParser) -> None:

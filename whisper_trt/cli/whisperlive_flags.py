@@ -7,7 +7,6 @@ from typing import Any
 
 from whisper_trt.errors import OptionError
 from whisper_trt.options import BACKENDS
-from whisper_trt.server.flags import comma_list
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max_connection_time", type=float, dest="max_stream_seconds")
     add("--batch_max_size", type=int, dest="max_batch_size")
     add("--api_key")
-    add("--cors-origins", type=comma_list, dest="allowed_origins")
+    add("--cors-origins", dest="allowed_origins")
     add("--raw_pcm_input", **_SWITCH)
     add("--faster_whisper_custom_model_path", "-fw")
     add("--cache_path", "-c")

@@ -1,94 +1,83 @@
 """What a server admits, and from whom. Each field is a flag of `whisper-trt serve`."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from whisper_trt.errors import OptionError
-from whisper_trt.options import MAX_BEAM_SIZE, TranscriptionOptions, check_number
+from whisper_trt.options import MAX_BEAM_SIZE, TranscriptionOptions, checked_language, checked_replace
+from whisper_trt.schema import Schema, option
 from whisper_trt.server.access.keys import SECRET_PREFIX
-from whisper_trt.vocabulary import (
-    GivenReplacements,
-    GivenTerms,
-    checked_replacements,
-    checked_terms,
-    merged_replacements,
-    merged_terms,
-)
+from whisper_trt.vocabulary import GivenReplacements, GivenTerms, checked_terms, merged_replacements, merged_terms
 
 MEGABYTE = 2**20
 _USUAL_UPLOAD_DISK_MB = 16_384
 _MOST_USUAL_STREAMS = 1200
 _YEAR_SECONDS = 365 * 24 * 3600
-_RANGES = {
-    "beam_size": (1, MAX_BEAM_SIZE),
-    "max_clients": (1, 100_000),
-    "max_files": (1, 100_000),
-    "max_decoders": (1, 100_000),
-    "max_prompt_chars": (0, 100_000),
-    "max_frame_mb": (0.001, 1024),
-    "max_upload_mb": (0.001, 1_000_000),
-    "max_upload_disk_mb": (0.001, 100_000_000),
-    "max_backlog_mb": (0, 1_000_000),
-    "max_backlog_disk_mb": (0, 100_000_000),
-    "max_buffer_seconds": (40, 3600),
-    "max_file_seconds": (0.1, _YEAR_SECONDS),
-    "max_stream_seconds": (0.1, _YEAR_SECONDS),
-    "handshake_timeout": (0.1, 3600),
-    "idle_timeout": (0.1, _YEAR_SECONDS),
-    "finish_streams": (0, _YEAR_SECONDS),
-    "drain_timeout": (0, _YEAR_SECONDS),
-    "engine_timeout": (0.1, _YEAR_SECONDS),
-}
+_COUNT, _SECONDS = (1, 100_000), (0.1, _YEAR_SECONDS)
 
 
-@dataclass(frozen=True, kw_only=True)
-class ServerSettings:
-    beam_size: int = 5  # For clients that ask for none.
-    language: str | None = None  # Likewise.
-    hotwords: GivenTerms | None = field(default=None, repr=False)  # A client's own are added to these.
-    replace: GivenReplacements | None = field(default=None, repr=False)  # Likewise.
+def _origins(given: str | Sequence[str]) -> tuple[str, ...]:
+    """As browsers send them."""
+    origins = []
+    for origin in filter(str.strip, given.split(",")) if isinstance(given, str) else given:
+        origin = origin.strip().lower().rstrip("/")
+        if origin not in ("*", "null") and not re.fullmatch(r"[a-z][a-z+.-]*://[^/*\s]+", origin):
+            problem = f"An origin looks like https://example.com, or is *. {origin!r} is not."
+            raise OptionError(problem, "allowed_origins")
+        origins.append(origin.removesuffix(":443" if origin.startswith("https:") else ":80"))
+    return tuple(origins)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)  # Its key must stay out of logs.
+class ServerSettings(Schema):
+    beam_size: int = option(TranscriptionOptions.beam_size, "for clients that name none", within=(1, MAX_BEAM_SIZE))
+    language: str | None = option(None, "for clients that name none: such as en, or en,de", clean=checked_language)
+    hotwords: GivenTerms | None = option(
+        None, "terms to add to each client's", "TERM,...", clean=lambda each: checked_terms(each) or None, repeated=True
+    )
+    replace: GivenReplacements | None = option(
+        None, "words to replace", "FROM=TO", clean=checked_replace, repeated=True
+    )
     raw_pcm_input: bool = False  # Streams that name no format send int16, not float32.
-    api_key: str | None = field(default=None, repr=False)
-    keys: Path | None = None  # The key file.
-    allowed_origins: tuple[str, ...] = ()
+    api_key: str | None = option(None, "require this key (default: $WHISPER_TRT_API_KEY, which `ps` does not show)")
+    # A link is followed at each reading, and not now, since it may be swapped.
+    keys: Path | None = option(
+        None, "require a key that `whisper-trt keys add` put there", "FILE", clean=lambda path: Path(path).absolute()
+    )
+    allowed_origins: tuple[str, ...] = option((), "sites whose pages may connect, or *", "URL,...", clean=_origins)
 
-    max_clients: int | None = None  # None is the model's measured capacity.
-    max_files: int | None = None  # Arriving, waiting or being transcribed. None sizes it to the device.
-    max_decoders: int | None = None  # Child processes, for streams in containers. None sizes it to the cores.
-    max_prompt_chars: int = 10_000
-    max_frame_mb: float = 32
-    max_upload_mb: float = 4096
-    max_upload_disk_mb: float | None = None  # Of all uploads together.
-    max_file_seconds: float = 12 * 3600
-    max_stream_seconds: float | None = None
-    max_buffer_seconds: float = 120  # Of a stream's audio in memory.
-    max_backlog_mb: float = 256  # Of a stream's frames on disk, once its buffer is full.
-    max_backlog_disk_mb: float = 4096  # Of all backlogs together.
+    max_clients: int | None = option(None, "live streams (default: the capacity measured at start-up)", within=_COUNT)
+    max_files: int | None = option(None, "uploads in hand (default: 32 on a CPU, up to 256 on a GPU)", within=_COUNT)
+    max_decoders: int | None = option(None, "live streams of WebM or the like (default: 16 a core)", within=_COUNT)
+    max_prompt_chars: int = option(10_000, "in a prompt", within=(0, 100_000))
+    max_frame_mb: float = option(32, "one WebSocket message", within=(0.001, 1024))
+    max_upload_mb: float = option(4096, "one upload", within=(0.001, 10**6))
+    max_upload_disk_mb: float | None = option(
+        None, "all uploads (default: 16384, or --max-upload-mb if more)", within=(0.001, 10**8)
+    )
+    max_file_seconds: float = option(12 * 3600, "the duration of an upload", within=_SECONDS)
+    max_stream_seconds: float | None = option(None, "how long a stream may stay connected", within=_SECONDS)
+    max_buffer_seconds: float = option(120, "a stream's audio in memory; then its sender is slowed", within=(40, 3600))
+    max_backlog_mb: float = option(256, "a slowed sender's audio on disk; then it is stopped", within=(0, 10**6))
+    max_backlog_disk_mb: float = option(4096, "all slowed senders' audio together", within=(0, 10**8))
 
-    handshake_timeout: float = 10
-    idle_timeout: float = 300
-    finish_streams: float = 0  # After SIGTERM, and before the drain.
-    drain_timeout: float = 25
-    engine_timeout: float = 120
+    handshake_timeout: float = option(10, "seconds for a stream's first message", within=(0.1, 3600))
+    idle_timeout: float = option(300, "seconds for a client that sends nothing, or reads nothing", within=_SECONDS)
+    finish_streams: float = option(0, "seconds for open streams to go on after SIGTERM", within=(0, _YEAR_SECONDS))
+    drain_timeout: float = option(25, "seconds after that, for last words and open uploads", within=(0, _YEAR_SECONDS))
+    engine_timeout: float = option(120, "seconds for one step, after which the engine is stuck", within=_SECONDS)
 
     def __post_init__(self) -> None:
-        for name, (lowest, highest) in _RANGES.items():
-            if (value := getattr(self, name)) is not None:
-                check_number(name, value, lowest, highest)
-        object.__setattr__(self, "language", TranscriptionOptions(language=self.language).language)
-        object.__setattr__(self, "hotwords", checked_terms(self.hotwords) or None)
-        object.__setattr__(self, "replace", checked_replacements(self.replace) or None)
+        super().__post_init__()
         # An empty key is usually an unset shell variable, and must not open the server to everyone.
         if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):
             raise OptionError("The API key must be printable ASCII, with no spaces, and not empty.", "api_key")
-        if self.keys is not None:  # A link is followed at each reading, and not now, since it may be swapped.
-            object.__setattr__(self, "keys", Path(self.keys).absolute())
-            if self.api_key and self.api_key.startswith(SECRET_PREFIX):  # Clients read the same variable.
-                problem = "The API key is a named key, and would have no limits and outlive its removal."
-                raise OptionError(f"{problem} With --keys, unset WHISPER_TRT_API_KEY or choose another.", "api_key")
-        object.__setattr__(self, "allowed_origins", tuple(map(_as_browsers_send_it, self.allowed_origins)))
+        if self.keys and self.api_key and self.api_key.startswith(SECRET_PREFIX):  # Clients read the same variable.
+            problem = "The API key is a named key, and would have no limits and outlive its removal."
+            raise OptionError(f"{problem} With --keys, unset WHISPER_TRT_API_KEY or choose another.", "api_key")
 
     @property
     def needs_key(self) -> bool:
@@ -117,10 +106,3 @@ class ServerSettings:
     def check_prompt(self, name: str, text: object) -> None:
         if isinstance(text, str) and len(text) > self.max_prompt_chars:
             raise OptionError(f"{name} has {len(text)} characters, and the limit is {self.max_prompt_chars}.", name)
-
-
-def _as_browsers_send_it(origin: str) -> str:
-    origin = origin.strip().lower().rstrip("/")
-    if origin not in ("*", "null") and not re.fullmatch(r"[a-z][a-z+.-]*://[^/*\s]+", origin):
-        raise OptionError(f"An origin looks like https://example.com, or is *. {origin!r} is not.", "allowed_origins")
-    return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
