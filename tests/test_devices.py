@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from whisper_trt import Transcriber
 transcriber = Transcriber(sys.argv[1], device=["cpu", "cpu"])
 texts = [each.text for each in ThreadPoolExecutor().map(transcriber.transcribe, sys.argv[2:])]
-members = transcriber._model.engine.members
+members = transcriber._model.members
 while not all(each.statistics.encoded_windows for each in members):
     pass
 print(json.dumps([texts, [each.pid for each in psutil.Process().children(recursive=True)]]))

@@ -2,7 +2,7 @@ groups:
   - name: whisper-trt
     rules:
       - record: whisper_trt_stream_utilization
-        expr: whisper_trt_streams / whisper_trt_max_streams
+        expr: whisper_trt_stream_load / whisper_trt_max_streams
 
       - alert: WhisperTRTNoServer
         expr: absent(up{job="whisper-trt"} == 1)
@@ -25,6 +25,12 @@ groups:
         annotations:
           summary: "{{ $labels.model }} on {{ $labels.device }} of {{ $labels.instance }} takes no work."
 
+      - alert: WhisperTRTEngineFailed
+        expr: whisper_trt_engine_failed == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has given up {{ $labels.device }}, and admits fewer streams until it is restarted."
+
       - alert: WhisperTRTRestarting
         expr: increase(whisper_trt_restarts_total[30m]) > 2
         labels: {severity: warning}
@@ -39,11 +45,11 @@ groups:
           summary: "Clients of {{ $labels.instance }} got {{ $labels.code }} in place of their text."
 
       - alert: WhisperTRTNearlyFull
-        expr: sum(whisper_trt_streams) / sum(whisper_trt_max_streams) > 0.9
+        expr: sum(whisper_trt_stream_load) / sum(whisper_trt_max_streams) > 0.9
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The servers hold over 90% of the streams that they admit.
+          summary: The servers' streams weigh over 90% of what they admit.
 
       - alert: WhisperTRTSlow
         expr: histogram_quantile(0.95, rate(whisper_trt_final_latency_seconds_bucket[5m])) > 3

@@ -19,7 +19,6 @@ from tests.server.clients import (
 )
 from tests.server.running import wait_until
 from tests.support import silence
-from whisper_trt.server.refusals import Refusal
 from whisper_trt.server.ws.session import Session
 
 WAV = encoded(say("apple bread"))
@@ -39,19 +38,6 @@ def test_a_frame_past_the_limit_is_refused_after_the_words_before_it(serve):
         assert stream.until_closed() == 1009
     assert stream.text == "apple bread"
     assert stream.messages[-1]["message"] == "A frame has 131073 bytes, and the limit is 0.125 MB."
-
-
-def test_streams_that_cost_more_leave_less_room_under_the_default_limit(serve, model, monkeypatch):
-    monkeypatch.setattr(type(model), "stream_capacity", 4)
-    monkeypatch.setattr(model, "extra_cost", lambda options: 1.0 if options.initial_prompt else 0.0)
-    server = serve(max_clients=None)
-    with streaming(server, initial_prompt="apple") as first, streaming(server, initial_prompt="apple") as second:
-        for stream in (first, second):
-            stream.send(say("apple"))
-        wait_until(lambda: server.service.shared.counts["surcharge"].total == 200)
-        with pytest.raises(Refusal, match="full"), server.service.streams.take():
-            pass
-    wait_until(lambda: not server.service.shared.counts["surcharge"].total)
 
 
 def test_one_frame_may_hold_minutes(server):
@@ -121,7 +107,7 @@ def test_past_capacity_a_stream_is_told_to_wait(serve):
 
 
 def test_the_default_capacity_is_the_measured_one(serve, model):
-    assert HTTP.get(f"{serve(max_clients=None).url}/health").json()["max_clients"] == model.stream_capacity
+    assert HTTP.get(f"{serve(capacity=None).url}/health").json()["max_clients"] == model.stream_capacity
 
 
 def test_past_capacity_an_upload_is_told_when_to_retry(serve):
@@ -134,10 +120,10 @@ def test_past_capacity_an_upload_is_told_when_to_retry(serve):
     assert upload(server, WAV).status_code == 200
 
 
-def test_files_past_the_concurrency_wait_their_turn(server, model):
+def test_clips_that_have_been_read_share_a_batch_and_count_against_the_limit(server, model):
     model.engine.running.clear()
     with uploading(server, WAV) as first, uploading(server, WAV) as second, uploading(server, WAV) as third:
-        wait_until(lambda: server.service.files.in_use == 3 and model.engine.windows == model.file_concurrency == 2)
+        wait_until(lambda: server.service.files.in_use == 3 and model.engine.windows == 3)
         model.engine.running.set()
         assert [status_of(connection) for connection in (first, second, third)] == [200] * 3
 

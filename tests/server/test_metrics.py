@@ -19,6 +19,7 @@ def test_health(serve, model):
         "max_clients": 3,
         "files": 0,
         "max_files": 5,
+        "failed_engines": 0,
     }
 
 

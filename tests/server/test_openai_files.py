@@ -188,7 +188,7 @@ def test_with_progress_a_file_that_cannot_be_used_still_gets_its_status(serve, c
 
 
 def test_with_progress_a_file_that_waits_for_its_turn_hears_from_the_server(server):
-    server.service.file_semaphore = asyncio.Semaphore(0)
+    server.service.file_turns = server.service.clip_turns = asyncio.Semaphore(0)
     fields = {"data": {"stream": "true", "include": "progress"}, "files": {"file": encoded(sentences(1)[0])}}
     with HTTP.stream("POST", f"{server.url}/v1/audio/transcriptions", **fields) as response:
         assert next(response.iter_lines()) == 'data: {"type": "transcript.progress", "position": 0.0, "duration": 0.0}'

@@ -45,3 +45,12 @@ def test_a_failed_request_is_freed_at_once_whenever_it_is_cancelled(turns_before
         assert asyncio.run(serve())() is None
     finally:
         gc.enable()
+
+
+def test_a_task_whose_work_was_cancelled_under_it_is_no_success():
+    async def wait_in_vain():
+        (future := asyncio.Future()).cancel()
+        await future
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(run_all(wait_in_vain(), Request().linger()))

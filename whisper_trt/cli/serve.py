@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import resource
 import signal
 import socket
 import sys
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 _CORES_A_FRONT_END = 2
 _MOST_FRONT_ENDS = 12  # For each engine.
 _MOST_FRONT_ENDS_IN_ALL = 128
+_ENOUGH_DESCRIPTORS = 2**16  # The usual 1,024 are fewer than one GPU's streams need.
 _STATUS_BY_SIGNAL: dict[int, int] = {signal.SIGTERM: 0, signal.SIGINT: 130}  # Before any client has been taken.
 
 
@@ -55,6 +57,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.front_ends is not None:
         check_number("--front-ends", arguments.front_ends, 1, _MOST_FRONT_ENDS_IN_ALL)
     tls = Tls(arguments.ssl_certfile, arguments.ssl_keyfile) if arguments.ssl_certfile else None
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _ENOUGH_DESCRIPTORS)), hard))
     with _exiting_on_signals(), ExitStack() as stack:
         ports = dict.fromkeys([arguments.port, *other_ports])
         listeners = [stack.enter_context(bind(arguments.host, port)) for port in ports]

@@ -36,7 +36,7 @@ class Demand(NamedTuple):
     built_for: int = MAX_BATCH_SIZE  # The most slots that its TensorRT engines can take.
 
 
-class Share(NamedTuple):
+class ModelMemory(NamedTuple):
     slots: int
     pages: int
 
@@ -97,7 +97,7 @@ def weight_bytes(dimensions: Dimensions) -> int:
 
 def plan(
     demands: Sequence[Demand], available: int, asked_slots: int | None, streams: int, cross_dtype: torch.dtype
-) -> list[Share]:
+) -> list[ModelMemory]:
     """Shares out the bytes that are left after all the weights. The first model is the default."""
     checkpoints, wanted = [demand.checkpoint for demand in demands], []
     for checkpoint, built_for in demands:
@@ -114,7 +114,7 @@ def plan(
         logger.warning("GPU memory holds %s windows at once, not the %d asked for. More will queue.", held, max(wanted))
     spare = available - _total_needed(fitted, checkpoints, cross_dtype)
     pages = _share_pages(streams, spare, [checkpoint.dimensions for checkpoint in checkpoints])
-    return list(map(Share, fitted, pages))
+    return list(map(ModelMemory, fitted, pages))
 
 
 def fit_slots(

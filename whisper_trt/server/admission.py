@@ -64,6 +64,10 @@ class SharedSemaphore(asyncio.Semaphore):
         self._held, self._waiting, self._places = counts[name], counts[f"waiting for {name}"], places
         self._first_in_line, self._freed = asyncio.Lock(), asyncio.Event()
 
+    @property
+    def in_use(self) -> int:
+        return self._held.total
+
     def locked(self) -> bool:
         return self._first_in_line.locked() or not self._has_room()
 

@@ -131,6 +131,7 @@ async def _health(request: Request) -> Response:
         "max_clients": service.streams.limit,
         "files": service.files.in_use,
         "max_files": service.files.limit,
+        "failed_engines": len({each.engine for each in engines if each.status == "failed"}),
         "engines": [{name: getattr(each, name) for name in _ENGINE_KEYS} for each in engines],
     }
     return JSONResponse(body, 200 if status == "ok" else 503)

@@ -1,6 +1,5 @@
 """The state of the whole server, as `/health` and `/metrics` read it when they are asked."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,8 +8,6 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from whisper_trt.engine.capacity import stream_capacity
-from whisper_trt.engine.process.pool import members_of
-from whisper_trt.engine.process.remote import RemoteEngine
 from whisper_trt.engine.scheduling.scheduler import Statistics
 from whisper_trt.server.metrics import PREFIX
 from whisper_trt.server.service import Service
@@ -45,16 +42,10 @@ class EngineReading:
 def read_engines(runtime: Runtime, totals: Sequence[Mapping[str, Statistics]] = ()) -> list[EngineReading]:
     """It does not ask any device, so it never waits. `totals`, by engine and model, replace what this process saw."""
     readings = []
-    for model, engine in runtime.engines.items():
-        for number, member in enumerate(members_of(engine)):
-            if isinstance(member, RemoteEngine):
-                down = "failed" if member.is_gone else "stalled" if member.is_up else "restarting"
-                status = "ok" if member.takes_work else down
-                now = member.status.pid, member.status.streams, stream_capacity(member), member.status.windows
-            else:
-                status = "failed" if member.failure else "ok"
-                now = os.getpid(), runtime.seats[model], stream_capacity(member), member.windows
-            described = number, member.device, model, member.backends, status
+    for model, pool in runtime.pools.items():
+        for number, member in enumerate(pool.members):
+            described = number, member.device, model, member.backends, member.state
+            now = member.status.pid, member.status.streams, stream_capacity(member), member.status.windows
             statistics = totals[number].get(model, Statistics()) if totals else member.statistics
             statistics = replace(statistics, pages_in_use=member.statistics.pages_in_use)
             readings.append(EngineReading(*described, *now, member.limits.pages, statistics))
@@ -97,6 +88,11 @@ class Readings(Collector):
             yield GaugeMetricFamily(PREFIX + name, description, value)
         for name, description, values in (
             ("up", "1 if it takes work.", [each.status == "ok" for each in engines]),
+            (
+                "failed",
+                "1 if it kept failing, and will not be started again.",
+                [each.status == "failed" for each in engines],
+            ),
             ("streams", "Open streams.", [each.streams for each in engines]),
             (
                 "capacity",

@@ -5,12 +5,13 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.processes.cores import usable_cores
 from whisper_trt.server.access.keyring import Keyring
 from whisper_trt.server.access.keys import Key
-from whisper_trt.server.admission import Limit
+from whisper_trt.server.admission import Limit, SharedSemaphore
 from whisper_trt.server.counters import Shared
 from whisper_trt.server.metrics import Metrics
 from whisper_trt.server.refusals import Cause, Refusal
@@ -36,13 +37,8 @@ class Service:
         self._fault: str | None = None
         self._drain_deadline: float | None = None
         self._streams_end = math.inf
-        self.surcharge = counts["surcharge"]
-        self.streams = Limit(
-            "streams",
-            counts["streams"],
-            lambda: settings.max_clients or runtime.stream_capacity,
-            surcharge=self.surcharge,
-        )
+        self.measured_streams, self.surcharge = runtime.stream_capacity, counts["surcharge"]
+        self.streams = Limit("streams", counts["streams"], self._most_streams, surcharge=self.surcharge)
 
         def limit(noun: str, most: float) -> Limit:
             return Limit(noun, counts[noun], lambda: int(most))
@@ -52,11 +48,14 @@ class Service:
         # Every stream may come back at once, after a fault in the network.
         self.handshakes = limit("streams with no handshake yet", max(self.streams.limit, _FEWEST_HANDSHAKES))
         self.backlog_bytes = limit("bytes of backlogs", settings.max_backlog_disk_mb * MEGABYTE)
-        self.file_semaphore = asyncio.Semaphore(runtime.file_concurrency)
-        self.subtitle_semaphore = asyncio.Semaphore(_SUBTITLE_WRITERS)
+        semaphore = partial(SharedSemaphore, counts)
+        self.file_turns = semaphore("files being read", runtime.file_concurrency)
+        self.clip_turns = semaphore("clips being read", runtime.file_concurrency)  # Long files never hold these.
+        self.subtitle_semaphore = semaphore("subtitle writers", _SUBTITLE_WRITERS)
+        runtime.readers.files_being_read = lambda: self.file_turns.in_use + self.clip_turns.in_use
         self.keyring = Keyring(settings.api_key, settings.keys, lambda: self.drained, shared.last_good_keys)
         self.metrics = Metrics()
-        self.recognizer = Recognizer(runtime, self.metrics.count_final)
+        self.recognizer = Recognizer(runtime, self.metrics.count_final, semaphore)
         self.recognizer.check(TranscriptionOptions(language=settings.language))
         self.upload_bytes = counts["upload bytes"]  # Of the files that are arriving, waiting or being transcribed.
         self.connections = 0  # Admitted or not, until each has been told why it ends.
@@ -108,6 +107,9 @@ class Service:
         while True:
             await asyncio.sleep(WATCH_SECONDS)
             self.check_running()
+
+    def _most_streams(self) -> int:
+        return math.ceil((self.settings.max_clients or self.measured_streams) * self.runtime.working_part) or 1
 
     def limit_of(self, key: Key, noun: str) -> Limit:
         """On a key's own streams or files. They are counted even with no limit, since one may be set later."""

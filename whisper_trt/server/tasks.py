@@ -1,9 +1,11 @@
-"""Runs a request's tasks as one."""
+"""Runs a request's tasks as one. What they await as they clean up is cancelled too, unless anyio shields it."""
 
-import asyncio
+import math
+from asyncio import CancelledError
 from collections.abc import Coroutine
-from contextlib import suppress
 from typing import Any
+
+import anyio.lowlevel
 
 
 async def run_with_helpers(main: Coroutine[Any, Any, None], *helpers: Coroutine[Any, Any, None]) -> None:
@@ -12,40 +14,27 @@ async def run_with_helpers(main: Coroutine[Any, Any, None], *helpers: Coroutine[
 
 
 async def run_all(*coroutines: Coroutine[Any, Any, None], awaited: int | None = None) -> None:
-    """A TaskGroup would wait for more than the first `awaited`, and would wrap the error that the client is told of."""
-    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    """Waits for the first `awaited`, or for all. The first error is raised bare, since the client is told of it."""
+    errors: list[BaseException] = []
+    unfinished = set(coroutines[:awaited])
+
+    async def run(coroutine: Coroutine[Any, Any, None]) -> None:
+        """The group would keep an error or a cancellation in a cycle, and with its traceback the request's audio."""
+        try:
+            await coroutine
+        except BaseException as error:
+            if not (isinstance(error, CancelledError) and anyio.current_effective_deadline() == -math.inf):
+                errors.append(error)
+        unfinished.discard(coroutine)
+        if errors or not unfinished:
+            group.cancel_scope.cancel()
+
     try:
-        while not all(map(asyncio.Task.done, tasks[:awaited])) and not _errors(tasks):
-            await asyncio.wait([task for task in tasks if not task.done()], return_when=asyncio.FIRST_COMPLETED)
-        if _errors(tasks):
-            raise _errors(tasks)[0]
+        async with anyio.create_task_group() as group:
+            for coroutine in coroutines:
+                group.start_soon(run, coroutine)
+        if errors:
+            raise errors[0]
+        await anyio.lowlevel.checkpoint_if_cancelled()
     finally:
-        await _cancel_and_forget(tasks)
-
-
-def _errors(tasks: list[asyncio.Task[None]]) -> list[BaseException]:
-    return [error for task in tasks if task.done() and (error := task.exception())]
-
-
-async def _cancel_and_forget(tasks: list[asyncio.Task[None]]) -> None:
-    """An error's traceback holds `run_all`'s frame and this one. If they held the error's task too, the request's audio
-    would stay in memory until the next full garbage collection. So no local in either names a task or an error.
-    """
-    _cancel(tasks)
-    try:
-        await asyncio.gather(*tasks, return_exceptions=True)  # Cancelled itself, it still waits for them all.
-    finally:
-        _forget(tasks)
-
-
-def _cancel(tasks: list[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        task.cancel()
-
-
-def _forget(tasks: list[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        if task.cancelled():  # It keeps its error until asked. From Python 3.14 that error's frames refer back to it.
-            with suppress(asyncio.CancelledError):
-                task.result()
-    tasks.clear()
+        errors.clear()

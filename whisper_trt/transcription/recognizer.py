@@ -3,8 +3,9 @@
 import asyncio
 import math
 import os
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,8 +15,7 @@ from whisper_trt.audio.files.readers import Descriptor
 from whisper_trt.audio.mislabelled import FloatCheck
 from whisper_trt.audio.samples import MOST_CHANNELS, Samples
 from whisper_trt.engine.capacity import Measured
-from whisper_trt.engine.core import Engine
-from whisper_trt.engine.process.pool import Seat, members_of
+from whisper_trt.engine.process.pool import EnginePool, Seat
 from whisper_trt.engine.requests import Outcome, Plan, VoicesRequest, check_options
 from whisper_trt.errors import AudioError, OptionError
 from whisper_trt.options import TranscriptionOptions
@@ -36,22 +36,28 @@ _CHUNKS_OF_EXCERPTS = 6  # In the engine at once. Each is up to 90 s of a file, 
 
 
 class Recognizer:
-    def __init__(self, runtime: Runtime, on_final: OnFinal = lambda text: None) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        on_final: OnFinal = lambda text: None,
+        semaphore: Callable[[str, int], asyncio.Semaphore] = lambda name, places: asyncio.Semaphore(places),
+    ) -> None:
+        """Those of one name that `semaphore` makes may have their places in common with other processes'."""
         self.runtime, self._on_final = runtime, on_final
         self._vad = BatchedVad(runtime.vad, runtime.live_thread)
         self._partial_semaphores = {
             member: asyncio.Semaphore(_partials_at_once(member, runtime.front_ends))
-            for engine in runtime.engines.values()
-            for member in members_of(engine)
+            for pool in runtime.pools.values()
+            for member in pool.members
         }
         readers = asyncio.Semaphore(MOST_READERS)
-        excerpts = asyncio.Semaphore(_CHUNKS_OF_EXCERPTS * len(members_of(runtime.engine)))
-        self._files = {
-            model: SharedByFiles(
-                runtime.vad, runtime.file_threads, readers, _window_semaphore(engine), excerpts, self._find_voices
+        excerpts = semaphore("excerpts", _CHUNKS_OF_EXCERPTS * len(runtime.members))
+        self._files: dict[str, SharedByFiles] = {}
+        for model, pool in runtime.pools.items():
+            windows = semaphore(f"windows of {model!r}", _windows_at_once(pool))
+            self._files[model] = SharedByFiles(
+                runtime.vad, runtime.file_threads, readers, windows, excerpts, self._find_voices
             )
-            for model, engine in runtime.engines.items()
-        }
 
     def check(self, options: TranscriptionOptions) -> None:
         """Raises OptionError for what the model was not trained to do, and for speakers if their models are absent."""
@@ -84,8 +90,9 @@ class Recognizer:
         *,
         name: str | None = None,
         max_seconds: float = math.inf,
+        turn: AbstractAsyncContextManager[None] | None = None,
     ) -> FileTranscription:
-        """A path or a descriptor is read in a child process, a file object in this one."""
+        """A path or a descriptor is read in a child process, a file object in this one. `turn` is held meanwhile."""
         self.check(options)
         report, track, split = ReadingReport(), options.track, options.split_channels
         name = name or str(audio if isinstance(audio, str | os.PathLike) else getattr(audio, "name", "The audio"))
@@ -98,8 +105,9 @@ class Recognizer:
         else:
             raise AudioError(f"Audio must be a path, a binary file or a numpy array, not {type(audio).__name__}.")
         model = self.runtime.choose_model(options)
-        new_transcriber = partial(self._transcriber, self.runtime.engines[model], options)
-        return FileTranscription(chunks, report, name, options, new_transcriber, self._files[model])
+        new_transcriber = partial(self._transcriber, self.runtime.pools[model], options)
+        shared = replace(self._files[model], reader_semaphore=turn) if turn else self._files[model]
+        return FileTranscription(chunks, report, name, options, new_transcriber, shared)
 
     def _check_model(self, model: str, options: TranscriptionOptions) -> None:
         try:
@@ -119,18 +127,7 @@ class Recognizer:
     def _open_stream(
         self, model: str, options: TranscriptionOptions, settings: LiveSettings | None, speakers: StreamSpeakers
     ) -> LiveStream:
-        engine = self.runtime.engines[model]
-        seat = Seat(engine)
-
-        @contextmanager
-        def seated() -> Iterator[None]:
-            self.runtime.seats[model] += 1
-            try:
-                with seat:
-                    yield
-            finally:
-                self.runtime.seats[model] -= 1
-
+        seat = Seat(engine := self.runtime.pools[model])
         return LiveStream(
             LivePolicy(options, settings or LiveSettings()),
             WindowTranscriber(partial(_run, seat), engine.checkpoint, options, self._on_final, seat.forget),
@@ -138,24 +135,23 @@ class Recognizer:
             lambda: self._partial_semaphores[seat.member],
             partial(self._check_change, model),
             speakers,
-            seated(),
+            seat,
         )
 
-    def _transcriber(self, engine: Engine, options: TranscriptionOptions) -> WindowTranscriber:
+    def _transcriber(self, engine: EnginePool, options: TranscriptionOptions) -> WindowTranscriber:
         return WindowTranscriber(partial(_run, engine), engine.checkpoint, options, self._on_final)
 
     async def _find_voices(self, request: VoicesRequest) -> LocalVoices:
         return await asyncio.wrap_future(self.runtime.engine.find_voices(request))
 
 
-async def _run(engine: Engine | Seat, plan: Plan[Outcome]) -> Outcome:
+async def _run(engine: EnginePool | Seat, plan: Plan[Outcome]) -> Outcome:
     return await asyncio.wrap_future(engine.run(plan))
 
 
-def _window_semaphore(engine: Engine) -> asyncio.Semaphore:
+def _windows_at_once(pool: EnginePool) -> int:
     """Enough to have the next batch waiting, even while some windows wait for an earlier one's language."""
-    limits = [member.limits for member in members_of(engine)]
-    return asyncio.Semaphore(sum(2 * (each.capacity.slots + each.encoder_batch) for each in limits))
+    return sum(2 * (each.limits.capacity.slots + each.limits.encoder_batch) for each in pool.members)
 
 
 def _partials_at_once(engine: Measured, front_ends: int) -> int:

@@ -1,8 +1,8 @@
 """The loaded models, and the thread pools and child processes that all their callers share."""
 
+import math
 import os
 import threading
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,7 +16,7 @@ from whisper_trt.engine.core import Engine, EngineCore
 from whisper_trt.engine.load.loading import load_speakers
 from whisper_trt.engine.process.group import EngineGroup
 from whisper_trt.engine.process.messages import EngineAddress
-from whisper_trt.engine.process.pool import EnginePool, members_of
+from whisper_trt.engine.process.pool import EnginePool
 from whisper_trt.engine.requests import can_do
 from whisper_trt.engine.threads import in_passing_thread, use_one_core
 from whisper_trt.errors import OptionError
@@ -34,20 +34,23 @@ _STREAMS_A_FRONT_END = 130  # With more, its one core is the limit.
 
 
 class Runtime:
-    """`engines` has each model by its name, the default first. Each is one engine, or a pool of them."""
+    """`engines` has each model by its name, the default first. Each is used through one of `pools`."""
 
     def __init__(self, engines: Mapping[str, Engine], vad: SileroVad, front_ends: int = 1) -> None:
         self.engines, self.vad = engines, vad
         self.default_model, self.engine = next(iter(engines.items()))
         self._names = ModelNames({name: engine.checkpoint.aliases for name, engine in engines.items()})
         self.group: EngineGroup | None = None  # If the engines' processes are its own.
-        self.seats: Counter[str] = Counter()  # This process's open streams, by model.
+        self.pools = {
+            name: each if isinstance(each, EnginePool) else EnginePool([each], name) for name, each in engines.items()
+        }
+        self.members = self.pools[self.default_model].members  # One for each device.
         self._loading_speakers = threading.Lock()
         self.front_ends = front_ends  # The processes that share the engines.
         # How many files to work on at once, to keep the devices busy.
         on_cpu = self.engine.device == "cpu"
-        self.file_concurrency = 2 * len(members_of(self.engine)) if on_cpu else min(usable_cores(), MOST_READERS)
-        self.readers = ReaderPool(spare=MOST_READERS)
+        self.file_concurrency = 2 * len(self.members) if on_cpu else min(usable_cores(), MOST_READERS)
+        self.readers = ReaderPool(spare=min(math.ceil(2 * MOST_READERS / front_ends), MOST_READERS))
         # The VAD's products are too small to share between cores, so each thread keeps to one.
         self.file_threads = ThreadPoolExecutor(self.file_concurrency, "whisper-trt-file", use_one_core)
         self.live_thread = ThreadPoolExecutor(1, "whisper-trt-live", use_one_core)
@@ -98,13 +101,19 @@ class Runtime:
     @property
     def stream_capacity(self) -> int:
         """How many live streams the devices hold, of the default model. Engines on one GPU share its capacity."""
-        members = members_of(self.engine)
+        members = self.members
         if self.engine.device == "cpu":  # Each was timed on its own part of the cores.
             return sum(map(stream_capacity, members))
         by_device = {member.device: 0 for member in members}
         for member in members:
             by_device[member.device] = max(by_device[member.device], stream_capacity(member))
         return min(sum(by_device.values()), _STREAMS_A_FRONT_END * self.front_ends)
+
+    @property
+    def working_part(self) -> float:
+        """Of the devices' capacity: 1 until an engine is given up."""
+        working = [member for member in self.members if not member.is_gone]
+        return sum(map(stream_capacity, working)) / sum(map(stream_capacity, self.members))
 
     def extra_cost(self, options: TranscriptionOptions) -> float:
         """Of a stream with these options, counted in the usual streams of `stream_capacity`."""
@@ -118,7 +127,7 @@ class Runtime:
     @property
     def files_to_fill_batch(self) -> int:
         """A short clip is a single window, so it takes as many open files as the decoder has slots."""
-        return max(self.file_concurrency, sum(each.limits.capacity.slots for each in members_of(self.engine)))
+        return max(self.file_concurrency, sum(each.limits.capacity.slots for each in self.members))
 
     def close(self) -> None:
         for engine in self.engines.values():

@@ -79,6 +79,7 @@ class ReaderPool:
         self._spare = spare
         self._idle: SimpleQueue[_Reader] = SimpleQueue()
         self._open_files: set[object] = set()
+        self.files_being_read = self._open_files.__len__  # A server counts those of all its processes.
 
     def read_chunks(
         self,
@@ -126,7 +127,7 @@ class ReaderPool:
     def _readers_for(self, file: str | os.PathLike[str] | Descriptor) -> int:
         with suppress(OSError):
             if os.stat(file).st_size >= _SMALLEST_SHARED_BYTES:
-                return min(usable_cores() // _CORES_A_READER // len(self._open_files), _MOST_SHARING)
+                return min(usable_cores() // _CORES_A_READER // max(self.files_being_read(), 1), _MOST_SHARING)
         return 1
 
     @contextmanager

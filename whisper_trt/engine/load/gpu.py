@@ -135,7 +135,7 @@ def _checked(model: _Prepared, weights: _Weights, chosen: Choice) -> Model:
     return Model(encoder_pass, encoder, decoder, model.plugins, folds)
 
 
-def _runner(prepared: _Prepared, model: Model, share: memory.Share, available: int) -> ModelRunner:
+def _runner(prepared: _Prepared, model: Model, share: memory.ModelMemory, available: int) -> ModelRunner:
     checkpoint, options, vocabulary, _ = prepared
     dimensions, cross_dtype, slots = checkpoint.dimensions, _cross_dtype(options), share.slots
     capacity = memory.capacity_for(slots, dimensions)

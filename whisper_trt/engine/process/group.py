@@ -20,15 +20,15 @@ USUAL_TIMEOUT = 120.0
 _LEAST_TIMEOUT = 1.0  # Several heartbeats.
 
 
-class Placement(NamedTuple):
+class EngineLaunch(NamedTuple):
     device: str
     load: Callable[[], "dict[str, Engine]"]  # It is pickled, and called in the engine's process.
     variables: dict[str, str]
 
 
 class _EngineProcess:
-    def __init__(self, name: str, placement: Placement, timeout: float) -> None:
-        self._placement = placement
+    def __init__(self, name: str, launch: EngineLaunch, timeout: float) -> None:
+        self._launch = launch
         self.address = f"\0whisper-trt-{secrets.token_hex(16)}"
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.setblocking(True)  # The program may have set a default timeout.
@@ -40,7 +40,7 @@ class _EngineProcess:
             *(name, child.__name__, self._orders, max(timeout, _LEAST_TIMEOUT), self._take),
             on_end=self._listener.close,
             descriptors=[self._listener.fileno()],
-            variables=placement.variables,
+            variables=launch.variables,
         )
         self.keeper = Keeper(job)
 
@@ -50,7 +50,7 @@ class _EngineProcess:
 
     def _orders(self) -> child.Orders:
         level = logging.getLogger("whisper_trt").getEffectiveLevel()
-        return child.Orders(self._placement.load, self._listener.fileno(), level, self.statistics)
+        return child.Orders(self._launch.load, self._listener.fileno(), level, self.statistics)
 
     def _take(self, message: child.Loaded | child.Report | logging.LogRecord) -> None:
         match message:
@@ -65,16 +65,21 @@ class _EngineProcess:
 class EngineGroup:
     """They begin to load at once, side by side. One that dies or sticks for `timeout` seconds is started again."""
 
-    def __init__(self, placements: Sequence[Placement], timeout: float = USUAL_TIMEOUT) -> None:
+    def __init__(self, launches: Sequence[EngineLaunch], timeout: float = USUAL_TIMEOUT) -> None:
         self._engines = [
-            _EngineProcess(f"Engine {number}, on {placement.device},", placement, timeout)
-            for number, placement in enumerate(placements)
+            _EngineProcess(f"Engine {number}, on {launch.device},", launch, timeout)
+            for number, launch in enumerate(launches)
         ]
 
     @property
     def fault(self) -> WhisperTRTError | None:
-        """Of an engine that could not start, or that keeps failing."""
-        return next((each.keeper.fault for each in self._engines if each.keeper.fault), None)
+        """Once every engine has been given up. While one is left, it takes all the work."""
+        return faults[-1] if len(faults := self.faults) == len(self._engines) else None
+
+    @property
+    def faults(self) -> list[WhisperTRTError]:
+        """Of the engines that could not start, or that keep failing."""
+        return [each.keeper.fault for each in self._engines if each.keeper.fault]
 
     @property
     def restarts(self) -> int:
@@ -89,7 +94,7 @@ class EngineGroup:
         """Whatever it raises, the engines are closed."""
         try:
             while not all(each.models for each in self._engines):
-                if fault := self.fault:
+                for fault in self.faults:
                     raise StartupError(str(fault)) if type(fault) is WhisperTRTError else fault
                 time.sleep(TICK_SECONDS)
         except BaseException:

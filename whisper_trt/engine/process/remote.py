@@ -82,6 +82,10 @@ class RemoteEngine:
         """One that is up but has stalled is sent nothing more, since that would only pile up in its outbox."""
         return self.is_up and self._silent_seconds < _SECONDS_TO_STALL + _ENCODES_TO_STALL * self.speed.encode_seconds
 
+    @property
+    def state(self) -> str:
+        return "ok" if self.takes_work else "failed" if self.is_gone else "stalled" if self.is_up else "restarting"
+
     def send(self, call: Call) -> None:
         """With the lock, while it is up."""
         assert self._channel

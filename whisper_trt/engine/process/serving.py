@@ -108,11 +108,11 @@ class EngineServer:
                         case Cancel(cancelled):
                             running.get(cancelled, Future()).cancel()
                         case Retry(again, losses):
-                            start = partial(_start, engine, again)
+                            start = partial(start_call, engine, again)
                             running[call] = future = self._retries.add(start, losses, channel, call)
                             future.add_done_callback(partial(reply, call))
                         case _:
-                            running[call] = future = _start(engine, asked)
+                            running[call] = future = start_call(engine, asked)
                             future.add_done_callback(partial(reply, call))
                 except Exception as error:  # It is raised in the caller, as it would be in one process.
                     _reply(channel, call, error)
@@ -123,7 +123,7 @@ class EngineServer:
             future.cancel()
 
 
-def _start(engine: Engine, asked: Plan[Any] | VoicesRequest) -> Future[Any]:
+def start_call(engine: Engine, asked: Plan[Any] | VoicesRequest) -> Future[Any]:
     return engine.find_voices(asked) if isinstance(asked, VoicesRequest) else engine.run(asked)
 
 

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from whisper_trt.errors import WhisperTRTError
-from whisper_trt.server.http.uploads import Upload, check_stated_size, watch_client, within_limits
+from whisper_trt.server.http.uploads import Upload, check_stated_size, turn_to_read, watch_client, within_limits
 from whisper_trt.server.refusals import Refusal
 from whisper_trt.server.tasks import run_with_helpers
 from whisper_trt.server.visit import ChosenModel, Visit
@@ -90,21 +90,22 @@ class FileExchange(ABC):
             async with self.receive(request) as upload:
                 self.model = self.visit.choose_model(upload.options)
                 self._model_headers, limit = _headers_of(self.model), self.service.settings.max_file_seconds
+                turn = turn_to_read(upload, self.service, self._note_waiting)
                 file = self.service.recognizer.open_file(
-                    upload.file, upload.options, name=upload.name, max_seconds=limit
+                    upload.file, upload.options, name=upload.name, max_seconds=limit, turn=turn
                 )
                 await run_with_helpers(self._transcribe(file), self.meanwhile(file), watch_client(self.request))
 
+    def _note_waiting(self) -> None:
+        self.is_waiting = True
+
     async def _transcribe(self, file: FileTranscription) -> None:
         service, received = self.service, time.monotonic()
-        self.is_waiting = True
-        async with service.file_semaphore:
-            self.is_waiting = False
-            try:
-                self._response = await self.answer(file)
-            finally:
-                service.metrics.file_seconds.inc(file.position)
-                self.visit.count_audio("file", file.duration)
+        try:
+            self._response = await self.answer(file)
+        finally:
+            service.metrics.file_seconds.inc(file.position)
+            self.visit.count_audio("file", file.duration)
         service.metrics.file_latency.observe(time.monotonic() - received)
 
 

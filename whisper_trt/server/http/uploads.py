@@ -1,19 +1,25 @@
-"""Receives an upload, within the limits on its size and its pace."""
+"""Receives an upload, within the limits on its size and its pace, and gives it its turn."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from typing import BinaryIO
 
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message
 
+from whisper_trt.audio.files.decoding import ReadingReport
 from whisper_trt.audio.files.readers import Descriptor
+from whisper_trt.errors import AudioError, TooLongError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.server.refusals import Cause, Refusal
 from whisper_trt.server.service import Service
 from whisper_trt.server.settings import MEGABYTE
 from whisper_trt.server.temporary import restore_temporary_folder
+
+_LONGEST_CLIP_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,36 @@ def within_limits(request: Request, service: Service) -> Iterator[Request]:
         yield Request(request.scope, receive)
     finally:
         service.upload_bytes.add(-received)
+
+
+@asynccontextmanager
+async def turn_to_read(upload: Upload, service: Service, on_wait: Callable[[], None]) -> AsyncIterator[None]:
+    """Files go in order of arrival, but a short clip need not wait for those before it."""
+    if service.file_turns.locked():
+        if service.clip_turns.locked():
+            on_wait()
+        async with service.clip_turns:
+            # With its own place in the file. The thread closes it, since that may outlast a request that is cancelled.
+            again = open(f"/proc/self/fd/{upload.file}", "rb")  # noqa: SIM115
+            if await run_in_threadpool(_is_clip, again, upload, service):
+                yield
+                return
+        on_wait()
+    async with service.file_turns:
+        yield
+
+
+def _is_clip(file: BinaryIO, upload: Upload, service: Service) -> bool:
+    """A file's size says little of its length, so this reads that much of it, unless it states that it is longer."""
+    read = service.runtime.readers.read_chunks
+    try:
+        with file:
+            own = Descriptor(file.fileno())
+            for _ in read(own, upload.name, _LONGEST_CLIP_SECONDS, upload.options.track, ReadingReport()):
+                pass
+    except AudioError as error:  # Any other is soon met again, and told of.
+        return not isinstance(error, TooLongError)
+    return True
 
 
 async def watch_client(request: Request) -> None:

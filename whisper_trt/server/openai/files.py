@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from contextlib import ExitStack, aclosing, asynccontextmanager
 from typing import Any
 
 from starlette.concurrency import run_in_threadpool
@@ -51,10 +51,12 @@ class OpenAIExchange(FileExchange):
 
     @asynccontextmanager
     async def receive(self, request: Request) -> AsyncIterator[Upload]:
-        async with AsyncExitStack() as stack:
+        with ExitStack() as stack:
             try:
                 form = await receive_form(request)
-                stack.push_async_callback(form.close)
+                for _, part in form.multi_items():  # At once: a request that is cancelled can await nothing.
+                    if isinstance(part, UploadFile):
+                        stack.enter_context(part.file)
                 file = form.get("file")
                 if not isinstance(file, UploadFile):
                     raise OptionError("The form is cut short, or has no file in a field named file.", "file")

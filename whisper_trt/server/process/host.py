@@ -2,10 +2,13 @@
 
 import logging
 import socket
+import time
 from types import FrameType
 
+import h11
 import uvicorn
 from starlette.applications import Starlette
+from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets import http11
 
@@ -29,6 +32,7 @@ class Host(uvicorn.Server):
     def __init__(self, app: Starlette, tls: Tls | None = None) -> None:
         self.service: Service = app.state.service
         self._stop_logged = False
+        self._silent: dict[tuple[H11Protocol, object], float] = {}  # With its last request, and since when.
         http11.MAX_LINE_LENGTH = _LONGEST_HEAD_BYTES  # Deepgram's terms are in the URL, and the usual 8 KB hold few.
         config = uvicorn.Config(
             app,
@@ -70,6 +74,7 @@ class Host(uvicorn.Server):
 
     async def on_tick(self, counter: int) -> bool:
         service = self.service
+        self._close_silent()
         if service.fault and not service.draining:
             service.drain(0)
         if service.draining and not self._stop_logged:
@@ -78,6 +83,20 @@ class Host(uvicorn.Server):
             if not service.ends_streams:
                 logger.info("Streams may go on for %g s. Another signal ends them.", service.settings.finish_streams)
         return await super().on_tick(counter) or service.drained
+
+    def _close_silent(self) -> None:
+        """Those that have sent no request in time, and past their limit the oldest, so that they keep nobody out."""
+        now, timeout, earlier = time.monotonic(), self.service.settings.handshake_timeout, self._silent
+        http = (each for each in self.server_state.connections if isinstance(each, H11Protocol))
+        silent = [(each, each.cycle) for each in http if each.conn.their_state is h11.IDLE]
+        self._silent = {each: earlier.get(each, now) for each in silent}
+        room = self.service.handshakes.limit // self.service.runtime.front_ends
+        newest_first = sorted((each for each in silent if each in earlier), key=earlier.__getitem__, reverse=True)
+        for number, (connection, last) in enumerate(newest_first):
+            if number >= room or now - earlier[connection, last] > timeout + self.config.timeout_keep_alive * bool(
+                last
+            ):
+                connection.transport.close()
 
     def _listen(self, listener: socket.socket) -> None:
         if hasattr(socket, "TCP_USER_TIMEOUT"):  # Closing a socket waits for ever on a peer that reads nothing.

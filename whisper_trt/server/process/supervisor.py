@@ -1,5 +1,6 @@
 """Runs a server as several processes. This one owns the port and the signals, and keeps the others running."""
 
+import logging
 import math
 import os
 import signal
@@ -17,6 +18,8 @@ from whisper_trt.server.access.keyring import Keyring
 from whisper_trt.server.counters import Counts
 from whisper_trt.server.process.messages import AskForMetrics, Assignment, Drain, MetricsReport, Signal
 from whisper_trt.server.process.totals import Totals
+
+logger = logging.getLogger(__name__)
 
 _SECONDS_TO_EXIT = 10  # For a front end, beyond the drain's own time.
 _LEAST_TIMEOUT_SECONDS = 5  # A front end's loop may be busy for a moment, however quick the engines are meant to be.
@@ -41,10 +44,14 @@ class Supervisor:
             signal.signal(number, self._count_signal)
         self._front_ends = [Keeper(self._job(number)) for number in range(self._assignment.front_ends)]
         fault, passed_on, finish_streams = None, 0, self._assignment.settings.finish_streams
+        given_up: set[WhisperTRTError] = set()
         while not all(each.has_ended for each in self._front_ends):
             time.sleep(TICK_SECONDS)
             if not fault and (fault := self._fault):
                 self._stop(Drain(), 0)  # The clients of the others still get their last words.
+            for failure in set() if fault else set(self._engines.faults) - given_up:
+                logger.error("%s The server goes on without it, and admits fewer streams.", failure)
+                given_up.add(failure)
             while passed_on < self._signals:
                 self._stop(Signal(), 0 if passed_on else finish_streams)
                 passed_on += 1

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Executor
-from contextlib import aclosing
+from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -42,7 +42,7 @@ _Queued = _Decoding | asyncio.Task[None] | float | Exception | None  # A task de
 class SharedByFiles:
     vad: SileroVad
     threads: Executor
-    reader_semaphore: asyncio.Semaphore  # A file holds one, and a child process, until it has been read to its end.
+    reader_semaphore: AbstractAsyncContextManager[None]  # A file holds it, and a child process, while it is read.
     window_semaphore: asyncio.Semaphore  # A window holds one, and up to 2 MB of audio, until it has been decoded.
     excerpts_semaphore: asyncio.Semaphore  # The excerpts of a chunk hold one until their voices have been found.
     find_voices: FindVoices

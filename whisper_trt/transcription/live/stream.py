@@ -44,7 +44,7 @@ class LiveStream:
         partial_semaphore: Callable[[], asyncio.Semaphore],  # Of the engine that it is on.
         check: Callable[[TranscriptionOptions], None],
         speakers: StreamSpeakers,
-        seat: AbstractContextManager[None],
+        seat: AbstractContextManager[object],
     ) -> None:
         self._policy, self._transcriber, self._detect, self._check = policy, transcriber, detect, check
         self._partial_semaphore, self._speakers, self._seat = partial_semaphore, speakers, seat
