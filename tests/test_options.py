@@ -1,6 +1,7 @@
 import math
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from whisper_trt.errors import OptionError
@@ -84,6 +85,10 @@ def test_a_bad_value_is_refused_naming_the_option_and_the_value(kind, name, valu
         kind(**{name: value})
     assert refusal.value.option == name
     assert repr(value) in str(refusal.value)
+
+
+def test_a_number_may_come_from_numpy():
+    assert TranscriptionOptions(temperature=np.float64(0.25)).temperature == 0.25
 
 
 def test_a_beam_that_is_too_wide_is_told_the_limit():

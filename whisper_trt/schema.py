@@ -34,21 +34,22 @@ class Option:
         return Literal[self.choices] if self.choices else self.kind
 
     @cached_property
-    def _struct(self) -> type:
+    def _struct(self) -> Any:
         """msgspec compiles a struct's check once, and a bare type's at every call."""
         return msgspec.defstruct(self.name, [("value", self._type)], array_like=True)
 
     def checked(self, value: Any) -> Any:
         if self.clean:
             return self.clean(value)
-        for item in value if self.repeated else [value]:
-            try:
-                msgspec.convert([item], self._struct)
-            except (msgspec.ValidationError, UnicodeError):
-                expected = "one of " + ", ".join(self.choices) if self.choices else _KINDS[self.kind]
-                span = " from {} to {}".format(*self.within) if self.within else ""
-                raise refusal(self.name, item, expected + span) from None
-        return value
+        return list(map(self._checked_item, value)) if self.repeated else self._checked_item(value)
+
+    def _checked_item(self, item: Any) -> Any:
+        try:  # msgspec takes no subclass of float, such as numpy's.
+            return msgspec.convert([float(item) if isinstance(item, float) else item], self._struct).value
+        except (msgspec.ValidationError, UnicodeError):
+            expected = "one of " + ", ".join(self.choices) if self.choices else _KINDS[self.kind]
+            span = " from {} to {}".format(*self.within) if self.within else ""
+            raise refusal(self.name, item, expected + span) from None
 
     def from_texts(self, texts: Sequence[str]) -> Any:
         """The last one counts, unless it is `repeated`. What is not of its kind is left for the check to refuse."""
