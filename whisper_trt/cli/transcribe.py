@@ -5,8 +5,8 @@ import asyncio
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import aclosing, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,10 +23,14 @@ from whisper_trt.flags import add_engine_arguments, engine_options
 from whisper_trt.formats.writers import FORMATS
 from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.processes.interpreter import share_interpreter
+from whisper_trt.results import Transcript
 from whisper_trt.transcriber import load_model
 
 if TYPE_CHECKING:
     from whisper_trt.clients.batch.run import Batch
+    from whisper_trt.transcription.runtime import Runtime
+
+_RETRY_SECONDS = 3600  # A batch is left to run, and a full server may be working through hours of audio.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -106,19 +110,27 @@ def _run_batch(
     options: TranscriptionOptions,
     given: dict[str, Any],
 ) -> None:
-    from whisper_trt.clients.batch.sources import open_server
+    from whisper_trt.clients.uploads import Uploader
 
     if arguments.url is not None:
-        endpoint = Endpoint(arguments.url, arguments.api_key)
-        asyncio.run(batch.run(open_server(endpoint, remote_options(given))))
+        uploader = Uploader(Endpoint(arguments.url, arguments.api_key), remote_options(given), _RETRY_SECONDS)
+        asyncio.run(batch.run(aclosing(uploader)))
     elif arguments.ray:
         from whisper_trt.cluster.batch import open_cluster
 
         asyncio.run(batch.run(open_cluster(arguments.ray, engine, options)))
     else:
-        with closing(load_model(engine)) as model:
-            from whisper_trt.cli.local_source import open_model  # Only now: the start-up checks come before torch.
-
+        with closing(load_model(engine)) as model:  # Outside the event loop, where Ctrl-C can interrupt it.
             if model.engine.device != "cpu":  # A CPU's steps are long beside any wait for the interpreter.
                 share_interpreter()
-            asyncio.run(batch.run(open_model(model, options)))
+            asyncio.run(batch.run(nullcontext(_LocalSource(model, options))))
+
+
+class _LocalSource:
+    def __init__(self, runtime: "Runtime", options: TranscriptionOptions) -> None:
+        from whisper_trt.transcription.recognizer import Recognizer  # Only now: the start-up checks come before torch.
+
+        self._recognizer, self._options, self.concurrency = Recognizer(runtime), options, runtime.files_to_fill_batch
+
+    async def transcribe(self, path: Path, on_progress: Callable[[float], None]) -> Transcript:
+        return await self._recognizer.open_file(path, self._options).transcript(on_progress)

@@ -36,8 +36,8 @@ class AsyncClient:
         """Uploads an audio or video file."""
         if not (isinstance(file, str | os.PathLike) or hasattr(file, "read")):
             raise AudioError(f"Give a path or a binary file, not {type(file).__name__}. `stream` takes arrays.")
-        async with aclosing(Uploader(self._endpoint, self._retry_seconds)) as uploader:
-            return log_warnings(await uploader.transcribe(file, remote_options(options)))
+        async with aclosing(Uploader(self._endpoint, remote_options(options), self._retry_seconds)) as uploader:
+            return log_warnings(await uploader.transcribe(file))
 
     def stream(self, audio: LiveAudio, *, sample_rate: int = SAMPLE_RATE, **options: Any) -> AsyncStream:
         """Sends audio as fast as it comes, and yields partial and completed segments until its last words.

@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from whisper_trt.clients.endpoint import read_voice
@@ -40,7 +40,7 @@ class StreamReader:
 
     def __init__(self, server: str) -> None:
         self.losses: list[Loss] = []
-        self.remarks: list[str] = []  # The warnings that are not of a loss.
+        self.remarks: dict[str, None] = {}  # The warnings that are not of a loss, each once.
         self._server, self.offset, self._first_voice, self._by_voice = server, 0.0, 0, False
         self._language: str | None = None
         self._completed: deque[tuple[object, ...]] = deque(maxlen=_MOST_REPEATED_SEGMENTS)
@@ -53,7 +53,8 @@ class StreamReader:
     def resume(self, offset: float) -> None:
         """A new connection hears the audio from `offset` again. Its voices get new labels, as they may be anybody's."""
         self.offset, self._first_voice = offset, self._first_voice + len(self._voices)
-        self.losses = [loss for loss in self.losses if loss.start < offset]
+        # A failure in that audio gets another try.
+        self.losses = [loss for loss in self.losses if loss.kind != "failed" or loss.start < offset]
         if self._voices:
             advice = f"After {offset:.1f} s everyone gets a new label, from SPEAKER_{self._first_voice:02} on."
             self.warn(f"The new connection does not know the voices so far. {advice}")
@@ -62,13 +63,16 @@ class StreamReader:
 
     def warn(self, remark: str) -> None:
         if remark not in self.remarks:
-            self.remarks.append(remark)
+            self.remarks[remark] = None
             logger.warning("%s", remark)
 
     def note_loss(self, fields: dict[str, Any]) -> None:
-        start, end = self._times(fields)
-        self.losses.append(loss := replace(Loss(**fields), start=start, end=end))
-        logger.warning("%s warns: %s", self._server, one_line(loss.description))
+        try:
+            loss = Loss(fields["kind"], *self._times(fields), fields["channel"], fields["reason"])
+            logger.warning("%s warns: %s", self._server, one_line(loss.description))
+        except (KeyError, TypeError, ValueError) as error:
+            raise UnusableServerError(f"{self._server} reports a loss that cannot be read ({error!r}).") from error
+        self.losses.append(loss)
 
     def note_language(self, message: dict[str, Any]) -> None:
         self._language = message.get("language") or message.get("detected_language") or self._language

@@ -28,8 +28,10 @@ _MOST_READERS_STOPPED = 3  # By then it is the file that gets them killed, as fo
 
 
 class Uploader:
-    def __init__(self, endpoint: Endpoint, retry_seconds: float) -> None:
-        self._endpoint, self._retry_seconds = endpoint, retry_seconds
+    concurrency = 32  # Of a batch's files.
+
+    def __init__(self, endpoint: Endpoint, options: Mapping[str, Any], retry_seconds: float) -> None:
+        self._endpoint, self._options, self._retry_seconds = endpoint, options, retry_seconds
         # The answer comes only when the whole file is done, which may take hours.
         timeout, limits = httpx.Timeout(None, connect=10), httpx.Limits(max_connections=None)
         self._http = httpx.AsyncClient(headers=endpoint.headers, timeout=timeout, limits=limits)
@@ -38,7 +40,9 @@ class Uploader:
     async def aclose(self) -> None:
         await self._http.aclose()
 
-    async def transcribe(self, audio: str | os.PathLike[str] | BinaryIO, options: Mapping[str, Any]) -> Transcript:
+    async def transcribe(self, audio: str | os.PathLike[str] | BinaryIO, on_progress: object = None) -> Transcript:
+        """The server reports no progress."""
+        options = self._options
         route = "/v1/audio/translations" if options.get("task") == "translate" else "/v1/audio/transcriptions"
         with ExitStack() as stack:
             try:

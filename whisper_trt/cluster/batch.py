@@ -12,7 +12,8 @@ from textwrap import shorten
 from typing import Any
 from urllib.parse import urlsplit
 
-from whisper_trt.clients.batch.sources import OnProgress, TranscriptSource
+from whisper_trt.clients.batch.progress import OnProgress
+from whisper_trt.clients.batch.run import TranscriptSource
 from whisper_trt.clients.errors import ServerError, UnavailableError
 from whisper_trt.cluster.worker import Worker
 from whisper_trt.errors import AudioError, EngineError, StartupError, WhisperTRTError

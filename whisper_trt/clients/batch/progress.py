@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
@@ -13,8 +13,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemaining
 
 from whisper_trt.audio.files.containers import open_container
 from whisper_trt.clients.batch.jobs import FileJob
-from whisper_trt.clients.batch.sources import OnProgress
 from whisper_trt.clients.terminal import showing
+
+OnProgress = Callable[[float], None]
 
 _SPEED_WINDOW_SECONDS = 600  # A server reports nothing until a whole file is done.
 

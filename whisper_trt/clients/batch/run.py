@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
 from whisper_trt.clients.batch.jobs import FileJob, find_jobs, name_outputs
 from whisper_trt.clients.batch.printer import OrderedPrinter
-from whisper_trt.clients.batch.progress import BatchProgress
-from whisper_trt.clients.batch.sources import TranscriptSource
+from whisper_trt.clients.batch.progress import BatchProgress, OnProgress
 from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableServerError
 from whisper_trt.clients.terminal import printable
 from whisper_trt.errors import AudioError, DecodingError, IncompleteError, OptionError, OutputError
@@ -22,6 +22,16 @@ from whisper_trt.results import Transcript, check_whole
 logger = logging.getLogger(__name__)
 
 _FORMATS_THAT_JOIN = ("txt", "json")
+
+
+class TranscriptSource(Protocol):
+    concurrency: int  # How many files to keep in `transcribe` at once.
+
+    async def transcribe(self, path: Path, on_progress: OnProgress, /) -> Transcript:
+        """May call `on_progress`, on the event loop, with the seconds of this file that are done so far.
+
+        AudioError, DecodingError and a plain ServerError fail this file alone. Any other error stops the batch.
+        """
 
 
 class Batch:
