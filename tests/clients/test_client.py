@@ -219,8 +219,8 @@ def test_refusals_name_their_cause(model, recording, tmp_path):
             client.transcribe(recording[0], initial_prompt="apple")
         with pytest.raises(WhisperTRTError, match="the limit is 3"):
             list(client.stream(recording[0], initial_prompt="apple"))
-        with pytest.raises(OptionError, match="no option 'patience'"):
-            client.transcribe(recording[0], patience=2)
+        with pytest.raises(OptionError, match="no option 'colour'"):
+            client.transcribe(recording[0], colour=2)
 
 
 def test_a_servers_error_cannot_control_the_terminal():

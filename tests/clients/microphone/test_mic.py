@@ -17,6 +17,7 @@ from tests.server.running import running, wait_until
 from tests.support import ROOT, sample, sample_path, wer
 from whisper_trt.audio.files.decoding import read_audio
 from whisper_trt.cli import main
+from whisper_trt.errors import DecodingError
 
 MIC = [sys.executable, "-m", "whisper_trt", "mic"]
 
@@ -107,6 +108,16 @@ def test_what_is_said_while_the_server_restarts_is_not_lost(sitting, model, tmp_
                 assert sitting.interrupt() == 0
     assert sitting.words == f"{before} {during}"
     assert (tmp_path / "talk.txt").read_text().split() == sitting.words.split()
+
+
+def test_speech_that_the_server_failed_on_is_saved_as_a_loss_and_fails_the_command(sitting, server, model, tmp_path):
+    write_talk(tmp_path / "a.wav")
+    model.engine.refuse = lambda request: DecodingError("Scripted.")
+    with sitting.listening("--url", server.url, "--output", tmp_path / "talk.json"):
+        sitting.play(tmp_path / "a.wav")
+        wait_until(lambda: "could not be transcribed. Scripted." in sitting.log)
+        assert sitting.interrupt() == 1
+    assert {loss["kind"] for loss in json.loads((tmp_path / "talk.json").read_text())["losses"]} == {"failed"}
 
 
 def test_a_stereo_device_can_be_split(sitting, server, tmp_path):
