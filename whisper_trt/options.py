@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from whisper_trt.errors import OptionError
-from whisper_trt.languages import language_tags
+from whisper_trt.languages import LANGUAGE_NAMES, language_tags
 from whisper_trt.schema import Schema, option, refusal
 from whisper_trt.vocabulary import GivenReplacements, GivenTerms, Term, checked_replacements, checked_terms
 
@@ -46,6 +46,8 @@ def check_flag(name: str, value: object) -> None:
 
 
 def checked_language(given: str | Sequence[str]) -> str | None:
+    if isinstance(given, str) and given in LANGUAGE_NAMES:  # Options are copied, and so checked, for every window.
+        return given
     if not (isinstance(given, list | tuple) and all(isinstance(each, str) for each in given)):
         check_text("language", given)
     return ",".join(language_tags(given)) or None
