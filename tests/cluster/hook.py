@@ -17,18 +17,18 @@ def install():
     from whisper_trt.cluster import replica as ours
 
     # Each replica opens a port for calls from other deployments, and Ray has no setting for its address.
-    add_port, take_seat = replica.add_port_to_grpc_server, ours.take_seat
+    add_port, join_engine = replica.add_port_to_grpc_server, ours.join_engine
     replica.add_port_to_grpc_server = lambda server, _: add_port(server, "127.0.0.1:0")
 
-    def take_scripted_seat(engine, *more):
-        seat = take_seat(engine, *more)
+    def join_scripted(engine, *more):
+        front_end = join_engine(engine, *more)
         if not engine.model:
             from tests.scripted import ScriptedVad
 
             mock.patch("whisper_trt.transcription.runtime.SileroVad", ScriptedVad).start()
-        return seat
+        return front_end
 
-    transcriber.load_engines, ours.take_seat = load_engines, take_scripted_seat
+    transcriber.load_engines, ours.join_engine = load_engines, join_scripted
 
 
 def load_engines(options, streams):

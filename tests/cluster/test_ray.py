@@ -18,6 +18,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
@@ -29,7 +30,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from tests.scripted import speech
-from tests.server.clients import HTTP, encoded, sentences
+from tests.server.clients import HTTP, encoded, sentences, streaming
 from tests.server.test_front_ends import has_ended
 from tests.speakers.models import speaker_models, two_voices
 from tests.support import ROOT, model_path, sample, sample_path, silence, wer
@@ -117,14 +118,14 @@ def free_gpus():
 
 
 def streams_by_replica():
-    """By process id: how many it has, and its limit."""
+    """By process id: how many it has, and its engine's limit."""
     import ray
 
     def ask(_):
         from ray import serve
 
         streams = serve.get_replica_context().servable_object._app.state.service.streams
-        return os.getpid(), (streams.in_use, streams.limit)
+        return os.getpid(), (streams.count.own, streams.limit)
 
     actors = [each for each in ray.util.list_named_actors(all_namespaces=True) if "SERVE_REPLICA" in each["name"]]
     return dict(ray.get([ray.get_actor(**actor).__ray_call__.remote(ask) for actor in actors]))
@@ -323,15 +324,18 @@ class TestServe:
         assert (len(engines(cluster)), cluster.call(free_gpus)) == (2, 0)
         assert [engine.environ()["CUDA_VISIBLE_DEVICES"] for engine in engines(cluster)] == ["0", "0"]
         with open_streams(address, 2 * STREAMS):
-            assert sorted(cluster.call(streams_by_replica).values()) == [(12, 12), (12, 12), (13, 13), (13, 13)]
+            assert sum(own for own, _ in cluster.call(streams_by_replica).values()) == 2 * STREAMS
             for _ in range(8):
                 with connect(f"ws://{address}/?token={KEY}") as extra:
                     extra.send('{"uid": "extra"}')
                     assert json.loads(extra.recv())["status"] == "WAIT"
                 health = HTTP.get(f"http://{address}/health").json()
-                assert (health["clients"], health["max_clients"]) in ((12, 12), (13, 13))
+                assert (health["clients"], health["max_clients"]) == (STREAMS, STREAMS)
                 metrics = HTTP.get(f"http://{address}/metrics", headers={"Authorization": f"Bearer {KEY}"})
-                assert "whisper_trt_streams 12.0" in metrics.text or "whisper_trt_streams 13.0" in metrics.text
+                assert f"whisper_trt_streams {STREAMS}.0" in metrics.text
+                assert (
+                    f'whisper_trt_key_streams{{key="api-key"}} {STREAMS}.0' in metrics.text
+                )  # What a key's limit counts.
 
     def test_nothing_listens_beyond_loopback_and_the_key_is_in_no_log(self, cluster, address):
         with open_streams(address, 1):
@@ -356,7 +360,7 @@ class TestServe:
         assert [captions(address, caplog, midway)] == on_it != [0]
         until(lambda: len(replicas(cluster)) == cluster.call(count_running) == 4)
         assert set(engines(cluster)) == before
-        assert sum(limit for _, limit in cluster.call(streams_by_replica).values()) == 2 * STREAMS
+        until(lambda: not any(HTTP.get(f"http://{address}/health").json()["clients"] for _ in range(16)))
 
     def test_a_killed_node_costs_no_words_and_only_its_own_streams_reconnect(self, cluster, address, caplog):
         lost, (engine,) = on_second_node(cluster, replicas(cluster)), on_second_node(cluster, engines(cluster))
@@ -366,7 +370,7 @@ class TestServe:
             streams = cluster.call(streams_by_replica)
             on_it.append(sum(streams[each.pid][0] for each in lost))
             for each in lost:
-                each.kill()  # With no chance to leave its seat, which Ray would give it.
+                each.kill()  # With no chance to leave its engine, which Ray would give it.
             until(lambda: has_ended(engine))
             cluster.call(kill_second_node)
 
@@ -376,7 +380,11 @@ class TestServe:
     def test_a_file_that_gives_a_replica_a_whole_gpu_replaces_the_engine_with_real_weights(self, cluster, address):
         (old,) = engines(cluster)
         whole = {"name": "whisper-trt", "ray_actor_options": {"num_gpus": 1}}
-        deploy(cluster, address, args={"model": tiny_folder(), "language": "en"}, deployments=[whole])
+        with streaming(SimpleNamespace(ws_url=f"ws://{address}"), f"/?token={KEY}") as stream:
+            audio, text = speech(5)
+            stream.send(audio, frame_bytes=2**20)
+            deploy(cluster, address, args={"model": tiny_folder(), "language": "en"}, deployments=[whole])
+            assert (stream.until_closed(), stream.text) == (1012, text)  # The replica that is removed drains.
         until(lambda: has_ended(old))
         until(lambda: cluster.call(is_deployed))
         assert (len(replicas(cluster)), len(engines(cluster)), cluster.call(free_gpus)) == (1, 1, 0)

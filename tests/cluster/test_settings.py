@@ -1,6 +1,7 @@
 """What Ray is asked for, and what a replica makes of it. No cluster is started."""
 
 import importlib.util
+import os
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -143,12 +144,22 @@ def test_a_copys_replicas_reserve_what_it_needs_between_them(nodes, monkeypatch,
     assert (deployment.num_replicas, reserved["num_gpus"], reserved["num_cpus"]) == expected
 
 
-@pytest.mark.parametrize(("limit", "seats"), [(436, 6), (750, 12), (4, 4), (130, 1)])
-def test_the_replicas_limits_add_up_to_the_engines(limit, seats):
-    from whisper_trt.cluster.seat import Seat
+def test_haproxy_is_kept_from_ending_streams_or_the_replica_does_not_start(nodes, monkeypatch):
+    from whisper_trt.cluster import replica
+    from whisper_trt.cluster.serve import build
 
-    parts = [Seat(None, number, seats).part_of(limit, seats) for number in range(seats)]
-    assert sum(parts) == limit and max(parts) - min(parts) <= 1
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(replica, "RAY_SERVE_ENABLE_HA_PROXY", True)
+    with pytest.raises(StartupError, match="Set RAY_SERVE_HAPROXY_HARD_STOP_AFTER_S=86400 on every node"):
+        replica._check_haproxy()
+
+    nodes.append({"CPU": 4})
+    inherited = {}
+    monkeypatch.setattr("ray.is_initialized", lambda: False)
+    monkeypatch.setattr("ray.init", lambda **_: inherited.update(os.environ))
+    build({})
+    assert inherited["RAY_SERVE_HAPROXY_HARD_STOP_AFTER_S"] == "86400"
+    replica._check_haproxy()
 
 
 @pytest.mark.parametrize(("gpus", "is_direct", "warns"), [(1, False, False), (2, False, True), (2, True, False)])

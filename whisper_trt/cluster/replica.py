@@ -1,56 +1,58 @@
 """What Ray Serve runs: one front end. It shares an engine's process with other replicas of its node."""
 
 import logging
+import os
+import threading
+import time
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
-from functools import partial
 
 import ray
 from ray.exceptions import RayActorError
-from ray.serve._private.constants import RAY_SERVE_ENABLE_DIRECT_INGRESS
+from ray.serve._private.constants import RAY_SERVE_ENABLE_DIRECT_INGRESS, RAY_SERVE_ENABLE_HA_PROXY
 from starlette.types import ASGIApp
 
-from whisper_trt.cluster.seat import Seat, take_seat
-from whisper_trt.errors import EngineError
+from whisper_trt.cluster.joining import FrontEnd, join_engine
+from whisper_trt.errors import EngineError, StartupError
 from whisper_trt.options import EngineOptions
 from whisper_trt.processes.interpreter import share_interpreter
+from whisper_trt.processes.keeper import TICK_SECONDS
+from whisper_trt.server.counters import Counts, Shared
 from whisper_trt.server.log_format import LogSettings
 from whisper_trt.server.settings import ServerSettings
 
 logger = logging.getLogger(__name__)
 
+HARD_STOP_VARIABLE, HARD_STOP_SECONDS = "RAY_SERVE_HAPROXY_HARD_STOP_AFTER_S", 24 * 3600
 _STREAMS_A_PROXY = 200  # As docs/ray.md has measured it.
 
 
 class Replica:
-    """The limits in `settings` are those of `front_ends` replicas together."""
+    """The limits in `settings` are those of all its engine's replicas together."""
 
     def __init__(self, engine: EngineOptions, settings: ServerSettings, front_ends: int) -> None:
         self._held = ExitStack()
         LogSettings().apply()
+        _check_haproxy()
         if not settings.needs_key:
             logger.warning("Warning: anyone who can reach Ray's proxy can use this server. Set WHISPER_TRT_API_KEY.")
         with ExitStack() as stack:
-            seat = take_seat(engine, settings, front_ends)
-            stack.callback(_leave, seat)
+            own = join_engine(engine, settings, front_ends)
+            stack.callback(_leave, own)
 
             # These import torch, which takes a while, and meanwhile the engine loads.
             from whisper_trt.server.app import create_app
             from whisper_trt.transcription.runtime import Runtime
 
-            engines = ray.get(seat.owner.wait_until_loaded.remote())
-            runtime = stack.enter_context(closing(Runtime.connect(engines, seat.seats)))
-            largest_upload = min(settings.max_upload_mb, settings.upload_disk_mb)
-            disk = max(settings.upload_disk_mb / front_ends, largest_upload)
-            self._app = create_app(runtime, replace(settings, max_upload_disk_mb=disk))
+            engines = ray.get(own.owner.wait_until_loaded.remote())
+            runtime = stack.enter_context(closing(Runtime.connect(engines, own.among)))
+            with open(ray.get(own.owner.path_of_counts.remote()), "r+b") as counts:
+                self._app = create_app(runtime, settings, Shared(Counts(counts.fileno(), own.among, own.number)))
+            self._drain_when_removed()
             self._held = stack.pop_all()
-        streams, files = self._app.state.service.streams, self._app.state.service.files
-        if seat.number == 0:
-            _warn_of_proxy(streams.limit)
-        # A limit that was measured is the engine's, and a config file may have put more replicas on it.
-        for limit, is_set in ((streams, settings.max_clients), (files, settings.max_files)):
-            limit._limit = partial(int, seat.part_of(limit.limit, front_ends if is_set else seat.seats))
-        logger.info("Front end %d of %d is ready (limit on streams: %d)", seat.number + 1, seat.seats, streams.limit)
+        streams = self._app.state.service.streams.limit
+        if own.number == 0:
+            _warn_of_proxy(streams)
+        logger.info("Front end %d of %d is ready (their limit on streams: %d)", own.number + 1, own.among, streams)
         share_interpreter()
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
@@ -65,10 +67,32 @@ class Replica:
         """Ray calls it after the drain, and gives the GPU to another only afterwards."""
         self._held.close()
 
+    def _drain_when_removed(self) -> None:
+        """Ray has no hook for that: it waits for the open requests to end, and then kills the replica."""
+        worker = ray._private.worker.global_worker
+        state = worker.actors[worker.actor_id]._replica_impl
 
-def _leave(seat: Seat) -> None:
+        def watch(is_removed: bool) -> None:
+            while not is_removed:
+                time.sleep(TICK_SECONDS)
+                is_removed = state._shutting_down
+            self._app.state.service.drain()
+
+        threading.Thread(target=watch, args=(state._shutting_down,), name="whisper-trt-removal", daemon=True).start()
+
+
+def _check_haproxy() -> None:
+    """Only the environment in which Ray was started reaches its proxy."""
+    if RAY_SERVE_ENABLE_HA_PROXY and HARD_STOP_VARIABLE not in os.environ:
+        raise StartupError(
+            "Ray's HAProxy would end every stream 120 s after any replica starts or stops. "
+            f"Set {HARD_STOP_VARIABLE}={HARD_STOP_SECONDS} on every node before `ray start`."
+        )
+
+
+def _leave(own: FrontEnd) -> None:
     with suppress(RayActorError):
-        ray.get(seat.owner.leave.remote(seat.number))
+        ray.get(own.owner.leave.remote(own.number))
 
 
 def _warn_of_proxy(streams_an_engine: int) -> None:
@@ -77,4 +101,4 @@ def _warn_of_proxy(streams_an_engine: int) -> None:
     streams = streams_an_engine * (int(node["GPU"]) if context.get_assigned_resources().get("GPU") else 1)
     if streams > _STREAMS_A_PROXY and not RAY_SERVE_ENABLE_DIRECT_INGRESS:
         problem = f"This node's engines hold {streams} streams, but Ray's proxy carries about {_STREAMS_A_PROXY}."
-        logger.warning("%s Start Ray with RAY_SERVE_ENABLE_HA_PROXY=1 for more.", problem)
+        logger.warning("%s For more, start Ray with RAY_SERVE_ENABLE_HA_PROXY=1.", problem)

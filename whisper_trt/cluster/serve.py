@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 from typing import Any
 
 from whisper_trt.errors import OptionError, StartupError
@@ -16,7 +17,7 @@ except ModuleNotFoundError as error:
     raise StartupError("Ray Serve is not installed. Install whisper-trt with its `ray` extra.") from error
 
 from whisper_trt.cluster.placement import place, usual_front_ends
-from whisper_trt.cluster.replica import Replica
+from whisper_trt.cluster.replica import HARD_STOP_SECONDS, HARD_STOP_VARIABLE, Replica
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ _MOST_FRONT_ENDS = 64
 # so this is above any limit that the app can be given.
 _MOST_OPEN_REQUESTS = 250_000
 _HEALTH_CHECK_SECONDS = 1  # A dead replica has the fewest open requests, so it draws new clients until it is noticed.
+_SECONDS_TO_CLOSE = 5  # After a drain, for telling the clients that are left.
 _SET_ELSEWHERE = {
     **dict.fromkeys(("host", "port", "ssl_certfile", "ssl_keyfile"), "Ray's proxy owns the port: use its http_options"),
     "api_key": "Ray writes an application's arguments to its logs: use the variable WHISPER_TRT_API_KEY",
@@ -49,6 +51,7 @@ def build(arguments: dict[str, Any]) -> serve.Application:
     if parsed.front_ends is not None:
         check_number("front_ends", parsed.front_ends, 1, min(_MOST_FRONT_ENDS, settings.expected_streams))
     if not ray.is_initialized():  # `serve run` builds first and connects afterwards, too late to count the GPUs.
+        os.environ.setdefault(HARD_STOP_VARIABLE, str(HARD_STOP_SECONDS))  # For a cluster that this starts.
         ray.init(namespace="serve")
     placement = place(engine, parsed.replicas)
     front_ends = _count_front_ends(parsed.front_ends, usual_front_ends(placement, settings.max_clients), arguments)
@@ -61,7 +64,7 @@ def build(arguments: dict[str, Any]) -> serve.Application:
         ray_actor_options=placement.resources_of_one_in(front_ends),
         max_ongoing_requests=_MOST_OPEN_REQUESTS,
         health_check_period_s=_HEALTH_CHECK_SECONDS,
-        graceful_shutdown_timeout_s=settings.finish_streams + settings.drain_timeout,
+        graceful_shutdown_timeout_s=settings.finish_streams + settings.drain_timeout + _SECONDS_TO_CLOSE,
         **all_at_once,
     )
     return deployment.bind(placement.engine, settings, front_ends)

@@ -1,11 +1,10 @@
-"""A replica's place among those that share an engine: finding that engine's owner, and dividing its limits."""
+"""How a replica becomes one of an engine's front ends: it finds that engine's owner, or makes it."""
 
 import itertools
 import logging
 import os
 import time
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray import serve
@@ -24,45 +23,42 @@ _PAUSE_SECONDS = 0.5
 _SECONDS_TO_EXIT = 30  # For the replicas of an old version, beyond their drain.
 
 
-@dataclass(frozen=True)
-class Seat:
+class FrontEnd(NamedTuple):
     owner: Any  # The handle of an EngineOwner.
     number: int
-    seats: int
-
-    def part_of(self, limit: int, among: int) -> int:
-        """The parts add up to the limit, except that no replica is left with nothing."""
-        return max(limit // among + (self.number % among < limit % among), 1)
+    among: int
 
 
-def take_seat(engine: EngineOptions, settings: ServerSettings, front_ends: int) -> Seat:
-    """At the engine of the GPU that Ray gave this replica, or on a CPU, at the first of its node's that has room."""
+def join_engine(engine: EngineOptions, settings: ServerSettings, front_ends: int) -> FrontEnd:
+    """That of the GPU that Ray gave this replica, or on a CPU, the first of its node's that has room."""
     context, replica = ray.get_runtime_context(), serve.get_replica_context()
     reserved, node = context.get_assigned_resources(), context.get_node_id()
     variables = {name: os.environ[name] for name in ("CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS") if name in os.environ}
     if gpu := reserved.get("GPU"):
-        device, seats = f"GPU {context.get_accelerator_ids()['GPU'][0]}", max(int(round(1 / gpu, 6)), 1)
+        device, front_ends = f"GPU {context.get_accelerator_ids()['GPU'][0]}", max(int(round(1 / gpu, 6)), 1)
     else:
-        device, seats = "CPU", front_ends
-        if seats > 1:  # The engine has the cores of all its replicas.
-            variables["OMP_NUM_THREADS"] = str(max(round(reserved.get("CPU", 0) * seats), 1))
+        device = "CPU"
+        if front_ends > 1:  # The engine has the cores of all its replicas.
+            variables["OMP_NUM_THREADS"] = str(max(round(reserved.get("CPU", 0) * front_ends), 1))
     on_device = f"whisper-trt engine:{replica.app_name}:{node}:{device}:"
-    of_version = f"{on_device}{replica.code_version}:{seats}:"
+    of_version = f"{on_device}{replica.code_version}:{front_ends}:"
     if gpu:
         _wait_for_old_engines(on_device, of_version, settings.finish_streams + settings.drain_timeout)
 
     owners = ray.remote(
-        num_cpus=0, max_concurrency=2 * seats + 1, scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)
+        num_cpus=0,
+        max_concurrency=2 * front_ends + 1,
+        scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
     )(EngineOwner)
     numbers, failures = itertools.count(), 0
     name = f"{of_version}{next(numbers)}"
     while True:
         # Detached, or it would die with the replica that happened to make it.
         named = owners.options(name=name, get_if_exists=True, lifetime="detached")
-        owner = named.remote(engine, settings, seats, variables)
+        owner = named.remote(engine, settings, front_ends, variables)
         try:
             if (number := ray.get(owner.join.remote(os.getpid()))) is not None:
-                return Seat(owner, number, seats)
+                return FrontEnd(owner, number, front_ends)
             name = f"{of_version}{next(numbers)}"
         except RayActorError as error:  # Its last replica had just gone, as a rule.
             if (failures := failures + 1) == _ATTEMPTS:
