@@ -55,8 +55,7 @@ class Limit:
 class SharedSemaphore(asyncio.Semaphore):
     """Its places are those of all the processes. Within one they go in order of arrival.
 
-    One place is left free for each other process that waits with fewer, so a busy process starves no other, and one
-    that is frozen holds nobody up.
+    One place is left free for each other process that waits with fewer, so a busy process starves no other.
     """
 
     def __init__(self, counts: Counts, name: str, places: int) -> None:
@@ -86,7 +85,8 @@ class SharedSemaphore(asyncio.Semaphore):
 
     def release(self) -> None:
         self._held.add(-1)
-        self._freed.set()
+        if self._waiting.total == self._waiting.own:  # Or this process would always be the first to know.
+            self._freed.set()
 
     def _has_room(self) -> bool:
         held, own = self._held.by_process, self._held.own

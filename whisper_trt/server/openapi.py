@@ -129,7 +129,7 @@ _HEALTH = _object(
     "status",
     status=_one_of("ok", "restarting", "draining", "failed"),
     **dict.fromkeys(("model", "device"), _TEXT),
-    **dict.fromkeys(("clients", "max_clients", "files", "max_files"), _WHOLE),
+    **dict.fromkeys(("clients", "max_clients", "files", "max_files", "failed_engines"), _WHOLE),
     load=_NUMBER,
     speakers=_FLAG,
     engines=_list(_object("engine device model status", engine=_WHOLE, device=_TEXT, model=_TEXT, status=_TEXT)),
