@@ -5,7 +5,6 @@ import re
 import statistics
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 
 import jiwer
 import numpy as np
@@ -17,7 +16,8 @@ from whisper_trt.audio.samples import SAMPLE_RATE, Samples
 from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.results import Segment
 from whisper_trt.transcriber import load_model
-from whisper_trt.transcription.live.events import Completed, Event
+from whisper_trt.transcription.events import Event, Text
+from whisper_trt.transcription.live.commands import Audio, End
 from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.recognizer import Recognizer
 from whisper_trt.transcription.runtime import Runtime
@@ -60,12 +60,12 @@ async def live_events(
 
     async def speak() -> None:
         for start in range(0, len(audio), _CHUNK):
-            await stream.feed(audio[start : start + _CHUNK])
+            await stream.send(Audio(audio[start : start + _CHUNK]))
             await stream.catch_up()
-        stream.finish()
+        await stream.send(End())
 
     async with (
-        recognizer.open_stream(options, replace(settings, flush_after_seconds=60)) as stream,
+        recognizer.open_session(options, settings) as stream,
         asyncio.TaskGroup() as tasks,
     ):
         tasks.create_task(speak())
@@ -76,7 +76,7 @@ async def as_stream(recognizer: Recognizer, audio: Samples, options: Transcripti
     """A CPU leaves out the partials, which would take it hours."""
     settings = LiveSettings(partials=recognizer.runtime.engine.device != "cpu")
     events = await live_events(recognizer, audio, options, settings)
-    return [event.segment for _, event in events if isinstance(event, Completed)]
+    return [event.segment for _, event in events if isinstance(event, Text)]
 
 
 def text_of(segments: Sequence[Segment]) -> str:

@@ -18,7 +18,8 @@ from whisper_trt.clients.bench.scoring import score
 from whisper_trt.clients.live_segments import LiveSegment
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.transcriber import load_model
-from whisper_trt.transcription.live.events import Completed, Partial
+from whisper_trt.transcription.events import Partial, Text
+from whisper_trt.transcription.live.commands import Audio
 from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.recognizer import Recognizer
 
@@ -47,8 +48,8 @@ async def measure_load(recognizer: Recognizer, clips: Sequence[Recording], setti
     rows = recognizer.runtime.engine.statistics.encoded_frames - before
     records, rewrites, steady = [], [], []
     for events in streams:
-        texts = [(now, event) for now, event in events if isinstance(event, Partial | Completed)]
-        shown = [(now, event.segment, isinstance(event, Completed)) for now, event in texts]
+        texts = [(now, event) for now, event in events if isinstance(event, Partial | Text)]
+        shown = [(now, event.segment, isinstance(event, Text)) for now, event in texts]
         messages = [
             Message(now, [LiveSegment(each.start, each.end, each.text, completed=done)]) for now, each, done in shown
         ]
@@ -70,10 +71,10 @@ async def time_partials(recognizer: Recognizer, clips: Sequence[Recording]) -> F
     """The median time of a partial from the 2nd to the 4th second of an utterance, and from the 13th to the 15th."""
     times = np.zeros((len(clips), 30))
     for row, clip in zip(times, clips, strict=True):
-        async with recognizer.open_stream(TranscriptionOptions(), _UNBROKEN) as stream:
+        async with recognizer.open_session(TranscriptionOptions(), _UNBROKEN) as stream:
             for index, chunk in enumerate(np.split(clip.audio[: 15 * SAMPLE_RATE], len(row))):
                 began = time.perf_counter()
-                await stream.feed(chunk)
+                await stream.send(Audio(chunk))
                 await stream.catch_up()
                 row[index] = time.perf_counter() - began
     return {"early partial (ms)": 1000 * np.median(times[:, 3:8]), "late partial (ms)": 1000 * np.median(times[:, -5:])}

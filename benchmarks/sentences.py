@@ -15,7 +15,7 @@ from benchmarks.speech import Recording, call_sides, chapters
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment
 from whisper_trt.transcriber import load_model
-from whisper_trt.transcription.live.events import Completed
+from whisper_trt.transcription.events import Text
 from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.recognizer import Recognizer
 from whisper_trt.transcription.text.words import comparable, ends_sentence
@@ -58,7 +58,7 @@ async def measure_set(recognizer: Recognizer, clips: Sequence[Recording]) -> Fig
     for mode, changes in _MODES.items():
         settings, rows = LiveSettings(partials=engine.device != "cpu", **changes), engine.statistics.encoded_frames
         streams = await asyncio.gather(*(live_events(recognizer, clip.audio, options, settings) for clip in clips))
-        timed = [[(now, each.segment) for now, each in events if isinstance(each, Completed)] for events in streams]
+        timed = [[(now, each.segment) for now, each in events if isinstance(each, Text)] for events in streams]
         texts = [[segment for _, segment in stream] for stream in timed]
         waits = [now - segment.end for stream in timed for now, segment in stream]
         figures[mode] = {

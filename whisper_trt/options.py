@@ -120,7 +120,9 @@ class LiveOptions(Schema):
 
     pause_seconds: float = option(0.5, "the silence that ends an utterance", "S", within=(0, 10), changeable=True)
     whole_sentences: bool = option(False, "complete text at a sentence's end, not at each pause", changeable=True)
-    flush_after_seconds: float = option(1.5, "show the last words if no audio comes for so long", "S", within=(0.1, 60))
+    flush_after_seconds: float | None = option(
+        None, "end the turn if no audio comes for so long", "S", within=(0.1, 60)
+    )
 
 
 def _alias_and_name(model: str) -> tuple[str | None, str]:

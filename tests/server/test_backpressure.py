@@ -18,8 +18,8 @@ from tests.server.clients import PATIENCE, abort, healthy_stream, metrics, sente
 from tests.server.running import wait_until
 from whisper_trt.server.admission import Limit
 from whisper_trt.server.counters import Counts
+from whisper_trt.server.live.inbox import Inbox
 from whisper_trt.server.process import host
-from whisper_trt.server.ws.inbox import Inbox
 
 AUDIO, TEXT = sentences(24)  # Twice the smallest buffer.
 

@@ -81,7 +81,7 @@ def test_any_conversation_keeps_each_channels_words_and_comes_in_time_order(serv
 
 
 def test_text_that_waits_for_another_channel_is_shown_meanwhile(server):
-    with streaming(server, channels=2, split_channels=True, enable_diarization=True, flush_after_seconds=60) as stream:
+    with streaming(server, channels=2, split_channels=True, enable_diarization=True) as stream:
         assert stream.messages[0]["message"] == "SERVER_READY" and server.service.streams.in_use == 2
         stream.send(CALL[: 3 * 16000])
         stream.receive_until(lambda: any(each["text"].strip() == TURNS[1][1] for each in stream.segments))

@@ -8,10 +8,9 @@ from websockets.exceptions import ConnectionClosed
 from tests.server.clients import metrics, raw, streaming
 from tests.server.running import wait_until
 from tests.server.test_deepgram import RAW, finals, listening, send, text_of
-from tests.server.test_holds import PATIENT, _numbers_and_a_full_stop, spoken  # noqa: F401
+from tests.server.test_holds import _numbers_and_a_full_stop, spoken  # noqa: F401
 from tests.server.test_openai_realtime import realtime
 from whisper_trt.errors import DecodingError
-from whisper_trt.transcription.live.stream import LiveStream
 
 # What follows a finished turn, and its words.
 OPEN_TURNS = {
@@ -21,11 +20,6 @@ OPEN_TURNS = {
     "held and resumed": (["chair five", 0.9, "nine"], "chair five nine"),
 }
 each_open_turn = pytest.mark.parametrize(("parts", "words"), OPEN_TURNS.values(), ids=OPEN_TURNS)
-
-
-@pytest.fixture(autouse=True)
-def _no_turn_ends_for_want_of_audio(monkeypatch):
-    monkeypatch.setattr(LiveStream, "_count_idle", lambda *_: None)
 
 
 def drain_after(server, audio):
@@ -111,9 +105,9 @@ def test_realtime_commits_nothing_for_a_client_that_commits_by_hand(server, mode
 @each_open_turn
 @pytest.mark.parametrize("split", [False, True])
 def test_whisperlive_gets_segments_that_are_marked(server, parts, words, split, monkeypatch):
-    monkeypatch.setattr("whisper_trt.server.ws.connection._NEXT_FRAME_SECONDS", 0)
+    monkeypatch.setattr("whisper_trt.server.live.runner._NEXT_FRAME_SECONDS", 0)
     audio = spoken("apple bread", 2, *parts)
-    with streaming(server, channels=1 + split, split_channels=split, **PATIENT) as stream:
+    with streaming(server, channels=1 + split, split_channels=split) as stream:
         stream.send(np.stack([audio, 0 * audio], axis=1) if split else audio)
         stream.receive_until(lambda: stream.completed and stream.segments[-1]["text"].strip().startswith("chair"))
         drain_after(server, audio)

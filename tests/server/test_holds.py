@@ -17,8 +17,6 @@ from tests.server.test_deepgram import RAW, finals, finish, listening, send, tex
 from tests.server.test_openai_realtime import realtime
 from tests.support import silence
 
-PATIENT = {"flush_after_seconds": 60}
-
 
 @pytest.fixture(autouse=True)
 def _numbers_and_a_full_stop(monkeypatch):
@@ -56,7 +54,7 @@ def shown(stream, text):
     ],
 )
 def test_whisperlive_shows_held_text_at_once_and_completes_it_with_what_follows(server, first, handshake, held):
-    with streaming(server, **handshake, **PATIENT) as stream:
+    with streaming(server, **handshake) as stream:
         stream.send(spoken(first, 0.9))
         shown(stream, first)
         if not held:
@@ -67,7 +65,7 @@ def test_whisperlive_shows_held_text_at_once_and_completes_it_with_what_follows(
 
 
 def test_whole_sentences_can_be_turned_on_and_off_in_a_stream(server):
-    with streaming(server, **PATIENT) as stream:
+    with streaming(server) as stream:
         for is_on in ("yes", True):
             stream.websocket.send(json.dumps({"type": "configure", "whole_sentences": is_on}))
         assert "whole_sentences" in stream.receive()["message"] and stream.receive()["message"] == "CONFIGURED"
@@ -81,7 +79,7 @@ def test_whole_sentences_can_be_turned_on_and_off_in_a_stream(server):
 
 @pytest.mark.parametrize("ending", ["drain", "end of audio", "no more audio"])
 def test_held_text_is_completed_however_the_stream_ends(server, ending):
-    with streaming(server, whole_sentences=True, flush_after_seconds=0.1 if "more" in ending else 60) as stream:
+    with streaming(server, whole_sentences=True, flush_after_seconds=0.1 if "more" in ending else None) as stream:
         stream.send(spoken("apple bread", 0.9), 2**20)
         shown(stream, "apple bread")
         if ending == "drain":
@@ -94,7 +92,7 @@ def test_held_text_is_completed_however_the_stream_ends(server, ending):
 
 
 def test_a_drain_after_a_held_utterance_has_resumed_completes_it_up_to_the_pause(server):
-    with streaming(server, whole_sentences=True, **PATIENT) as stream:
+    with streaming(server, whole_sentences=True) as stream:
         stream.send(spoken("apple bread", 0.9, "chair dance earth"))
         stream.receive_until(lambda: any("chair" in text for text in texts(stream.segments)))
         server.service.drain()
@@ -109,7 +107,7 @@ def test_a_drain_after_a_held_utterance_has_resumed_completes_it_up_to_the_pause
 @pytest.mark.parametrize("drains", [False, True])
 def test_a_hold_on_one_channel_keeps_the_order_and_the_words_of_both(server, drains):
     audio = np.stack([spoken("apple five", 0.9, "nine", 0.9), spoken(0.3, "bread", 2.1)], axis=1)
-    with streaming(server, channels=2, split_channels=True, **PATIENT) as stream:
+    with streaming(server, channels=2, split_channels=True) as stream:
         stream.send(audio)
         shown(stream, "bread")
         shown(stream, "apple five nine")

@@ -19,7 +19,7 @@ from tests.server.clients import (
 )
 from tests.server.running import wait_until
 from tests.support import silence
-from whisper_trt.server.ws.session import Session
+from whisper_trt.transcription.live.session import Session
 
 WAV = encoded(say("apple bread"))
 

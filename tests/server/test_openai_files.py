@@ -79,13 +79,12 @@ def test_streamed_deltas_join_to_the_text(client):
     assert done.to_dict() == {"type": "transcript.text.done", "text": TEXT, "languages": [{"code": "en"}]}
 
 
-def test_a_failure_in_mid_stream_is_raised_after_the_text_before_it(client, model):
+def test_a_failure_in_mid_stream_is_a_loss_at_its_end(client, model):
     windows = iter([None])
     model.engine.refuse = lambda request: next(windows, DecodingError("No room."))
-    events = transcribe(client, ("long.wav", encoded(sentences(14)[0])), stream=True)
-    assert next(events).type == "transcript.text.delta"
-    with pytest.raises(openai.APIError, match="No room"):
-        list(events)
+    first, *_, done = transcribe(client, ("long.wav", encoded(sentences(14)[0])), stream=True)
+    assert first.type == "transcript.text.delta" and done.text.startswith(first.delta)
+    assert [(each["kind"], each["reason"]) for each in done.losses] == [("failed", "No room.")]
 
 
 def test_translation(client, model):

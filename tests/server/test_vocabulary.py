@@ -20,7 +20,7 @@ from whisper_trt.server.deepgram.results import ResultWriter
 from whisper_trt.server.flags import add_server_arguments, server_settings
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.server.whisperlive.handshake import changed_handshake, read_handshake
-from whisper_trt.transcription.live.events import Partial
+from whisper_trt.transcription.events import Partial
 
 AUDIO = np.concatenate([say("apple bread"), silence(1)])
 WAV = encoded(AUDIO)

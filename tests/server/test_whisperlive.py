@@ -59,7 +59,7 @@ def test_either_end_marker_completes_the_last_words(server, marker):
 
 
 def test_the_last_words_are_completed_when_the_client_goes_quiet(server):
-    with streaming(server) as stream:
+    with streaming(server, flush_after_seconds=0.5) as stream:
         stream.send(say("apple bread chair"))
         stream.receive_until(lambda: stream.completed)
         assert stream.text == "apple bread chair"

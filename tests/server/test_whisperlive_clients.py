@@ -13,7 +13,7 @@ from tests.server.test_speakers import AUDIO, LABELLED, labelled
 from tests.support import silence
 from whisper_trt.results import Segment
 from whisper_trt.server.whisperlive.messages import MessageWriter
-from whisper_trt.transcription.live.events import Completed, Partial, Settled
+from whisper_trt.transcription.events import Partial, Reason, Text, TurnEnded, TurnSettled
 
 
 @pytest.fixture
@@ -100,8 +100,9 @@ def test_a_repeat_with_no_leading_space_is_kept(whisper_live, server, tmp_path):
     client = whisper_live.Client("127.0.0.1", server.port, log_transcription=False)
     wait_until(lambda: client.recording)
     captions = MessageWriter(client.uid, 10)
-    for event in [*(Completed(Segment(n, n + 1, "好")) for n in range(3)), Partial(Segment(3, 4, "嗯")), Settled(4)]:
-        for message in captions.messages(0, event):
+    texts = [Text(Segment(n, n + 1, "好")) for n in range(3)]
+    for event in [*texts, Partial(Segment(3, 4, "嗯")), TurnSettled(TurnEnded(Reason.PAUSE, 4))]:
+        for message in captions.messages(event):
             client.on_message(None, message)
     client.send_packet_to_server(b"END_OF_AUDIO")
     wait_until(lambda: not client.recording)

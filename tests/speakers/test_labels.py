@@ -12,12 +12,13 @@ from tests.server.running import running
 from tests.support import silence
 from whisper_trt.errors import DecodingError, OptionError
 from whisper_trt.options import TranscriptionOptions
-from whisper_trt.transcription.live.events import Completed, Progress, Settled
+from whisper_trt.transcription.events import Progress, Text
+from whisper_trt.transcription.live.commands import Audio, Configure, End
 from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.recognizer import Recognizer
 
 OPTIONS = TranscriptionOptions(language="en", speakers=True)
-SETTINGS = LiveSettings(reports_progress=True, flush_after_seconds=60)
+SETTINGS = LiveSettings(reports_progress=True)
 
 
 @pytest.fixture
@@ -40,22 +41,22 @@ def as_file(model, audio, options=OPTIONS):
 
 async def speak(stream, audio):
     for start in range(0, len(audio), 8000):
-        await stream.feed(audio[start : start + 8000])
+        await stream.send(Audio(audio[start : start + 8000]))
         await stream.catch_up()
 
 
 def live_events(model, audio, options=OPTIONS):
     async def run():
-        async with Recognizer(model).open_stream(options, SETTINGS) as stream:
-            await stream.feed(audio)
-            stream.finish()
+        async with Recognizer(model).open_session(options, SETTINGS) as stream:
+            await stream.send(Audio(audio))
+            await stream.send(End())
             return [event async for event in stream.events()]
 
     return asyncio.run(run())
 
 
 def as_stream(model, audio, options=OPTIONS):
-    return [event.segment for event in live_events(model, audio, options) if isinstance(event, Completed)]
+    return [event.segment for event in live_events(model, audio, options) if isinstance(event, Text)]
 
 
 def said(segments):
@@ -130,12 +131,12 @@ def test_a_file_warns_of_labels_that_failed_and_shows_progress_before_its_text(m
 
     async def run():
         file, seen = Recognizer(model).open_file(audio, OPTIONS), []
-        async for _ in file.segments(on_progress=lambda seconds: seen.append("progress")):
-            seen.append("text")
+        async for event in file.events(on_progress=lambda seconds: seen.append("progress")):
+            seen.append(type(event).__name__)
         return seen, file.warnings
 
     assert asyncio.run(run()) == (
-        ["progress"] * 3 + ["text"] * 3,
+        ["progress"] * 3 + ["Text"] * 3 + ["Lost"],
         ["Speakers may be wrong between 0.0 s and 13.8 s. Scripted."],
     )
 
@@ -146,23 +147,20 @@ def test_split_channels_share_no_label(model):
     assert [(segment.channel, segment.voice) for segment in segments] == [(0, 0), (1, 1), (0, 2), (1, 3)]
 
     async def run():
-        voices = []
-        for stream in Recognizer(model).open_streams(OPTIONS, SETTINGS, 2):
-            async with stream:
-                await stream.feed(left)
-                stream.finish()
-                voices += [event.segment.voice async for event in stream.events() if isinstance(event, Completed)]
-        return voices
+        async with Recognizer(model).open_session(replace(OPTIONS, split_channels=True), SETTINGS, 2) as stream:
+            await stream.send(Audio(np.stack([left, left], axis=1)))
+            await stream.send(End())
+            return [event.segment.voice async for event in stream.events() if isinstance(event, Text)]
 
-    assert asyncio.run(run()) == [0, 1, 2, 3]
+    assert sorted(asyncio.run(run())) == [0, 1, 2, 3]
 
 
 def test_no_mark_of_progress_overtakes_text_that_waits_for_its_label(model):
     reached = 0.0
     for event in live_events(model, conversation(*[0, 1] * 6)[0]):
-        if isinstance(event, Settled | Progress):
+        if isinstance(event, Progress):
             reached = max(reached, event.time)
-        elif isinstance(event, Completed):
+        elif isinstance(event, Text):
             assert event.segment.start >= reached
     assert reached > 50
 
@@ -172,13 +170,13 @@ def test_a_stream_can_be_configured_and_keeps_its_voices_and_little_audio(model)
     changes = [OPTIONS, replace(OPTIONS, speakers=False), replace(OPTIONS, word_timestamps=True)]
 
     async def run():
-        async with Recognizer(model).open_stream(TranscriptionOptions(language="en"), LiveSettings()) as stream:
+        async with Recognizer(model).open_session(TranscriptionOptions(language="en"), LiveSettings()) as stream:
             for options in changes:
-                stream.configure(options, LiveSettings(partials=False))
+                await stream.send(Configure(options, LiveSettings(partials=False)))
                 await speak(stream, audio)
-            assert stream._buffer.end - stream._buffer.start < 12 * 16000
-            stream.finish()
-            return [event.segment async for event in stream.events() if isinstance(event, Completed)]
+            assert stream._channels[0].buffer.end - stream._channels[0].buffer.start < 12 * 16000
+            await stream.send(End())
+            return [event.segment async for event in stream.events() if isinstance(event, Text)]
 
     labels = [(segment.voice, bool(segment.words)) for segment in asyncio.run(run())]
     assert labels == [(0, False), (1, False), (None, False), (None, False), (0, True), (1, True)]

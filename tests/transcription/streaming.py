@@ -4,7 +4,8 @@ import asyncio
 
 from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
 from whisper_trt.options import TranscriptionOptions
-from whisper_trt.transcription.live.events import Completed
+from whisper_trt.transcription.events import Text
+from whisper_trt.transcription.live.commands import Audio, End
 from whisper_trt.transcription.recognizer import Recognizer
 
 
@@ -17,12 +18,12 @@ def stream_events(model, chunks, speed=None, settings=None, **options):
 
     async def feed(stream):
         for chunk in chunks:
-            await stream.feed(chunk)
+            await stream.send(Audio(chunk))
             await asyncio.sleep(len(chunk) / SAMPLE_RATE / speed if speed else 0)
-        stream.finish()
+        await stream.send(End())
 
     async def run():
-        async with Recognizer(model).open_stream(TranscriptionOptions(**options), settings) as stream:
+        async with Recognizer(model).open_session(TranscriptionOptions(**options), settings) as stream:
             feeding = asyncio.create_task(feed(stream))
             events = [event async for event in stream.events()]
             await feeding
@@ -32,7 +33,7 @@ def stream_events(model, chunks, speed=None, settings=None, **options):
 
 
 def completed(events):
-    return [event.segment for event in events if isinstance(event, Completed)]
+    return [event.segment for event in events if isinstance(event, Text)]
 
 
 def text_of(segments):

@@ -15,7 +15,7 @@ from tests.support import silence
 from tests.transcription.streaming import chunked, completed, stream_events, text_of, transcribe
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.options import TranscriptionOptions
-from whisper_trt.transcription.live.events import Completed
+from whisper_trt.transcription.live.commands import Audio, End
 from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.recognizer import Recognizer
 
@@ -99,33 +99,22 @@ def test_a_fast_sender_is_held_and_loses_nothing(model):
     audio, text = speech(600)
 
     async def run():
-        async with Recognizer(model).open_stream(TranscriptionOptions(), LiveSettings(buffer_seconds=40)) as stream:
+        async with Recognizer(model).open_session(TranscriptionOptions(), LiveSettings(buffer_seconds=40)) as stream:
 
             async def feed():
                 for chunk in chunked(audio, 1):
-                    await stream.feed(chunk)
-                stream.finish()
+                    await stream.send(Audio(chunk))
+                await stream.send(End())
 
             model.engine.running.clear()
             feeding = asyncio.create_task(feed())
-            await asyncio.sleep(3)  # Longer than the wait after which a quiet sender's words are completed.
+            await asyncio.to_thread(wait_until, lambda: stream.seconds > 40 and model.engine.windows)
+            await asyncio.sleep(0.2)
             assert stream.seconds == 41 and not feeding.done()
             model.engine.running.set()
             return [event async for event in stream.events()]
 
     assert text_of(completed(asyncio.run(run()))) == text
-
-
-def test_a_sender_that_goes_quiet_gets_its_last_words(model):
-    audio, text = speech(5)
-
-    async def run():
-        async with Recognizer(model).open_stream(TranscriptionOptions()) as stream:
-            for chunk in chunked(audio):
-                await stream.feed(chunk)
-            return await anext(event async for event in stream.events() if isinstance(event, Completed))
-
-    assert asyncio.run(run()).segment.text.strip() == text
 
 
 def test_a_files_windows_decode_together_and_are_cancelled_together(model):

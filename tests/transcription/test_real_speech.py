@@ -16,7 +16,7 @@ from whisper_trt.audio.files.decoding import read_audio
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.audio.vad import VadState
 from whisper_trt.errors import AudioError, EngineError, OptionError
-from whisper_trt.transcription.live.events import LanguageDetected, Partial
+from whisper_trt.transcription.events import LanguageDetected, Partial
 from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.speech.spans import SpeechTracker
 

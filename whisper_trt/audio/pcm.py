@@ -41,6 +41,10 @@ class PcmFormat:
         check_number("sample_rate", self.sample_rate, 8000, 192_000, whole=True)
         check_number("channels", self.channels, 1, MOST_CHANNELS, whole=True)
 
+    @property
+    def bytes_a_second(self) -> int:
+        return _SAMPLE_BYTES[self.encoding] * self.channels * self.sample_rate
+
 
 class PcmDecoder:
     def __init__(self, pcm: PcmFormat, split: bool = False) -> None:

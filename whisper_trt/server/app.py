@@ -36,7 +36,7 @@ from whisper_trt.server.request_log import DEEPGRAM_ID_HEADER, ID_HEADER, Reques
 from whisper_trt.server.service import Service
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.server.visit import Visit
-from whisper_trt.server.whisperlive.adapter import serve_whisperlive
+from whisper_trt.server.whisperlive.live import serve_whisperlive
 from whisper_trt.transcription.runtime import Runtime
 
 _ENGINE_KEYS = ("engine", "device", "model", "backends", "status", "streams", "capacity", "windows")

@@ -3,8 +3,8 @@
 import asyncio
 import math
 import os
-from collections.abc import Callable, Generator
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -21,13 +21,12 @@ from whisper_trt.errors import AudioError, OptionError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.speakers.voices import LocalVoices
 from whisper_trt.transcription.files.recording import FileTranscription, SharedByFiles
-from whisper_trt.transcription.live.policy import LivePolicy
+from whisper_trt.transcription.live.channel import Seated, SharedBySessions
+from whisper_trt.transcription.live.commands import Configure
+from whisper_trt.transcription.live.session import Session
 from whisper_trt.transcription.live.settings import LiveSettings
-from whisper_trt.transcription.live.speakers import StreamSpeakers
-from whisper_trt.transcription.live.stream import LiveStream
 from whisper_trt.transcription.runtime import MOST_READERS, Runtime
 from whisper_trt.transcription.speech.batched_vad import BatchedVad
-from whisper_trt.transcription.text.attribution import VoiceNumbers
 from whisper_trt.transcription.window.finals import OnFinal, WindowTranscriber
 
 # In the engine at once, for each full window of a live batch. More would only grow stale in its queue.
@@ -69,19 +68,13 @@ class Recognizer:
                 "speakers",
             )
 
-    def open_stream(self, options: TranscriptionOptions, settings: LiveSettings | None = None) -> LiveStream:
-        return self.open_streams(options, settings, 1)[0]
-
-    def open_streams(
-        self, options: TranscriptionOptions, settings: LiveSettings | None, channels: int
-    ) -> list[LiveStream]:
-        """One for each channel of a recording. No two of them give a voice the same number."""
+    def open_session(
+        self, options: TranscriptionOptions, settings: LiveSettings | None = None, channels: int = 1
+    ) -> Session:
         self.check(options)
-        model, numbers = self.runtime.choose_model(options), VoiceNumbers()
-        return [
-            self._open_stream(model, options, settings, StreamSpeakers(options, self._find_voices, numbers, channel))
-            for channel in range(channels)
-        ]
+        config = Configure(options, settings or LiveSettings(), self.runtime.choose_model(options))
+        shared = SharedBySessions(self._vad.detect, self._find_voices, self._check_change, self._seat)
+        return Session(config, channels, shared)
 
     def open_file(
         self,
@@ -120,23 +113,20 @@ class Recognizer:
             raise OptionError(problem, error.option) from error
 
     def _check_change(self, model: str, options: TranscriptionOptions) -> None:
-        """A stream keeps its model."""
         self._check_model(model, options)
         self.check(options)
 
-    def _open_stream(
-        self, model: str, options: TranscriptionOptions, settings: LiveSettings | None, speakers: StreamSpeakers
-    ) -> LiveStream:
-        seat = Seat(engine := self.runtime.pools[model])
-        return LiveStream(
-            LivePolicy(options, settings or LiveSettings()),
-            WindowTranscriber(partial(_run, seat), engine.checkpoint, options, self._on_final, seat.forget),
-            self._vad.detect,
-            lambda: self._partial_semaphores[seat.member],
-            partial(self._check_change, model),
-            speakers,
-            seat,
-        )
+    @contextmanager
+    def _seat(self, model: str, options: TranscriptionOptions) -> Iterator[Seated]:
+        engine = self.runtime.pools[model]
+        with Seat(engine) as seat:
+            transcriber = WindowTranscriber(
+                partial(_run, seat), engine.checkpoint, options, self._on_final, seat.forget
+            )
+            try:
+                yield Seated(transcriber, lambda: self._partial_semaphores[seat.member])
+            finally:
+                transcriber.end_utterance()
 
     def _transcriber(self, engine: EnginePool, options: TranscriptionOptions) -> WindowTranscriber:
         return WindowTranscriber(partial(_run, engine), engine.checkpoint, options, self._on_final)

@@ -8,6 +8,7 @@ from whisper_trt.errors import OptionError
 from whisper_trt.options import check_choice, check_flag
 from whisper_trt.server.deepgram.query import UP_TO_WHISPER
 from whisper_trt.server.fields import given
+from whisper_trt.server.refusals import Refusal
 from whisper_trt.wire_names import DEEPGRAM
 
 _FEATURES = ("punctuate", "smart_format", *UP_TO_WHISPER)
@@ -36,7 +37,7 @@ def changed_query(query: QueryParams, message: dict[str, Any]) -> QueryParams:
     return QueryParams([*kept, *((name, value) for name, values in changes.items() for value in values)])
 
 
-def failure(error: OptionError) -> dict[str, str]:
+def failure(error: Refusal) -> dict[str, str]:
     code = "CONFIGURE_KEYTERM_LIMIT_EXCEEDED" if error.option == "keyterm" else "INVALID_REQUEST"
     return {"type": "ConfigureFailure", "code": code, "description": str(error)}
 

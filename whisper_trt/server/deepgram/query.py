@@ -29,7 +29,7 @@ UP_TO_WHISPER = {
 }
 # Deepgram's clients ask for as little as 10 ms. Whisper would then hear every few words apart, and mishear them.
 _SHORTEST_PAUSE_MS = 300
-_LONGEST_TIME_SLICE_SECONDS = 6  # A browser's recorder sends its audio in bursts.
+_LONGEST_TIME_SLICE_SECONDS = 12  # A browser's recorder sends its audio in bursts, which may end between words.
 _INTENSIFIER = re.compile(r":(-?(?:\d++(?:\.\d++)?|\.\d++))$")
 
 

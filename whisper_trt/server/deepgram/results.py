@@ -1,8 +1,7 @@
-"""Turns a stream's events into Deepgram's messages. No I/O."""
+"""Turns a session's events into Deepgram's messages. No I/O."""
 
-from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 from statistics import fmean
 
@@ -13,14 +12,16 @@ from whisper_trt.results import Loss, Segment, describe_losses, loss_fields
 from whisper_trt.server.deepgram.bodies import Fields, alternative, audio_warnings
 from whisper_trt.server.deepgram.query import Query
 from whisper_trt.server.refusals import Cause, Refusal
-from whisper_trt.transcription.live.events import (
-    Completed,
+from whisper_trt.transcription.events import (
     Event,
     LongPause,
+    Lost,
     Partial,
-    Settled,
-    SpeechStarted,
-    SpeechStopped,
+    Reason,
+    Text,
+    TurnEnded,
+    TurnSettled,
+    TurnStarted,
 )
 from whisper_trt.transcription.text.words import split_words
 
@@ -30,13 +31,6 @@ def error_message(refusal: Refusal) -> Fields:
     return {"type": "Error", "variant": code, "code": code, "description": str(refusal)}
 
 
-@dataclass
-class _Closing:
-    time: float
-    cut_off: bool
-    long_pause: bool = False
-
-
 class ResultWriter:
     """For one channel. Its final results follow one another with no gap, each from where the one before ended."""
 
@@ -44,55 +38,43 @@ class ResultWriter:
         self.query, self._metadata, self._index = query, metadata, [channel, query.channels]
         self._tokenizer = tokenizer
         self._covered = 0.0
-        self._closings: deque[_Closing] = deque()  # Of the utterances whose text is owed.
-        self._segments: list[Segment] = []  # Of the first of those.
+        self._segments: list[Segment] = []  # Of a turn that has ended. They go out together.
         self._losses: list[Loss] = []  # Told with the next final result.
         self._last_word_end: float | None = None  # Since the last UtteranceEnd.
-        self._finalize_at: float | None = None
-        self._held: list[Fields] = []  # Until it is known which result is the last before the Finalize.
-
-    @property
-    def finalizing(self) -> bool:
-        return self._finalize_at is not None
-
-    def finalize(self, seconds: float) -> None:
-        """Flush the stream after this."""
-        self._finalize_at = seconds
+        self.finalizing = False
+        self._held: list[Fields] = []  # Meanwhile, until it is known which result is the last before the Finalize.
 
     def messages(self, event: Event) -> list[Fields]:
         self._held += self._translate(event)
-        if self._finalize_at is not None:
-            if not isinstance(event, Settled) or event.time < self._finalize_at:
-                return []
-            finals = [message for message in self._held if message.get("is_final")]
-            if not finals:
-                self._held += (finals := [self._final([], event.time, ends_speech=False)])
-            finals[-1]["from_finalize"], self._finalize_at = True, None
+        if self.finalizing and isinstance(event, TurnSettled) and event.ended.reason is Reason.COMMIT:
+            if not (finals := [message for message in self._held if message.get("is_final")]):
+                self._held += (finals := [self._final([], event.ended.time, ends_speech=False)])
+            finals[-1]["from_finalize"], self.finalizing = True, False
+        return [] if self.finalizing else self.release()
+
+    def release(self) -> list[Fields]:
         ready, self._held = self._held, []
         return ready
 
     def _translate(self, event: Event) -> list[Fields]:
         match event:
-            case SpeechStarted(time) if self.query.vad_events:
+            case TurnStarted(time) if self.query.vad_events:
                 return [{"type": "SpeechStarted", "channel": self._index, "timestamp": round(time, 3)}]
-            case SpeechStopped(_, closed_at, cut_off):
-                self._closings.append(_Closing(closed_at, cut_off))
-            case LongPause() if self._closings:
-                self._closings[-1].long_pause = True
-            case LongPause():
-                return self._end_utterance()
             case Partial(segment):
                 return [self._result([self._with_estimated_words(segment)], segment.end)]
-            case Completed(segment) if self._closings:
-                self._segments.append(segment)
-            case Completed(segment):  # The speaker has gone on for long with no pause.
+            case Text(segment, None):  # The speaker has gone on for long with no pause.
                 return [self._final([segment], segment.end, ends_speech=False)]
-            case Settled(time):
-                return self._settle(time)
-            case Loss("failed"):
-                return [error_message(Refusal(Cause.DECODING_FAILED, event.description)) | {"loss": event.as_json()}]
-            case Loss():
-                self._losses.append(event)
+            case Text(segment):
+                self._segments.append(segment)
+            case TurnSettled(ended) if ended.detected or self._segments:
+                return self._end_turn(ended)
+            case LongPause() if self._last_word_end is not None:
+                end, self._last_word_end = self._last_word_end, None
+                return [{"type": "UtteranceEnd", "channel": self._index, "last_word_end": end}]
+            case Lost(loss) if loss.kind == "failed":
+                return [error_message(Refusal(Cause.DECODING_FAILED, loss.description)) | {"loss": loss.as_json()}]
+            case Lost(loss):
+                self._losses.append(loss)
         return []
 
     def _with_estimated_words(self, partial: Segment) -> Segment:
@@ -105,20 +87,13 @@ class ResultWriter:
         times = np.linspace(start, partial.end, len(tokens) + 1).round(3).tolist()
         return replace(partial, words=tuple(split_words(self._tokenizer, tokens, logprobs, times)))
 
-    def _settle(self, time: float) -> list[Fields]:
-        messages = []
-        while self._closings and self._closings[0].time <= time:
-            closing, segments, self._segments = self._closings.popleft(), self._segments, []
-            # A result for each voice, since LiveKit gives a whole result to the speaker of most of its words.
-            *earlier, last = [list(own) for _, own in groupby(segments, lambda each: each.voice)] or [[]]
-            messages += [self._final(own, own[-1].end, ends_speech=False) for own in earlier]
-            messages.append(self._final(last, closing.time, ends_speech=self.query.endpointing and not closing.cut_off))
-            messages += self._end_utterance() if closing.long_pause and not closing.cut_off else []
-        return messages
-
-    def _end_utterance(self) -> list[Fields]:
-        end, self._last_word_end = self._last_word_end, None
-        return [] if end is None else [{"type": "UtteranceEnd", "channel": self._index, "last_word_end": end}]
+    def _end_turn(self, ended: TurnEnded) -> list[Fields]:
+        """A result for each voice, since LiveKit gives a whole result to the speaker of most of its words."""
+        *earlier, last = [list(own) for _, own in groupby(self._segments, lambda each: each.voice)] or [[]]
+        self._segments = []
+        ends_speech = self.query.endpointing and ended.detected and ended.reason is not Reason.CUT_OFF
+        messages = [self._final(own, own[-1].end, ends_speech=False) for own in earlier]
+        return [*messages, self._final(last, ended.time, ends_speech=ends_speech)]
 
     def _final(self, segments: Sequence[Segment], end: float, *, ends_speech: bool) -> Fields:
         if segments:

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from whisper_trt.errors import WhisperTRTError
+from whisper_trt.errors import DecodingError, WhisperTRTError
 from whisper_trt.server.http.uploads import Upload, check_stated_size, turn_to_read, watch_client, within_limits
 from whisper_trt.server.refusals import Refusal
 from whisper_trt.server.tasks import run_with_helpers
@@ -106,6 +106,9 @@ class FileExchange(ABC):
         finally:
             service.metrics.file_seconds.inc(file.position)
             self.visit.count_audio("file", file.duration)
+        for loss in file.losses:
+            if loss.kind == "failed":
+                self.visit.report(DecodingError(loss.reason), goes_on=True)
         service.metrics.file_latency.observe(time.monotonic() - received)
 
 

@@ -29,6 +29,7 @@ from whisper_trt.server.openai.form import read_form
 from whisper_trt.server.openai.multipart import receive_form
 from whisper_trt.server.refusals import Refusal, error_response
 from whisper_trt.server.visit import Visit
+from whisper_trt.transcription.events import Text
 from whisper_trt.transcription.files.recording import FileTranscription
 
 _LONGEST_NAME = 100
@@ -72,8 +73,11 @@ class OpenAIExchange(FileExchange):
         if not self._asked.stream:
             return await run_in_threadpool(transcript_response, await file.transcript(), self._asked, tokenizer)
         sent: list[Segment] = []
-        async with aclosing(file.segments(slow_start=self._asked.progress)) as segments:
-            async for segment in segments:
+        async with aclosing(file.events(slow_start=self._asked.progress)) as events:
+            async for event in events:
+                if not isinstance(event, Text):
+                    continue
+                segment = event.segment
                 delta = {"type": "transcript.text.delta", "delta": segment.text if sent else segment.text.lstrip()}
                 delta |= {"segment_id": segment_id(len(sent))} if self._asked.diarized else {}
                 await self._send_event(delta | logprobs(tokenizer, [segment]))

@@ -8,9 +8,9 @@ from whisper_trt.audio.pcm import PcmFormat
 from whisper_trt.errors import OptionError
 from whisper_trt.options import LiveOptions, TranscriptionOptions, check_choice, check_number, check_text
 from whisper_trt.server.fields import given, read_request
+from whisper_trt.server.live.codec import StreamRequest
 from whisper_trt.server.openai.form import language_choice
 from whisper_trt.server.settings import ServerSettings
-from whisper_trt.server.ws.session import StreamRequest
 from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.wire_names import REALTIME
 
@@ -108,6 +108,7 @@ class RealtimeConfig:
             partials=False,  # No event takes a delta back.
             separate_turns=True,
             takes_commits=True,
+            detects_turns=self.turn_detection is not None,
         )
         return StreamRequest(options, pcm, live)
 

@@ -8,9 +8,9 @@ from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.errors import OptionError
 from whisper_trt.options import TranscriptionOptions, check_choice, check_flag, check_number, check_text
 from whisper_trt.server.fields import given, read_request
+from whisper_trt.server.live.codec import StreamRequest
 from whisper_trt.server.refusals import HOW_TO_GET_SPEAKERS
 from whisper_trt.server.settings import ServerSettings
-from whisper_trt.server.ws.session import StreamRequest
 from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.wire_names import WHISPERLIVE, merged_keys
 

@@ -25,7 +25,7 @@ _Described = tuple[list[Samples], Frames, "Future[Samples]"]
 
 
 @dataclass(frozen=True)
-class Channel:
+class FileChannel:
     number: int | None  # None for the mix of them all.
     vad_state: VadState
     cutter: WindowCutter
@@ -35,7 +35,7 @@ class Channel:
 
 
 class Cut(NamedTuple):
-    channel: Channel
+    channel: FileChannel
     window: Window
     audio: Samples
 
@@ -47,8 +47,8 @@ class Excerpts(NamedTuple):
 
 async def cut_channels(
     source: Generator[Samples, None, None],
-    channels: list[Channel],
-    open_channel: Callable[[int], Channel],
+    channels: list[FileChannel],
+    open_channel: Callable[[int], FileChannel],
     vad: SileroVad,
     threads: Executor,
 ) -> AsyncGenerator[Cut | Excerpts | float, None]:

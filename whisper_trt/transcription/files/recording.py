@@ -1,6 +1,7 @@
 """Transcribes one recording: its windows decode in parallel, and its segments come out in order."""
 
 import asyncio
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Generator
@@ -13,16 +14,18 @@ from whisper_trt.audio.files.decoding import ReadingReport
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples
 from whisper_trt.audio.vad import SileroVad, VadState
 from whisper_trt.engine.requests import FindVoices, Priority
+from whisper_trt.errors import DecodingError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Loss, Segment, Transcript, describe_losses
-from whisper_trt.transcription.files.channels import Channel, Cut, Excerpts, cut_channels
+from whisper_trt.transcription.events import Lost, Text
+from whisper_trt.transcription.files.channels import Cut, Excerpts, FileChannel, cut_channels
 from whisper_trt.transcription.files.cutter import WindowCutter
 from whisper_trt.transcription.files.speakers import ChannelSpeakers, label
 from whisper_trt.transcription.speech.windows import Window
-from whisper_trt.transcription.text.seams import Stitcher
+from whisper_trt.transcription.text.seams import Stitcher, failure_of
 from whisper_trt.transcription.window.finals import WindowText, WindowTranscriber
 
-_MOST_WINDOWS_AHEAD = 256  # Of the reader of `segments`.
+_MOST_WINDOWS_AHEAD = 256  # Of the reader of `events`.
 
 _SPLIT_ADVICE = (
     "has different speech on its channels, which were mixed. Use --split-channels, or the option split_channels."
@@ -30,7 +33,7 @@ _SPLIT_ADVICE = (
 
 
 class _Decoding(NamedTuple):
-    channel: Channel
+    channel: FileChannel
     window: Window
     text: "asyncio.Task[WindowText]"
 
@@ -49,7 +52,7 @@ class SharedByFiles:
 
 
 class FileTranscription:
-    """Nothing happens until `segments` or `transcript` is awaited. Cancelling either cancels the file's work."""
+    """Nothing happens until `events` or `transcript` is awaited. Cancelling either cancels the file's work."""
 
     def __init__(
         self,
@@ -62,8 +65,8 @@ class FileTranscription:
     ) -> None:
         self._chunks, self._report, self._name = chunks, report, name
         self._options, self._new_transcriber, self._shared = options, new_transcriber, shared
-        self._channels: list[Channel] = []
-        self._losses: list[Loss] = []
+        self._channels: list[FileChannel] = []
+        self.losses: list[Loss] = []  # Those that have been given out.
         self._spoken: list[tuple[float, float]] = []
         self._forced_language = options.forced_language
         self._seconds_by_language: defaultdict[str | None, float] = defaultdict(float)
@@ -87,18 +90,12 @@ class FileTranscription:
 
     @property
     def warnings(self) -> list[str]:
-        """Complete once the segments have ended."""
+        """Complete once the events have ended."""
         advice = [f"{self._name} {_SPLIT_ADVICE}"] * bool(
             self._spoken and self._report.balance.takes_turns(self._spoken)
         )
         about_file = self._report.warnings + (advice if self._spoken else self._report.if_no_speech)
         return about_file + describe_losses(self.losses)
-
-    @property
-    def losses(self) -> list[Loss]:
-        return self._losses + [
-            loss for each in self._channels if each.speakers for loss in each.speakers.losses(each.number)
-        ]
 
     @property
     def channels(self) -> int:
@@ -107,7 +104,7 @@ class FileTranscription:
 
     @property
     def duration(self) -> float:
-        """Read so far, and so the whole length once the segments have ended."""
+        """Read so far, and so the whole length once the events have ended."""
         return self._channels[0].cutter.samples / SAMPLE_RATE if self._channels else 0.0
 
     @property
@@ -116,50 +113,57 @@ class FileTranscription:
         return self._report.expected_seconds
 
     async def transcript(self, on_progress: Callable[[float], None] = lambda seconds: None) -> Transcript:
-        async with aclosing(self.segments(on_progress=on_progress)) as segments:
-            done = [segment async for segment in segments]
+        async with aclosing(self.events(on_progress=on_progress)) as events:
+            segments = tuple([event.segment async for event in events if isinstance(event, Text)])
+        warnings, losses = tuple(self.warnings), tuple(self.losses)
         return Transcript(
-            tuple(done),
-            self.languages[0],
-            self.duration,
-            tuple(self.warnings),
-            self.language_probability,
-            losses=tuple(self.losses),
+            segments, self.languages[0], self.duration, warnings, self.language_probability, losses=losses
         )
 
-    async def segments(
+    async def events(
         self, *, slow_start: bool = False, on_progress: Callable[[float], None] = lambda seconds: None
-    ) -> AsyncGenerator[Segment, None]:
-        """To stop early, close the generator: `contextlib.aclosing` does.
+    ) -> AsyncGenerator[Text | Lost, None]:
+        """To stop early, close the generator: `contextlib.aclosing` does. If failures leave no text, it raises.
 
         The windows of a batch finish together, which on a CPU may be after a minute. With `slow_start` the first goes
         alone, and more go at once as more are done, so that text keeps coming. With speakers, it all comes at the end,
         since a label depends on the whole recording. `position` and `on_progress` advance as usual.
         """
         unlabelled: list[Segment] = []
-        failure = None
+        failure, numbers = None, itertools.count()
+
+        def event(result: Segment | Loss) -> Text | Lost:
+            if isinstance(result, Segment):
+                return Text(result, number=next(numbers), channel=result.channel or 0)
+            self.losses.append(result)
+            return Lost(result, number=next(numbers), channel=result.channel or 0)
+
         try:
-            async with aclosing(self._in_order(slow_start)) as segments:
-                async for segment in segments:
-                    on_progress(segment.end)
-                    if self._options.speakers:
-                        unlabelled.append(segment)
+            async with aclosing(self._in_order(slow_start)) as results:
+                async for result in results:
+                    on_progress(result.end)
+                    if self._options.speakers and isinstance(result, Segment):
+                        unlabelled.append(result)
                     else:
-                        yield segment
+                        yield event(result)
         except Exception as error:  # It is raised after the text that came before it.
             failure = error
         if unlabelled:
             speakers = {channel.number: channel.speakers for channel in self._channels if channel.speakers}
             labelling = self._shared.threads.submit(label, unlabelled, speakers, self._options.word_timestamps)
-            for segment in await asyncio.wrap_future(labelling):
-                yield segment
+            doubts = [loss for number, own in speakers.items() for loss in own.losses(number)]
+            for labelled in (await asyncio.wrap_future(labelling), doubts):
+                for result in labelled:
+                    yield event(result)
         if failure:
             raise failure
+        if not self._spoken and (failed := [loss for loss in self.losses if loss.kind == "failed"]):
+            raise DecodingError(failed[0].reason)
 
-    async def _in_order(self, slow_start: bool) -> AsyncGenerator[Segment, None]:
+    async def _in_order(self, slow_start: bool) -> AsyncGenerator[Segment | Loss, None]:
         queue: asyncio.Queue[_Queued] = asyncio.Queue(_MOST_WINDOWS_AHEAD)
         submitting = asyncio.create_task(self._submit_all(queue, slow_start))
-        held: list[Segment] = []  # Another channel may still have text that starts before these.
+        held: list[Segment | Loss] = []  # Another channel may still have text that starts before these.
         try:
             while (item := await queue.get()) is not None:
                 if isinstance(item, asyncio.Task):
@@ -167,11 +171,11 @@ class FileTranscription:
                     self._describing.discard(item)
                     continue
                 if isinstance(item, _Decoding):
-                    held += await self._segments_of(item)
+                    held += await self._results_of(item)
                     if len(self._channels) > 1:
                         continue
                 until = item if isinstance(item, float) else math.inf
-                held.sort(key=lambda segment: segment.start)
+                held.sort(key=lambda each: each.start)
                 while held and held[0].start < until:
                     yield held.pop(0)
                 if isinstance(item, Exception):
@@ -183,18 +187,21 @@ class FileTranscription:
                 if not task.cancel() and not task.cancelled():
                     task.exception()  # Only the first failure is reported.
 
-    async def _segments_of(self, decoding: _Decoding) -> list[Segment]:
-        text = await decoding.text
+    async def _results_of(self, decoding: _Decoding) -> list[Segment | Loss]:
+        try:
+            text = await decoding.text
+        except DecodingError as error:
+            text = WindowText((), {}, unheard=(failure_of(decoding.window, str(error)),))
         self._decoding.discard(decoding.text)
         segments, unheard = decoding.channel.stitcher.add(decoding.window, text.segments, text.unheard)
-        self._losses += [replace(each, channel=decoding.channel.number) for each in unheard]
         for segment in segments:
             seconds, probability = segment.end - segment.start, text.language_probabilities[segment.language]
             self._seconds_by_language[segment.language] += seconds
             self._believed_seconds[segment.language] += seconds * probability
             self._spoken.append((segment.start, segment.end))
         number = decoding.channel.number
-        return segments if number is None else [replace(segment, channel=number) for segment in segments]
+        results: list[Segment | Loss] = [*unheard, *segments]
+        return results if number is None else [replace(each, channel=number) for each in results]
 
     async def _submit_all(self, queue: asyncio.Queue[_Queued], slow_start: bool) -> None:
         submitted, shared = 0, self._shared
@@ -209,7 +216,7 @@ class FileTranscription:
                         await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
                     await queue.put(await self._submit(cut))
                     submitted += 1
-        except Exception as error:  # Raised by `segments`, after the text that came before it.
+        except Exception as error:  # Raised by `events`, after the text that came before it.
             await queue.put(error)
         else:
             await queue.put(None)
@@ -228,10 +235,10 @@ class FileTranscription:
         self._describing.add(task)
         return task
 
-    def _open_channel(self, number: int) -> Channel:
+    def _open_channel(self, number: int) -> FileChannel:
         options = self._options
         cutter, stitcher = WindowCutter(options.vad_threshold), Stitcher(options)
         speakers = ChannelSpeakers(options, self._shared.find_voices) if options.speakers else None
-        return Channel(
+        return FileChannel(
             number if options.split_channels else None, VadState(), cutter, self._new_transcriber(), stitcher, speakers
         )

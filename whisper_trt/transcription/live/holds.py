@@ -45,27 +45,21 @@ def rejoined(settings: LiveSettings, text: "WindowText", translated: bool) -> "W
     return replace(text, segments=tuple(segments))
 
 
-def last_break(window: Window, text: "WindowText") -> int | None:
-    """The last position between two segments at which there is a gap in the speech, so that no word lies across it."""
+def at_last_break(window: Window, text: "WindowText") -> list[tuple[Window, "WindowText"]]:
+    """The two sides of the last gap in the speech between two segments, across which no word lies. Or neither."""
     latest = window.end - SEAM * window.ends_in_speech
     earliest = window.start + 2 * SEAM * window.starts_in_speech
-    for before, after in reversed(list(itertools.pairwise(text.segments))):
+    for count, (before, after) in reversed(list(enumerate(itertools.pairwise(text.segments), start=1))):
         gaps = [gap for gap in window.gaps if to_samples(before.end) <= gap.middle <= to_samples(after.start)]
         if gaps and earliest < (position := gaps[0].start + min(PADDING, gaps[0].length // 2)) < latest:
-            return position
-    return None
-
-
-def divided(text: "WindowText", position: int) -> tuple["WindowText", "WindowText"]:
-    """Before a break, and after it."""
-    time = position / SAMPLE_RATE
-    count = sum((segment.start + segment.end) / 2 < time for segment in text.segments)
-    earlier = tuple(replace(each, end=min(each.end, time)) for each in text.unheard if each.start < time)
-    later = tuple(replace(each, start=max(each.start, time)) for each in text.unheard if each.end > time)
-    return (
-        replace(text, segments=text.segments[:count], unheard=earlier),
-        replace(text, segments=text.segments[count:], unheard=later),
-    )
+            time, (first, rest) = position / SAMPLE_RATE, window.divided(position)
+            earlier = tuple(replace(each, end=min(each.end, time)) for each in text.unheard if each.start < time)
+            later = tuple(replace(each, start=max(each.start, time)) for each in text.unheard if each.end > time)
+            return [
+                (first, replace(text, segments=text.segments[:count], unheard=earlier)),
+                (rest, replace(text, segments=text.segments[count:], unheard=later)),
+            ]
+    return []
 
 
 def _silence(settings: LiveSettings, *, number: bool, unfinished: bool, unsure_of_language: bool) -> float:

@@ -19,5 +19,5 @@ class LiveSettings(LiveOptions):
     reports_progress: bool = False
     separate_turns: bool = False  # Otherwise, utterances that are waiting share a window, which is faster.
     takes_commits: bool = False  # Keeps audio with no speech in it, in case the client commits it.
-    # It must hold the longest open utterance and its pause, or a held sender would never be let go.
+    detects_turns: bool = True  # Otherwise a pause only completes text, and the client ends each turn.
     buffer_seconds: float = option(120.0, "of audio not yet completed; past it the sender is held", within=(40, 3600))

@@ -6,6 +6,7 @@ import logging
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from whisper_trt.audio.samples import SampleBuffer, to_samples
@@ -16,7 +17,7 @@ from whisper_trt.results import Loss, Segment
 from whisper_trt.speakers.tracking import VoiceTracker
 from whisper_trt.speakers.turns import Identified, vote
 from whisper_trt.speakers.voices import EXCERPT_SAMPLES, Turn
-from whisper_trt.transcription.live.events import Completed, Event
+from whisper_trt.transcription.events import Event, Lost, Text
 from whisper_trt.transcription.text.attribution import Attributor, VoiceNumbers
 
 logger = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ Excerpts = list[tuple[int, VoicesRequest]]  # Each with its first sample.
 
 
 class _Unlabelled(NamedTuple):
-    segments: list[Segment]
+    texts: list[Text]
     excerpts: Excerpts
     options: TranscriptionOptions
 
@@ -68,12 +69,12 @@ class StreamSpeakers:
         """Gives back those that need not wait. The rest come from `label_next`."""
         if not (self._options.speakers or self._waiting):
             return list(events)
-        for is_text, run in itertools.groupby(events, lambda event: isinstance(event, Completed)):
+        for is_text, run in itertools.groupby(events, lambda event: isinstance(event, Text)):
             if is_text and self._options.speakers:
-                segments = [event.segment for event in run if isinstance(event, Completed)]
-                excerpts = cover(segments, buffer)
+                texts = [event for event in run if isinstance(event, Text)]
+                excerpts = cover([each.segment for each in texts], buffer)
                 self.backlog += len(excerpts) * EXCERPT_SAMPLES
-                self._waiting.append(_Unlabelled(segments, excerpts, self._options))
+                self._waiting.append(_Unlabelled(texts, excerpts, self._options))
             else:
                 self._waiting.extend(run)
         return self._take_ready()
@@ -81,20 +82,22 @@ class StreamSpeakers:
     async def label_next(self) -> list[Event]:
         """If the models fail, the words still go out, as the last speaker's."""
         assert isinstance(self._waiting[0], _Unlabelled)
-        segments, excerpts, options = self._waiting[0]
-        warnings: list[Event] = []
+        texts, excerpts, options = self._waiting[0]
+        events: list[Event] = []
         try:
             turns = await self.turns(excerpts, options.max_speakers)
         except (DecodingError, EngineError) as error:
-            logger.warning("The text from %.1f s keeps the last speaker's label. %s", segments[0].start, error)
-            turns, warnings = [], [Loss("speakers", segments[0].start, segments[-1].end, reason=str(error))]
+            loss = Loss("speakers", texts[0].segment.start, texts[-1].segment.end, reason=str(error))
+            logger.warning("The text from %.1f s keeps the last speaker's label. %s", loss.start, error)
+            turns, events = [], [Lost(loss, turn=texts[0].turn)]
         attributor = Attributor(turns, self._last_voice)
-        parts = [part for segment in segments for part in attributor.split(segment)]
-        self._last_voice = parts[-1].voice or 0
+        for text in texts:
+            for part in attributor.split(text.segment):
+                self._last_voice = part.voice or 0
+                events.append(replace(text, segment=self._numbers.label(part, self._channel, options.word_timestamps)))
         self._waiting.popleft()
         self.backlog -= len(excerpts) * EXCERPT_SAMPLES
-        labelled = (self._numbers.label(part, self._channel, options.word_timestamps) for part in parts)
-        return [*warnings, *map(Completed, labelled), *self._take_ready()]
+        return [*events, *self._take_ready()]
 
     async def turns(self, excerpts: Excerpts, most: int | None) -> list[Turn]:
         described = await asyncio.gather(*(self._find_voices(request) for _, request in excerpts))

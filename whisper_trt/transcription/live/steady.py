@@ -16,9 +16,11 @@ _MOST_STEADY_TOKENS = 200  # They are the decoder's prompt, which must leave roo
 
 
 class OpenText:
-    """`opening` is the careful text of what was said before a pause that the utterance was held open past."""
+    """`opening` is the careful text of what was said before a pause at `resumed_at`, past which it was held."""
 
-    def __init__(self, opening: Segment | None = None) -> None:
+    def __init__(self, opening: Segment | None = None, resumed_at: int = 0) -> None:
+        self.resumed_at = resumed_at  # Partials go on from here.
+        self.asked_at = 0  # The audio that had been heard when the last partial was asked for.
         self.segment = self._opening = opening  # All the text so far.
         self.draft = Draft()
         self._steady: list[Word] = []

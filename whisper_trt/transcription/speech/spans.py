@@ -43,8 +43,7 @@ class Span(NamedTuple):
 
 class SpeechTracker:
     def __init__(self, threshold: float) -> None:
-        self._enter, self._leave = threshold, max(threshold - 0.15, threshold / 2)
-        self._sure = _SURE_PROBABILITY * min(2 * threshold, 1)  # A lower threshold relaxes this too.
+        self.set_threshold(threshold)
         self._closed: list[Span] = []
         self._start: int | None = None  # Of the sound in progress.
         self._sure_frames = 0
@@ -54,6 +53,10 @@ class SpeechTracker:
         self._convincing_end = -_CLOSELY
         self._earliest = 0
         self.position = 0  # The samples before this have been through the VAD.
+
+    def set_threshold(self, threshold: float) -> None:
+        self._enter, self._leave = threshold, max(threshold - 0.15, threshold / 2)
+        self._sure = _SURE_PROBABILITY * min(2 * threshold, 1)  # A lower threshold relaxes this too.
 
     @property
     def speaking(self) -> bool:

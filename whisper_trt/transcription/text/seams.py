@@ -80,6 +80,11 @@ class Stitcher:
         return min(range(len(words) + 1), key=cost)
 
 
+def failure_of(window: Window, reason: str) -> Loss:
+    """Stitched like any other loss, it leaves the words at a seam to the neighbouring window."""
+    return Loss("failed", window.start / SAMPLE_RATE, window.end / SAMPLE_RATE, reason=reason)
+
+
 def _latest_start(word: Word) -> float:
     """Where Whisper skips the first words of a window, the next word's start is stretched back over them."""
     return max(word.start, word.end - _USUAL_WORD_SECONDS)

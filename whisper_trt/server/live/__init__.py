@@ -1,0 +1,1 @@
+"""What the live routes of every protocol share."""

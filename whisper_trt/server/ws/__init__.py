@@ -1,1 +1,0 @@
-"""What the WebSocket routes of every protocol share."""
