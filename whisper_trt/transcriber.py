@@ -55,13 +55,11 @@ def load_engines(options: EngineOptions, streams: int = 0) -> "dict[str, Engine]
 
 def start_engines(options: EngineOptions, streams: int = 0, timeout: float | None = None) -> "EngineGroup":
     """A child process for each device. They are still loading when it returns."""
-    from whisper_trt.engine.process.group import USUAL_TIMEOUT, EngineGroup, EngineLaunch
+    from whisper_trt.engine.process.group import EngineGroup
     from whisper_trt.startup.devices import each_device, thread_variables
 
-    placed = each_device(options)
-    variables = thread_variables(len(placed))
-    launches = [EngineLaunch(each.device, partial(load_engines, each, streams), variables) for each in placed]
-    return EngineGroup(launches, timeout or USUAL_TIMEOUT)
+    loads = [(each.device, partial(load_engines, each, streams)) for each in each_device(options)]
+    return EngineGroup(loads, thread_variables(len(loads)), timeout)
 
 
 class Transcriber:

@@ -6,9 +6,11 @@ import os
 from typing import Any
 
 from whisper_trt.errors import OptionError, StartupError
-from whisper_trt.flags import add_engine_arguments, engine_options
+from whisper_trt.flags import engine_options
 from whisper_trt.options import EngineOptions, check_number
-from whisper_trt.server.flags import add_server_arguments, server_settings
+from whisper_trt.schema import Option, options_of
+from whisper_trt.server.flags import server_settings
+from whisper_trt.server.settings import ServerSettings
 
 try:
     import ray
@@ -47,9 +49,9 @@ def build(arguments: dict[str, Any]) -> serve.Application:
     parsed = _parse(arguments)
     engine, settings = EngineOptions(**engine_options(parsed)), server_settings(parsed)
     if parsed.replicas is not None:
-        check_number("replicas", parsed.replicas, 1, 10_000)
+        check_number("replicas", parsed.replicas, 1, 10_000, whole=True)
     if parsed.front_ends is not None:
-        check_number("front_ends", parsed.front_ends, 1, min(_MOST_FRONT_ENDS, settings.expected_streams))
+        check_number("front_ends", parsed.front_ends, 1, min(_MOST_FRONT_ENDS, settings.expected_streams), whole=True)
     if not ray.is_initialized():  # `serve run` builds first and connects afterwards, too late to count the GPUs.
         os.environ.setdefault(HARD_STOP_VARIABLE, str(HARD_STOP_SECONDS))  # For a cluster that this starts.
         ray.init(namespace="serve")
@@ -94,40 +96,28 @@ def _overrides(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _parse(arguments: dict[str, Any]) -> argparse.Namespace:
-    """Through the command's own parser: `serve run` gives every value as text, and a config file gives any type."""
-    parser = argparse.ArgumentParser(add_help=False, exit_on_error=False, conflict_handler="resolve")
-    add_engine_arguments(parser)
-    add_server_arguments(parser)
-    switches = ("raw_pcm_input", "full_windows", "speakers")
-    for switch in switches:
-        parser.add_argument("--" + switch.replace("_", "-"), type=str.lower, choices=("true", "false"))
-    parser.add_argument("--replicas", type=int)
-    parser.add_argument("--front-ends", type=int)
-    parsed = parser.parse_args([])
-    known = (vars(parsed).keys() - {"add_models"}) | {"add_model"}  # The flag's name, and not its field's.
+    """As the command's flags would be. `serve run` gives every value as text, and a config file gives any type."""
+    known = dict(options_of(EngineOptions, ServerSettings))
+    known["add_model"] = known.pop("add_models")  # The flag's name.
+    known |= {name: Option(name=name, kind=int) for name in ("replicas", "front_ends")}
+    known |= {name: Option(name=name, repeated=True) for name in ("hotwords_file", "replace_file")}
+    parsed = argparse.Namespace(**dict.fromkeys(known))
     for key, value in arguments.items():
         name = key.replace("-", "_")
         if name in _SET_ELSEWHERE:
             raise OptionError(f"{name} cannot be set here. {_SET_ELSEWHERE[name]}.", name)
         if name not in known:
-            names = ", ".join(sorted(known - _SET_ELSEWHERE.keys()))
+            names = ", ".join(sorted(known.keys() - _SET_ELSEWHERE.keys()))
             raise OptionError(f"There is no setting {key!r}. There are: {names}.", name)
         if value is None:
             raise OptionError(f"{name} has no value.", name)
+        if name == "add_model" and isinstance(value, dict):
+            value = [f"{alias}={model}" for alias, model in value.items()]
         if name == "hotwords" and isinstance(value, list):  # Its terms are not split, as a flag's text would be.
-            parsed.hotwords = [value]
-            continue
-        if name == "add_model" and isinstance(value, list | dict):
-            parsed.add_models = [f"{alias}={value[alias]}" for alias in value] if isinstance(value, dict) else value
-            continue
-        if name in ("replace", "replace_file", "hotwords_file") and isinstance(value, list | dict):
-            setattr(parsed, name, value if name == "replace" else list(map(str, value)))
-            continue
-        text = ",".join(map(str, value)) if isinstance(value, list) else value
-        try:
-            parser.parse_args([f"--{name.replace('_', '-')}={text}"], parsed)
-        except argparse.ArgumentError as error:
-            raise OptionError(f"{name}: {error.message}.", name) from error
-    for switch in switches:
-        setattr(parsed, switch, getattr(parsed, switch) == "true")
+            value = [value]
+        elif name.endswith("_file") and isinstance(value, list):
+            value = list(map(str, value))
+        elif not (known[name].repeated and isinstance(value, list | dict)):
+            value = known[name].from_texts([",".join(map(str, value)) if isinstance(value, list) else str(value)])
+        setattr(parsed, known[name].name, value)
     return parsed

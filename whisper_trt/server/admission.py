@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Literal
 
 from whisper_trt.server.counters import Count, Counts
@@ -11,22 +12,19 @@ from whisper_trt.server.refusals import Cause, Refusal
 _POLL_SECONDS = 0.005  # Nothing tells of a place that another process has freed.
 
 
+@dataclass(frozen=True)
 class Limit:
     """It refuses at once, and never queues. `surcharge` has what its holders cost beyond their places, in percent."""
 
-    def __init__(
-        self,
-        noun: str,
-        count: Count,
-        limit: Callable[[], int],
-        owner: str = "The server",
-        surcharge: Count | None = None,
-    ) -> None:
-        self.noun, self.count, self._limit, self._owner, self.surcharge = noun, count, limit, owner, surcharge
+    noun: str
+    count: Count
+    find_limit: Callable[[], int]
+    owner: str = "The server"
+    surcharge: Count | None = None
 
     @property
     def limit(self) -> int:
-        return self._limit()
+        return self.find_limit()
 
     @property
     def in_use(self) -> int:
@@ -45,7 +43,7 @@ class Limit:
         self.count.add(places)  # Before looking, so that two processes cannot both take the last place.
         try:
             if int(self.load) > limit:
-                problem = f"{self._owner} is full (limit on {self.noun}: {limit}). Try again soon."
+                problem = f"{self.owner} is full (limit on {self.noun}: {limit}). Try again soon."
                 raise Refusal(Cause.OVERLOADED, problem)
             yield
         finally:

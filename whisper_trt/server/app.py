@@ -39,7 +39,6 @@ from whisper_trt.server.visit import Visit
 from whisper_trt.server.whisperlive.live import serve_whisperlive
 from whisper_trt.transcription.runtime import Runtime
 
-_ENGINE_KEYS = ("engine", "device", "model", "backends", "status", "streams", "capacity", "windows")
 _PAGE = Path(__file__).with_name("page")
 _ALWAYS_CHECK = {"Cache-Control": "no-cache"}  # Or a browser would mix the scripts of two releases.
 # WhisperLive takes every other path, and would leave these clients waiting while it waited for its handshake.
@@ -117,8 +116,9 @@ async def _page(request: Request) -> Response:
 
 async def _health(request: Request) -> Response:
     service: Service = request.app.state.service
-    engines = read_engines(service.runtime)
-    running = next((best for best in ("ok", "stalled") if any(each.status == best for each in engines)), "restarting")
+    engines = read_engines(service)
+    states = {each["status"] for each in engines}
+    running = next((best for best in ("ok", "stalled") if best in states), "restarting")
     status = "failed" if service.fault else "draining" if service.draining else running
     body = {
         "status": status,
@@ -131,8 +131,8 @@ async def _health(request: Request) -> Response:
         "max_clients": service.streams.limit,
         "files": service.files.in_use,
         "max_files": service.files.limit,
-        "failed_engines": len({each.engine for each in engines if each.status == "failed"}),
-        "engines": [{name: getattr(each, name) for name in _ENGINE_KEYS} for each in engines],
+        "failed_engines": len({each["engine"] for each in engines if each["status"] == "failed"}),
+        "engines": engines,
     }
     return JSONResponse(body, 200 if status == "ok" else 503)
 

@@ -29,14 +29,11 @@ class Metrics:
             self._retries.labels(kind)
         for kind in _UNHEARD_KINDS:
             self._unheard.labels(kind)
-        self.partial_latency = self._latency("partial")
-        self.final_latency = self._latency("final")
-        self.file_latency = Histogram(
-            PREFIX + "file_latency_seconds",
-            "From the end of an upload until its whole text is ready.",
-            buckets=(*_LATENCY_BUCKETS, 60, 120, 300, 900, 3600),
-            registry=self.own,
-        )
+        live = "From the arrival of a {} segment's last sample until its text is ready."
+        self.partial_latency = self._latency("partial", live.format("partial"))
+        self.final_latency = self._latency("final", live.format("final"))
+        whole = "From the end of an upload until its whole text is ready."
+        self.file_latency = self._latency("file", whole, 60, 120, 300, 900, 3600)
 
     def count_final(self, text: WindowText) -> None:
         for kind in text.retries:
@@ -47,7 +44,6 @@ class Metrics:
     def _counter(self, name: str, description: str, *labels: str) -> Counter:
         return Counter(PREFIX + name, description, labels, registry=self.own)
 
-    def _latency(self, kind: str) -> Histogram:
-        description = f"From the arrival of a {kind} segment's last sample until its text is ready."
+    def _latency(self, kind: str, description: str, *longer: float) -> Histogram:
         name = f"{PREFIX}{kind}_latency_seconds"
-        return Histogram(name, description, buckets=_LATENCY_BUCKETS, registry=self.own)
+        return Histogram(name, description, buckets=(*_LATENCY_BUCKETS, *longer), registry=self.own)

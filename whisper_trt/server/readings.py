@@ -1,7 +1,7 @@
 """The state of the whole server, as `/health` and `/metrics` read it when they are asked."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -11,7 +11,6 @@ from whisper_trt.engine.capacity import stream_capacity
 from whisper_trt.engine.scheduling.scheduler import Statistics
 from whisper_trt.server.metrics import PREFIX
 from whisper_trt.server.service import Service
-from whisper_trt.transcription.runtime import Runtime
 
 _ENGINE_TOTALS = {
     "encoder_batches": "Passes through the encoder.",
@@ -22,89 +21,68 @@ _ENGINE_TOTALS = {
     "stepped_windows": "Windows in those steps.",
     "queue_wait_seconds": "Time that windows waited for the encoder.",
 }
+_ENGINE_GAUGES = {
+    "up": "1 if it takes work.",
+    "failed": "1 if it kept failing, and will not be started again.",
+    "streams": "Open streams.",
+    "capacity": "The streams that it would hold with its device to itself.",
+    "windows": "Windows waiting or in the decoder.",
+}
+_ENGINE_LABELS = ("engine", "device", "model")
 
 
-@dataclass(frozen=True)
-class EngineReading:
-    engine: int  # In the order of --device.
-    device: str
-    model: str
-    backends: dict[str, str]
-    status: str  # ok, stalled, restarting or failed
-    pid: int
-    streams: int
-    capacity: int
-    windows: int
-    max_pages: int
-    statistics: Statistics
-
-
-def read_engines(runtime: Runtime, totals: Sequence[Mapping[str, Statistics]] = ()) -> list[EngineReading]:
-    """It does not ask any device, so it never waits. `totals`, by engine and model, replace what this process saw."""
-    readings = []
-    for model, pool in runtime.pools.items():
-        for number, member in enumerate(pool.members):
-            described = number, member.device, model, member.backends, member.state
-            now = member.status.pid, member.status.streams, stream_capacity(member), member.status.windows
-            statistics = totals[number].get(model, Statistics()) if totals else member.statistics
-            statistics = replace(statistics, pages_in_use=member.statistics.pages_in_use)
-            readings.append(EngineReading(*described, *now, member.limits.pages, statistics))
-    return readings
+def read_engines(service: Service) -> list[dict[str, Any]]:
+    """Each model on each engine, numbered in the order of --device. It asks no device, so it never waits."""
+    return [
+        {"engine": number, "device": each.device, "model": model, "backends": each.backends, "status": each.state}
+        | {"streams": each.status.streams, "capacity": stream_capacity(each), "windows": each.status.windows}
+        for model, pool in service.runtime.pools.items()
+        for number, each in enumerate(pool.members)
+    ]
 
 
 class Readings(Collector):
     def __init__(self, service: Service) -> None:
         self._service, self.registry = service, CollectorRegistry()
         self.registry.register(self)
-        ProcessCollector(pid=lambda: read_engines(service.runtime)[0].pid, registry=self.registry)
+        ProcessCollector(pid=lambda: service.runtime.members[0].status.pid, registry=self.registry)
 
     def collect(self) -> Iterator[Metric]:
         service, runtime = self._service, self._service.runtime
         yield from (service.shared.gather_metrics or service.metrics.own.collect)()
         yield from self._of_keys()
-        engines = read_engines(runtime, service.shared.engine_totals)
-        for name, description in _ENGINE_TOTALS.items():
-            values = [getattr(each.statistics, name) for each in engines]
-            yield CounterMetricFamily(PREFIX + name, description, sum(values))
-            yield _by_engine(CounterMetricFamily, name, description, engines, values)
+        yield from self._of_engines()
+        pools = runtime.pools.values()
+        members = [member for pool in pools for member in pool.members]
         for name, description, value in (
             ("streams", "Open streams.", service.streams.in_use),
-            (
-                "stream_load",
-                "Open streams, as admission weighs them against their limit.",
-                service.streams.load,
-            ),
+            ("stream_load", "Open streams, as admission weighs them against their limit.", service.streams.load),
             ("max_streams", "The limit on streams.", service.streams.limit),
             ("files", "Files arriving, waiting or being transcribed.", service.files.in_use),
             ("max_files", "The limit on files.", service.files.limit),
-            ("pages", "Pages of kept frames in use.", sum(each.statistics.pages_in_use for each in engines)),
-            ("max_pages", "Pages of kept frames in all.", sum(each.max_pages for each in engines)),
-            (
-                "windows",
-                "Windows waiting or in the decoder.",
-                sum(each.windows for each in runtime.engines.values()),
-            ),
+            ("pages", "Pages of kept frames in use.", sum(each.statistics.pages_in_use for each in members)),
+            ("max_pages", "Pages of kept frames in all.", sum(each.limits.pages for each in members)),
+            ("windows", "Windows waiting or in the decoder.", sum(pool.windows for pool in pools)),
         ):
             yield GaugeMetricFamily(PREFIX + name, description, value)
-        for name, description, values in (
-            ("up", "1 if it takes work.", [each.status == "ok" for each in engines]),
-            (
-                "failed",
-                "1 if it kept failing, and will not be started again.",
-                [each.status == "failed" for each in engines],
-            ),
-            ("streams", "Open streams.", [each.streams for each in engines]),
-            (
-                "capacity",
-                "The streams that it would hold with its device to itself.",
-                [each.capacity for each in engines],
-            ),
-            ("windows", "Windows waiting or in the decoder.", [each.windows for each in engines]),
-        ):
-            yield _by_engine(GaugeMetricFamily, name, description, engines, values)
         if not service.fault:  # A lost device cannot be asked.
             in_use = runtime.engine.gpu_memory_bytes
             yield GaugeMetricFamily(PREFIX + "gpu_memory_bytes", "In use on the whole of each GPU, added up.", in_use)
+
+    def _of_engines(self) -> Iterator[Metric]:
+        engines, gathered = read_engines(self._service), self._service.shared.engine_totals
+        for each in engines:
+            own = self._service.runtime.pools[each["model"]].members[each["engine"]].statistics
+            each |= vars(gathered[each["engine"]].get(each["model"], Statistics()) if gathered else own)
+            each |= {"up": each["status"] == "ok", "failed": each["status"] == "failed"}
+        for name, description in (_ENGINE_TOTALS | _ENGINE_GAUGES).items():
+            kind = CounterMetricFamily if name in _ENGINE_TOTALS else GaugeMetricFamily
+            family = kind(f"{PREFIX}engine_{name}", description, labels=_ENGINE_LABELS)
+            for each in engines:
+                family.add_metric([str(each[label]) for label in _ENGINE_LABELS], each[name])
+            yield family
+        for name, description in _ENGINE_TOTALS.items():
+            yield CounterMetricFamily(PREFIX + name, description, sum(each[name] for each in engines))
 
     def _of_keys(self) -> Iterator[Metric]:
         keyring = self._service.keyring
@@ -118,16 +96,3 @@ class Readings(Collector):
             yield from (in_use, most)
         description = "1 while the key file cannot be used, and the last good keys are in force."
         yield GaugeMetricFamily(PREFIX + "key_file_invalid", description, bool(keyring.problem))
-
-
-def _by_engine(
-    kind: type[CounterMetricFamily | GaugeMetricFamily],
-    name: str,
-    description: str,
-    engines: Sequence[EngineReading],
-    values: Sequence[float],
-) -> Metric:
-    family = kind(f"{PREFIX}engine_{name}", description, labels=["engine", "device", "model"])
-    for each, value in zip(engines, values, strict=True):
-        family.add_metric([str(each.engine), each.device, each.model], value)
-    return family

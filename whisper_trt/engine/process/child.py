@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, NamedTuple
 
 from whisper_trt.engine.process.messages import Description, Status
@@ -42,17 +43,6 @@ class Report(NamedTuple):
     statuses: dict[str, Status]
 
 
-class _ToKeeper(logging.handlers.QueueHandler):
-    """Its process writes the records, in whatever way its program has set up."""
-
-    def __init__(self, channel: Channel) -> None:
-        logging.Handler.__init__(self)
-        self._channel = channel
-
-    def enqueue(self, record: logging.LogRecord) -> None:
-        self._channel.send(record)
-
-
 def main(descriptor: int) -> None:
     # A service manager signals every process, and the engine must outlast the drain.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -64,7 +54,10 @@ def main(descriptor: int) -> None:
         return
     watch = threading.Thread(target=_exit_with, args=(keeper,), daemon=True)
     watch.start()
-    logging.basicConfig(handlers=[_ToKeeper(keeper)], format="%(message)s")
+    # The keeper's process writes the records, in whatever way its program has set up.
+    logging.basicConfig(
+        handlers=[logging.handlers.QueueHandler(SimpleNamespace(put_nowait=keeper.send))], format="%(message)s"
+    )
     logging.captureWarnings(True)
     logging.getLogger("whisper_trt").setLevel(orders.log_level)
     try:

@@ -5,7 +5,7 @@ import secrets
 import socket
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from whisper_trt.engine.process import child
 from whisper_trt.engine.process.messages import Description, EngineAddress, Status
@@ -16,19 +16,16 @@ if TYPE_CHECKING:
     from whisper_trt.engine.core import Engine
     from whisper_trt.engine.scheduling.scheduler import Statistics
 
-USUAL_TIMEOUT = 120.0
+_USUAL_TIMEOUT = 120.0
 _LEAST_TIMEOUT = 1.0  # Several heartbeats.
 
 
-class EngineLaunch(NamedTuple):
-    device: str
-    load: Callable[[], "dict[str, Engine]"]  # It is pickled, and called in the engine's process.
-    variables: dict[str, str]
+Load = Callable[[], "dict[str, Engine]"]  # It is pickled, and called in the engine's process.
 
 
 class _EngineProcess:
-    def __init__(self, name: str, launch: EngineLaunch, timeout: float) -> None:
-        self._launch = launch
+    def __init__(self, name: str, load: Load, variables: dict[str, str], timeout: float) -> None:
+        self._load = load
         self.address = f"\0whisper-trt-{secrets.token_hex(16)}"
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.setblocking(True)  # The program may have set a default timeout.
@@ -40,7 +37,7 @@ class _EngineProcess:
             *(name, child.__name__, self._orders, max(timeout, _LEAST_TIMEOUT), self._take),
             on_end=self._listener.close,
             descriptors=[self._listener.fileno()],
-            variables=launch.variables,
+            variables=variables,
         )
         self.keeper = Keeper(job)
 
@@ -50,7 +47,7 @@ class _EngineProcess:
 
     def _orders(self) -> child.Orders:
         level = logging.getLogger("whisper_trt").getEffectiveLevel()
-        return child.Orders(self._launch.load, self._listener.fileno(), level, self.statistics)
+        return child.Orders(self._load, self._listener.fileno(), level, self.statistics)
 
     def _take(self, message: child.Loaded | child.Report | logging.LogRecord) -> None:
         match message:
@@ -65,10 +62,10 @@ class _EngineProcess:
 class EngineGroup:
     """They begin to load at once, side by side. One that dies or sticks for `timeout` seconds is started again."""
 
-    def __init__(self, launches: Sequence[EngineLaunch], timeout: float = USUAL_TIMEOUT) -> None:
+    def __init__(self, loads: Sequence[tuple[str, Load]], variables: dict[str, str], timeout: float | None) -> None:
         self._engines = [
-            _EngineProcess(f"Engine {number}, on {launch.device},", launch, timeout)
-            for number, launch in enumerate(launches)
+            _EngineProcess(f"Engine {number}, on {device},", load, variables, timeout or _USUAL_TIMEOUT)
+            for number, (device, load) in enumerate(loads)
         ]
 
     @property

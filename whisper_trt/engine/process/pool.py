@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import fields
 from functools import partial
 from typing import Any, Self
 
@@ -12,7 +11,7 @@ from whisper_trt.engine.capacity import stream_capacity
 from whisper_trt.engine.core import Engine
 from whisper_trt.engine.process.messages import EngineAddress, Status
 from whisper_trt.engine.process.remote import Call, RemoteEngine
-from whisper_trt.engine.process.serving import start_call
+from whisper_trt.engine.process.serving import added, start_call
 from whisper_trt.engine.requests import Outcome, Plan, VoicesRequest
 from whisper_trt.engine.scheduling.scheduler import Statistics
 from whisper_trt.errors import DecodingError, EngineError
@@ -73,8 +72,7 @@ class EnginePool:
 
     @property
     def statistics(self) -> Statistics:
-        totals = (sum(getattr(member.statistics, each.name) for member in self.members) for each in fields(Statistics))
-        return Statistics(*totals)
+        return added(*(member.statistics for member in self.members))
 
     @property
     def windows(self) -> int:

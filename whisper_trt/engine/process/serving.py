@@ -6,7 +6,7 @@ import threading
 import traceback
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -57,7 +57,7 @@ class EngineServer:
         return {
             name: Status(
                 os.getpid(),
-                _added(engine.statistics, self._earlier.get(name, Statistics())),
+                added(engine.statistics, replace(self._earlier.get(name, Statistics()), pages_in_use=0)),
                 engine.windows,
                 sum(caller.streams for caller in callers if caller.model == name),
                 memory,
@@ -127,9 +127,8 @@ def start_call(engine: Engine, asked: Plan[Any] | VoicesRequest) -> Future[Any]:
     return engine.find_voices(asked) if isinstance(asked, VoicesRequest) else engine.run(asked)
 
 
-def _added(now: Statistics, earlier: Statistics) -> Statistics:
-    totals = {each.name: getattr(now, each.name) + getattr(earlier, each.name) for each in fields(Statistics)}
-    return replace(Statistics(**totals), pages_in_use=now.pages_in_use)
+def added(*parts: Statistics) -> Statistics:
+    return Statistics(*map(sum, zip(*map(astuple, parts), strict=True)))
 
 
 def _reply(channel: Channel, call: int, outcome: object) -> None:
