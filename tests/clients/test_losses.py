@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.clients.support import completed_text, fail_on, write_talk
-from whisper_trt import Client, IncompleteError, Loss
+from whisper_trt import Client, IncompleteError, Loss, Transcriber
 from whisper_trt.cli import main
 
 
@@ -46,3 +46,23 @@ def test_a_stream_in_python_raises_after_its_last_words(server, talk):
     with pytest.raises(IncompleteError, match="Scripted"):
         segments.extend(stream)
     assert_accounted_for(talk[1], completed_text(segments), stream.losses)
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_file_in_python_raises_with_the_rest_of_its_text(server, talk, remote):
+    with Transcriber() as transcriber, pytest.raises(IncompleteError, match="Scripted") as raised:
+        (Client(server.url) if remote else transcriber).transcribe(talk[0])
+    assert_accounted_for(talk[1], raised.value.transcript.text, raised.value.transcript.losses)
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_the_transcribe_command_does_such_a_file_again(server, model, talk, tmp_path, capsys, caplog, remote):
+    command, out = ["transcribe", talk[0], "--format", "json", *["--url", server.url] * remote], tmp_path / "out"
+    assert main(command) == 1 and "0 transcribed, 1 failed" in caplog.text
+    assert_json_accounts_for(talk[1], capsys.readouterr().out)
+    resuming = [*command, "--output-dir", str(out), "--skip-existing"]
+    assert main(resuming) == 1
+    assert_json_accounts_for(talk[1], (out / "a.json.incomplete").read_text())
+    model.engine.refuse = lambda request: None
+    assert main(resuming) == 0 and [path.name for path in out.iterdir()] == ["a.json"]
+    assert json.loads((out / "a.json").read_text())["text"].split() == talk[1]

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from tests.clients.support import fail_on
 from tests.network import switchable_network
 from tests.scripted import say, scripted_model, speech
 from tests.server.clients import encoded, sentences
@@ -142,6 +143,16 @@ def test_every_warning_of_a_talk_is_shown_and_kept_and_none_stops_it(launch, mod
             expect(page.get_by_role("listitem")).to_have_text(warnings)
             losses = [Loss(**each) for each in json.loads(download(page, "Download JSON")[1])["losses"]]
             assert [loss.description for loss in losses] == warnings
+
+
+def test_a_file_with_a_failed_window_keeps_the_rest_and_is_named_as_a_failure(browser, model):
+    audio, text = sentences(20)
+    with running(model) as server, visit(browser, server.url) as page:
+        fail_on(model, text.split()[:4])
+        choose(page, {"a.wav": encoded(audio)})
+        expect_problem(page, "a.wav: Its warnings say where")
+        expect(page.get_by_role("listitem")).to_contain_text("could not be transcribed. Scripted.")
+        assert finished(page) and text.endswith(" ".join(finished(page)))
 
 
 def test_a_file_with_warnings_and_no_text_keeps_them_on_a_card(browser, model, monkeypatch):
