@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -76,6 +77,17 @@ def test_a_partial_comes_while_the_audio_is_still_open(server):
         heard.set()
     assert not segments[0].completed and segments[0].text and text.startswith(segments[0].text.strip())
     assert (completed_text(segments), segments[-1].language) == (text, "en")
+
+
+def test_a_stall_in_mid_word_cuts_nothing(server):
+    audio, text = speech(6)
+
+    def microphone():
+        yield from np.array_split(audio[:12_000], 8)
+        time.sleep(2.5)
+        yield audio[12_000:]
+
+    assert [segment.text.strip() for segment in Client(server.url).stream(microphone()) if segment.completed] == [text]
 
 
 def test_steady_text_is_all_of_a_completed_segment_and_what_the_server_says_of_a_partial():

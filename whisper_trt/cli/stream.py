@@ -15,8 +15,6 @@ from whisper_trt.cli.arguments import (
 from whisper_trt.clients.endpoint import RETRY_SECONDS, Endpoint, handshake_keys
 from whisper_trt.errors import AudioError
 
-_HANDSHAKE = {"flush_after_seconds": 15}  # HLS comes in bursts of up to 10 s, which end in mid-word.
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help="a file, - for standard input, or a URL (HTTP, HLS, RTSP)")
@@ -38,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     check_destination("--output", arguments.output)
     source = MediaSource(arguments.source, options.pop("track", None), bool(arguments.split_channels))
     print_in_utf8()
-    segments = AsyncStream(endpoint, source.blocks(paced=arguments.real_time), options | _HANDSHAKE, RETRY_SECONDS)
+    segments = AsyncStream(endpoint, source.blocks(paced=arguments.real_time), options, RETRY_SECONDS)
     try:
         was_stopped = asyncio.run(caption(source, segments, arguments.output, layout))
     except asyncio.CancelledError:

@@ -1,5 +1,6 @@
 """What a user does on the page, and sees there."""
 
+import base64
 import threading
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ import soundfile
 from playwright.sync_api import expect
 
 from tests.scripted import say
+from whisper_trt.clients.connection import to_pcm
 
 PATIENCE_MS = 60_000
 
@@ -62,6 +64,32 @@ def enter_key(page, key):
 
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).first.click()
+
+
+def listen_by_hand(page):
+    """Starts a talk whose microphone gives only what `speak` hands it."""
+    page.evaluate(
+        """() => {
+            window.AudioContext = class extends AudioContext {
+                constructor() { super({ sampleRate: 16000 }) }
+                createMediaStreamSource() { return { connect: (node) => (window.capture = node) } }
+            };
+        }"""
+    )
+    press(page, "Start listening")
+    expect(page.get_by_role("status")).to_have_text("Listening")
+
+
+def speak(page, audio):
+    page.evaluate(
+        """(base64) => {
+            const samples = new Int16Array(Uint8Array.from(atob(base64), (each) => each.charCodeAt(0)).buffer);
+            for (let at = 0; at < samples.length; at += 1600) {
+                capture.port.onmessage({ data: samples.slice(at, at + 1600) });
+            }
+        }""",
+        base64.b64encode(to_pcm(audio)).decode(),
+    )
 
 
 def finished(page):

@@ -1,6 +1,5 @@
 """The page through reloads, second presses, restarts and dead networks."""
 
-import base64
 import itertools
 import json
 import re
@@ -21,12 +20,13 @@ from tests.server.page.steps import (
     expect_problem,
     finished,
     holding_windows_after,
+    listen_by_hand,
     press,
+    speak,
     visit,
 )
 from tests.server.running import running
 from tests.support import silence
-from whisper_trt.clients.connection import to_pcm
 from whisper_trt.errors import DecodingError
 from whisper_trt.results import Loss
 from whisper_trt.server.settings import ServerSettings
@@ -37,19 +37,6 @@ SPOKEN = [speech(4, seed, voice=int(seed > 0)) for seed in range(5)]
 PAUSES = (2, 0.8, 0.8, 0.8, 1)
 TALK = np.concatenate([silence(0.5), *(np.append(audio, silence(PAUSES[n])) for n, (audio, _) in enumerate(SPOKEN))])
 SAID = " ".join(text for _, text in SPOKEN)
-# `speak` hands the page minutes of audio at once, as if its microphone had heard them.
-HAND_FED_MICROPHONE = """() => {
-    window.AudioContext = class extends AudioContext { constructor() { super({ sampleRate: 16000 }) } };
-    window.AudioWorkletNode = class extends AudioWorkletNode {
-        constructor(...given) { super(...given); window.capture = this }
-    };
-    window.speak = (base64) => {
-        const samples = new Int16Array(Uint8Array.from(atob(base64), (each) => each.charCodeAt(0)).buffer);
-        for (let at = 0; at < samples.length; at += 1600) {
-            capture.port.onmessage({ data: samples.slice(at, at + 1600) });
-        }
-    };
-}"""
 FIRST_RELEASE = {
     "version": 1,
     "id": "1-2",
@@ -189,16 +176,26 @@ def test_a_dead_network_is_noticed_within_seconds_and_caught_up_with_under_new_l
         assert page.locator("cite").all_text_contents()[:2] == ["SPEAKER_00", "SPEAKER_01"]
 
 
-def test_a_long_outage_ends_though_the_engine_is_too_slow_to_take_all_that_is_waiting(launch, model):
+def test_a_stall_in_mid_word_cuts_nothing(browser, model):
+    audio, text = speech(6)
+    with running(model) as server, visit(browser, server.url) as page:
+        listen_by_hand(page)
+        speak(page, audio[:12_000])
+        page.wait_for_timeout(2500)
+        speak(page, audio[12_000:])
+        press(page, "Stop")
+        expect(page.get_by_role("status")).to_have_text("Finished")
+        assert finished(page) == [text]
+
+
+def test_a_long_outage_ends_though_the_engine_is_too_slow_to_take_all_that_is_waiting(browser, model):
     audio, text = sentences(45)
     assert len(audio) / 16_000 > ServerSettings().max_buffer_seconds + 20
-    with running(model) as server, launch(silence(1)) as browser, visit(browser, server.url) as page:
-        page.evaluate(HAND_FED_MICROPHONE)
-        press(page, "Start listening")
-        expect(page.get_by_role("status")).to_have_text("Listening")
+    with running(model) as server, visit(browser, server.url) as page:
+        listen_by_hand(page)
         server.service.drain(0)
         server.thread.join()
-        page.evaluate("speak", base64.b64encode(to_pcm(audio)).decode())
+        speak(page, audio)
         model.engine.running.clear()
         with running(model, port=server.port):
             expect(page.get_by_role("status")).to_have_text("Listening")

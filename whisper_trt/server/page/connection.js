@@ -4,7 +4,6 @@ import { openSocket } from "./server.js";
 
 const HEARTBEAT_SECONDS = 1;
 const DEAD_MS = 5000;
-const FLUSH_SECONDS = 10; // A shorter stall of the network must not end a sentence.
 const SERVICE_RESTART = 1012;
 
 export class Connection {
@@ -68,10 +67,9 @@ export class Connection {
     this.wasOpened = true;
     const { model, language, task, terms, sampleRate, wholeSentences, speakers, maxSpeakers } = this.#settings;
     const audio = { sample_rate: sampleRate, audio_format: "int16" };
-    const timing = { heartbeat_seconds: HEARTBEAT_SECONDS, flush_after_seconds: FLUSH_SECONDS };
     const text = { model, language, task, hotwords: terms || null, whole_sentences: wholeSentences };
     const voices = speakers && { enable_diarization: true, ...(maxSpeakers && { max_speakers: maxSpeakers }) };
-    this.#transmit(JSON.stringify({ uid: "page", ...text, ...voices, ...audio, ...timing }));
+    this.#transmit(JSON.stringify({ uid: "page", ...text, ...voices, ...audio, heartbeat_seconds: HEARTBEAT_SECONDS }));
   }
 
   /** Any message is a sign of life: a server that is far behind takes no audio for as long as its engine needs. */
