@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from whisper_trt.audio.samples import Samples, to_samples
-from whisper_trt.clients.connection import Change, to_pcm
+from whisper_trt.clients.connection import OptionChange, to_pcm
 from whisper_trt.clients.errors import ServerError, StreamEndedError
 from whisper_trt.wire_names import merged_keys
 
@@ -23,8 +23,8 @@ class Backlog:
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.options = dict(options)  # The keys of a handshake for the audio at `start`.
         self._pcm = bytearray()
-        self._changes: deque[tuple[int, Change]] = deque()  # Each at its position.
-        self._unsent_changes: deque[tuple[int, Change]] = deque()
+        self._changes: deque[tuple[int, OptionChange]] = deque()  # Each at its position.
+        self._unsent_changes: deque[tuple[int, OptionChange]] = deque()
         self.start = self.sent = self._end = 0
         self._closed = False
         self._changed = asyncio.Event()
@@ -45,15 +45,15 @@ class Backlog:
             self._changed.set()
 
     def add_change(self, keys: Mapping[str, Any]) -> asyncio.Future[ServerError | None]:
-        """It goes after the audio so far. Gives its `Change.answer`."""
+        """It goes after the audio so far. Gives its `OptionChange.answer`."""
         if self._closed:
             raise StreamEndedError
-        self._changes.append((self._end, change := Change(keys)))
+        self._changes.append((self._end, change := OptionChange(keys)))
         self._unsent_changes.append((self._end, change))
         self._changed.set()
         return change.answer
 
-    async def next_frame(self) -> bytes | Change:
+    async def next_frame(self) -> bytes | OptionChange:
         """Waits while too much has been sent and not forgotten. Empty once the audio has ended."""
         await self._until(lambda: self.sent - self.start <= LONGEST_BACKLOG)
         await self._until(lambda: self.sent < self._end or self._unsent_changes or self._closed)

@@ -27,7 +27,7 @@ _READY_SECONDS = 60  # WhisperLive may load a model first.
 
 
 @dataclass(frozen=True)
-class Change:
+class OptionChange:
     """New values for keys of the handshake. `answer` is the server's refusal, or None once it has agreed."""
 
     keys: Mapping[str, Any]
@@ -91,7 +91,7 @@ class LiveConnection:
     def __init__(self, socket: _WatchedConnection, endpoint: Endpoint, reader: StreamReader) -> None:
         self._socket, self._name, self._patience = socket, endpoint.name, endpoint.dead_after_seconds
         self._reader, self._endpoint = reader, endpoint
-        self._unanswered: deque[Change] = deque()
+        self._unanswered: deque[OptionChange] = deque()
         self._ended = self.is_whisper_trt = False
 
     async def begin(self, options: Mapping[str, Any]) -> None:
@@ -116,7 +116,7 @@ class LiveConnection:
         if "model" in options and ready.get("model_substituted"):
             self._reader.warn(self._endpoint.substitution(options["model"], ready.get("model")))
 
-    async def configure(self, change: Change) -> None:
+    async def configure(self, change: OptionChange) -> None:
         """The answer is read by `updates`."""
         if self.is_whisper_trt:
             self._unanswered.append(change)

@@ -10,7 +10,7 @@ import numpy as np
 
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples, to_samples
 from whisper_trt.clients.backlog import LONGEST_BACKLOG, Backlog
-from whisper_trt.clients.connection import Change, LiveConnection, open_connection
+from whisper_trt.clients.connection import LiveConnection, OptionChange, open_connection
 from whisper_trt.clients.endpoint import Endpoint
 from whisper_trt.clients.errors import UnavailableError
 from whisper_trt.clients.live_segments import LiveSegment, StreamReader
@@ -94,7 +94,7 @@ async def _converse(connection: LiveConnection, backlog: Backlog) -> AsyncGenera
 async def _send(connection: LiveConnection, backlog: Backlog) -> None:
     backlog.rewind()
     while frame := await backlog.next_frame():
-        await (connection.configure(frame) if isinstance(frame, Change) else connection.send(frame))
+        await (connection.configure(frame) if isinstance(frame, OptionChange) else connection.send(frame))
         if not connection.is_whisper_trt:  # WhisperLive has no heartbeat, and itself keeps only the last 45 s.
             backlog.forget_before(backlog.sent - LONGEST_BACKLOG)
         await asyncio.sleep(0)  # Sending yields only when the socket is full, and the reader must run.
