@@ -139,7 +139,7 @@ def test_a_stream_that_leaves_has_its_work_cancelled(server, model):
     assert model.engine.cancelled
 
 
-def test_a_stream_that_leaves_is_freed_without_waiting_for_the_garbage_collector(server):
+def test_a_stream_that_leaves_is_freed_without_waiting_for_the_garbage_collector(server, model):
     def sessions():
         return sum(type(item) is Session for item in gc.get_objects())
 
@@ -147,7 +147,9 @@ def test_a_stream_that_leaves_is_freed_without_waiting_for_the_garbage_collector
     try:
         before = sessions()
         with streaming(server) as stream:
+            model.engine.running.clear()  # A partial that is cancelled must not keep it either.
             stream.send(say("apple bread"))
+            wait_until(lambda: model.engine.windows)
             assert sessions() == before + 1
             abort(stream.websocket)
         wait_until(lambda: sessions() <= before)

@@ -8,6 +8,8 @@ from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import replace
 from typing import Any, Protocol
 
+from anyio import to_thread
+
 from whisper_trt.audio.files.live_reader import open_live_reader
 from whisper_trt.errors import AudioError, DecodingError, OptionError, WhisperTRTError
 from whisper_trt.server.live.codec import Change, Codec, Decoded, Frame, Message, StreamRequest
@@ -52,6 +54,7 @@ class Runner:
         self._transport, self._codec, self._visit = transport, codec, visit
         self._service, self._settings = visit.service, visit.service.settings
         self._inbox = Inbox(self._settings.max_backlog_mb * MEGABYTE, self._service.backlog_bytes)
+        self._session: Session | None = None
         self._received_bytes = 0
         self._sending = asyncio.Lock()  # Several tasks send, and each one's messages must stay together.
         self._sending_since: float | None = None
@@ -80,7 +83,7 @@ class Runner:
         codec, visit, reader = self._codec, self._visit, None
         if not (opening := codec.opening or await self._receive_handshake()):
             return
-        asked, request = await asyncio.to_thread(codec.read, opening)
+        asked, request = await to_thread.run_sync(codec.read, opening)
         self._request, self._model = request, visit.choose_model(request.options)
         config = self._config(request, self._model)
         session = self._service.recognizer.open_session(config.options, config.settings, request.channels)
@@ -92,12 +95,12 @@ class Runner:
                 is_opus, split = request.container == "opus", request.options.split_channels
                 opened = open_live_reader(codec.warn, bare_opus=is_opus, channels=request.channels, split=split)
                 reader = await stack.enter_async_context(opened)
-            await stack.enter_async_context(session)
+            self._session = await stack.enter_async_context(session)
             await self._transport.open(admitted=True)
             await self._send(codec.adopt(asked, self._model))
             intake = Intake(session, request, reader, visit)
             talking = run_all(self._listen(session, intake), self._tell(session, intake))
-            await run_with_helpers(talking, self._tick(session), self._beat())
+            await run_with_helpers(talking, self._beat())
             await self._send(codec.finish(session.seconds))
 
     async def _receive_handshake(self) -> Change | None:
@@ -144,7 +147,7 @@ class Runner:
                 await session.send(command)
                 await session.settle()  # So the answers to the client's frames keep their order.
             case Change():
-                asked, request = await asyncio.to_thread(self._codec.read, command)
+                asked, request = await to_thread.run_sync(self._codec.read, command)
                 model = self._model
                 if self._codec.changes_model:
                     self._service.recognizer.check(request.options)
@@ -167,16 +170,6 @@ class Runner:
             elif isinstance(event, Lost) and event.loss.kind == "failed":
                 self._visit.report(DecodingError(event.loss.reason), goes_on=True)
             await self._send(self._codec.encode(event))
-
-    async def _tick(self, session: Session) -> None:
-        """Ticks are counted, not read from a clock, so a frozen process reads what is waiting before it blames anyone.
-
-        There are none while frames wait their turn: a sender that is being held is not idle.
-        """
-        while True:
-            await asyncio.sleep(WATCH_SECONDS)
-            if self._inbox.waiting_since:
-                await session.send(Tick(WATCH_SECONDS))
 
     async def _beat(self) -> None:
         while self._codec.heartbeat_seconds:
@@ -218,6 +211,9 @@ class Runner:
         while True:
             await asyncio.sleep(WATCH_SECONDS)
             service.check_running()
+            # Ticks are counted, not read from a clock, so a frozen process reads what has come before it blames anyone.
+            if self._session and self._inbox.waiting_since:  # A sender that is being held is not idle.
+                await self._session.send(Tick(WATCH_SECONDS))
             now, idle = time.monotonic(), settings.idle_timeout
             if now - (self._sending_since or now) > idle:
                 raise Refusal(Cause.TIMEOUT, f"The client has read nothing for {idle:g} s.")

@@ -116,6 +116,7 @@ class LiveChannel:
 
     def close(self) -> None:
         self._seat.close()
+        self._partial = None  # Once cancelled, its traceback would hold this channel's audio in a cycle.
 
     def _start_detecting(self) -> None:
         if not self.detecting:
