@@ -1,15 +1,7 @@
-"""The utterances of one channel whose text is owed, as state machines, and the turns that they make up.
+"""The utterances of one channel whose text is owed, and the turns that they make up.
 
-              a pause                 its text needs
-    ──► OPEN ─────────► PAUSED ─────────────────────► HELD
-        │ ▲               │           what follows    │ │
-        │ └───────────────┼──────── speech resumes ───┘ │
-        │                 │ its text stands alone       │ the silence lasts
-        └─────────────► CLOSED ◄────────────────────────┘
-    a command, or a pause after which nothing could be held
-
-The VAD runs ahead of the text, so speech after a pause is an utterance of its own until that pause has been decided. If
-it proves to go on with the one before, that one absorbs it. Nothing is told of it until then.
+docs/architecture.md draws their states. Nothing is told of an utterance until the one before it has been closed, since
+until then that one may absorb it.
 """
 
 from collections import deque
