@@ -15,7 +15,7 @@ from benchmarks.conversation import SPOKEN, load_sets, score
 from benchmarks.setting import Figures, Setting, in_own_process
 from benchmarks.speech import Recording, collection, word_error_rate
 from whisper_trt.audio.samples import SAMPLE_RATE, WINDOW_SAMPLES
-from whisper_trt.engine.requests import Request
+from whisper_trt.engine.requests import Request, Result, Searches
 from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.processes.interpreter import share_interpreter
 from whisper_trt.results import Transcript
@@ -23,7 +23,6 @@ from whisper_trt.transcriber import load_model
 from whisper_trt.transcription.recognizer import Recognizer
 from whisper_trt.transcription.runtime import Runtime
 from whisper_trt.transcription.text.segments import words_of
-from whisper_trt.transcription.window.searches import search
 
 _PEER_BATCH_SIZES = {"cuda": (32, 64, 128), "cpu": (1, 8)}
 _EVERY_ON_A_CPU = 8
@@ -55,6 +54,10 @@ def transcribe_all(model: Runtime, clips: Sequence[Recording], *, word_timestamp
     return asyncio.run(run())
 
 
+def _search(request: Request) -> Searches[Result]:
+    return (yield request)
+
+
 def time_ours(model: Runtime, clips: Sequence[Recording]) -> Figures:
     """Each clip is a request to the engine, as it is for the peer. Then each is a file, whose speech must be found."""
     tokenizer, repeats = model.engine.checkpoint.tokenizer, 1 if model.engine.device == "cpu" else 3
@@ -62,7 +65,7 @@ def time_ours(model: Runtime, clips: Sequence[Recording]) -> Figures:
 
     def decode() -> None:
         requests = (Request(audio=clip.audio, options=options, language="en", timestamps=False) for clip in clips)
-        futures = [model.engine.run(partial(search, request)) for request in requests]
+        futures = [model.engine.run(partial(_search, request)) for request in requests]
         texts[:] = [tokenizer.decode(future.result().hypothesis.tokens) for future in futures]
 
     figures = _figures(clips, texts, statistics.median(timeit.repeat(decode, number=1, repeat=repeats)))

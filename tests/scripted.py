@@ -184,7 +184,7 @@ class ScriptedEngine:
         if error := self.refuse(sequence.request):
             sequence.settle(error)
         while not error and sequence.follow(answer(self.checkpoint.tokenizer, sequence.request, self.language)):
-            self.requests.append(sequence.request)
+            self.requests.extend([] if sequence.request.given else [sequence.request])
 
 
 def answer(tokenizer, request, language="en"):
@@ -196,26 +196,36 @@ def answer(tokenizer, request, language="en"):
             Hypothesis((), (), 0.0, fields.ENDED, 0.0),
             languages=({spoken: 0.99} if isinstance(spoken, str) else spoken) | {"cy": 0.0001},
         )
+    if request.given:  # Its audio is hidden, and no word of these can be guessed.
+        return Result(
+            Hypothesis(request.given, (-9.0,) * len(request.given), -9.0 * len(request.given), fields.ENDED, 0.0)
+        )
     steady = 0 if request.prefix_samples else len(tokenizer.decode(request.prefix).split())
     words, tokens, times = hear(request.audio[request.prefix_samples :])[steady:], [], []
     for word, start, end in words:
         tokens += (spelled := tokenizer.encode(" " + word))
         times = times or [start / 50]  # As in a real alignment, any later word starts where the one before ended.
         times += np.linspace(start / 50, end / 50, len(spelled) + 1)[1:].tolist()
-    hypothesis = Hypothesis(tuple(tokens), (-0.1,) * len(tokens), -0.1 * len(tokens), fields.ENDED, float(not words))
+    spoken = language([word for word, _, _ in words]) if callable(language) and words else request.language
+    is_other = request.language != (spoken if isinstance(spoken, str) else max(spoken, key=spoken.get))
+    logprob = -0.1 - 0.05 * is_other  # The same words, less surely.
+    hypothesis = Hypothesis(
+        tuple(tokens), (logprob,) * len(tokens), logprob * len(tokens), fields.ENDED, float(not words)
+    )
     aligns = request.align(hypothesis) if callable(request.align) else request.align
     return Result(hypothesis, tuple(times) if aligns else ())
 
 
-def decoding_with(respond, requests):
-    """Runs plans for tests with no engine at all. It adds each request to `requests`."""
+def decoding_with(respond, requests, score=lambda request: answer(None, request)):
+    """Runs plans for tests with no engine at all. It adds each request to `requests`, unless it is only to `score`."""
 
     async def run(plan):
         searches, result = plan(), None
         try:
             while True:
-                requests.append(searches.send(result))
-                result = respond(requests[-1])
+                request = searches.send(result)
+                requests.extend([] if request.given else [request])
+                result = (score if request.given else respond)(request)
         except StopIteration as end:
             return end.value
 

@@ -28,6 +28,7 @@ def small_vocabulary(device):
         latest_first_timestamp=FIRST_TIMESTAMP + 50,
         languages={"en": END + 2, "de": END + 3, "ja": END + 4},
         continuing_words=range(0, END, 2),
+        scripts=[1 << token % 3 for token in range(END)],
         suppressed=(7, *range(END + 1, FIRST_TIMESTAMP)),
         suppressed_at_first=(146, END),
     )

@@ -15,7 +15,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from whisper_trt.audio.gain import QuietGain
-from whisper_trt.audio.samples import SAMPLE_RATE, SPEECH_FRAME_SAMPLES, Samples
+from whisper_trt.audio.hum import HUM
+from whisper_trt.audio.samples import SPEECH_FRAME_SAMPLES, Samples
 from whisper_trt.errors import StartupError
 
 Probabilities = NDArray[np.float32]
@@ -25,16 +26,7 @@ _FRAME_WITH_CONTEXT = _CONTEXT_SAMPLES + SPEECH_FRAME_SAMPLES
 _SAMPLE_BYTES = 4
 _STATE_SIZE = 128
 _CONVOLUTION_STRIDES = (1, 2, 2, 1)
-
-
-def _hum_basis() -> Tensor:
-    """Orthonormal rows that span a constant offset and mains hum of 50 or 60 Hz, over one frame: [5, 576]."""
-    phases = 2 * np.pi * np.outer([50, 60], np.arange(_FRAME_WITH_CONTEXT)) / SAMPLE_RATE
-    waves = np.vstack([np.ones(_FRAME_WITH_CONTEXT), np.sin(phases), np.cos(phases)])
-    return torch.from_numpy(np.linalg.qr(waves.T)[0].T.astype(np.float32))
-
-
-_HUM = _hum_basis()
+_HUM = torch.from_numpy(HUM)
 
 
 @dataclass

@@ -64,6 +64,7 @@ class Request:
     full_window: bool = False  # Otherwise the engine folds it, if that saves work.
     utterance: OpenUtterance | None = None
     terms: bytes = b""  # A `term_tree`, for a beam search without timestamps.
+    banned_scripts: int = 0  # As in `model/scripts.py`.
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ HEARD_FROM = 17
 HEARD_UNTIL = 18
 PADDING_FROM = 19
 TERMS = 20  # Where its tree of key terms starts among the nodes, or 0 if it has none.
+BANNED = 21  # The flags of further tokens that it may not write.
 NODES = 24  # One for each beam: its node in that tree.
 # The same record, as floats.
 TEMPERATURE = NODES + BEAMS
@@ -110,6 +111,7 @@ SUPPRESSED = 1
 SUPPRESSED_AT_FIRST = 2
 NAMES_LANGUAGE = 4
 CONTINUES_WORD = 8
+FIRST_SCRIPT = 16  # This bit and those above it are the scripts that it writes.
 
 # A beam is looping when its last max(LOOP_MIN_TOKENS, LOOP_REPEATS * period) tokens repeat with that period.
 LOOP_MAX_PERIOD = 32

@@ -52,6 +52,7 @@ class Search:
     # To hear one part of the audio: the frames where that part starts, where it ends, and where the padding starts.
     focus: tuple[int, int, int] = (0, 0, 0)
     terms: bytes = b""  # A `term_tree`. Only for a beam search of plain text.
+    banned_scripts: int = 0
 
     @property
     def first_rows(self) -> int:
@@ -100,7 +101,7 @@ class Hypothesis:
 class Vocabulary:
     """What the logit rules know about tokens."""
 
-    flags: Tensor  # [vocabulary], int8
+    flags: Tensor  # [vocabulary], int32
     end: int
     no_speech: int
     first_timestamp: int
@@ -108,7 +109,8 @@ class Vocabulary:
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, size: int, device: torch.device) -> "Vocabulary":
-        flags = torch.zeros(size, dtype=torch.int8)
+        flags = torch.zeros(size, dtype=torch.int32)
+        flags[: tokenizer.end] = torch.tensor(tokenizer.scripts) * fields.FIRST_SCRIPT
         flags[list(tokenizer.suppressed)] |= fields.SUPPRESSED
         flags[list(tokenizer.suppressed_at_first)] |= fields.SUPPRESSED_AT_FIRST
         flags[list(tokenizer.languages.values())] |= fields.NAMES_LANGUAGE
@@ -260,6 +262,7 @@ def _record(search: Search, first_cell: int, ticket: int, root: int) -> bytes:
         fields.CUT_LOOPS: search.cut_loops,
         fields.LENGTH: search.first_rows,
         fields.TERMS: root,
+        fields.BANNED: search.banned_scripts * fields.FIRST_SCRIPT,
     }.items():
         integers[column] = value
     integers[fields.HEARD_FROM], integers[fields.HEARD_UNTIL], integers[fields.PADDING_FROM] = search.focus

@@ -30,7 +30,8 @@ _WRITTEN = {
     "update_beams": ("records", "history", "stopped_tickets"),
 }
 _STARTUP_SEARCHES = (
-    Search(prompt=(1, 2, 3), max_tokens=3, rules=fields.TIMESTAMPED_TEXT, width=5),
+    # A rare script. Without Latin, the beams would be chosen among unlikely tokens, whose logits can be equal.
+    Search(prompt=(1, 2, 3), max_tokens=3, rules=fields.TIMESTAMPED_TEXT, width=5, banned_scripts=4),
     Search(prompt=tuple(range(17)), max_tokens=4, start_position=2, draft=(7,)),
     Search(prompt=(4,), max_tokens=2, temperature=0.5, seed=1, focus=(2, 7, 9)),
     Search(prompt=(5, 6), max_tokens=3, rules=fields.GIVEN_TEXT, draft=(1000, 7), focus=(0, 0, 9)),

@@ -34,13 +34,26 @@ class Traits:
     folds_lightly: bool  # Its partials do as well with less padding and fewer stand-ins. Otherwise they stop early.
     lead_in_seconds: float  # It gains nothing from a lead-in that makes a window longer than this.
     hides_languages: bool  # An utterance in a second language leaves only a trace among those of its window.
+    guesses_icelandic: bool  # For poor audio, and then it spells any language in that way.
     term_bonus: float  # In natural logarithms, for each token of a key term. A surer model needs more to be swayed.
 
 
 _TINY_AND_BASE = Traits(
-    pads_with_zeros=True, folds_lightly=False, lead_in_seconds=30, hides_languages=False, term_bonus=3
+    pads_with_zeros=True,
+    folds_lightly=False,
+    lead_in_seconds=30,
+    hides_languages=False,
+    guesses_icelandic=False,
+    term_bonus=3,
 )
-_LARGER = Traits(pads_with_zeros=False, folds_lightly=True, lead_in_seconds=12, hides_languages=True, term_bonus=5)
+_LARGER = Traits(
+    pads_with_zeros=False,
+    folds_lightly=True,
+    lead_in_seconds=12,
+    hides_languages=True,
+    guesses_icelandic=True,
+    term_bonus=5,
+)
 
 
 @dataclass(frozen=True)

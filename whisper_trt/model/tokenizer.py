@@ -7,6 +7,7 @@ from typing import Any
 import tiktoken
 
 from whisper_trt.languages import LANGUAGE_NAMES
+from whisper_trt.model import scripts
 
 SECONDS_PER_TIMESTAMP = 0.02
 _GPT2_PIECES = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -37,7 +38,8 @@ class Tokenizer:
         self.languages = {code: vocabulary[f"<|{code}|>"] for code in LANGUAGE_NAMES if f"<|{code}|>" in vocabulary}
         self.language_codes = {token: code for code, token in self.languages.items()}
         self.suppressed = (*(config.get("suppress_tokens") or ()), *range(self.end + 1, self.first_timestamp))
-        self.suppressed_at_first = (*(config.get("begin_suppress_tokens") or ()), self.end)
+        # Whisper also bans a lone space there. But in Gurmukhi, Bengali or Georgian, every word begins with one.
+        self.suppressed_at_first = (self.end,)
         self.latest_first_timestamp = self.first_timestamp + config.get("max_initial_timestamp_index", 50)
 
         table = _spelling_to_latin1()
@@ -55,6 +57,11 @@ class Tokenizer:
             self._encoding.decode_single_token_bytes(token).decode(errors="replace")[:1] for token in range(self.end)
         )
         return [token for token, start in enumerate(starts) if start.isalnum() or start == "\ufffd"]
+
+    @property
+    def scripts(self) -> list[int]:
+        """Those that each text token writes."""
+        return [scripts.of_token(self._encoding.decode_single_token_bytes(token)) for token in range(self.end)]
 
     def encode(self, text: str) -> list[int]:
         """Text that spells a special token stays text."""

@@ -19,7 +19,7 @@ from whisper_trt.results import Loss, Segment, Word
 from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import plan_window
 from whisper_trt.transcription.text.segments import with_words
-from whisper_trt.transcription.text.unheard import merged
+from whisper_trt.transcription.text.unheard import reportable
 from whisper_trt.transcription.window.finals import WindowTranscriber
 from whisper_trt.transcription.window.omissions import without_echoes
 
@@ -176,7 +176,7 @@ def test_the_letters_of_a_spelled_word_are_no_omission(found, following, kept):
 
 def test_reports_that_overlap_become_one():
     stretches = [Loss("doubtful", 4, 9), Loss("unheard", 12, 13), Loss("unheard", 1, 5), Loss("unheard", 6, 7)]
-    assert merged(stretches) == (Loss("unheard", 1, 9), Loss("unheard", 12, 13))
+    assert reportable(stretches, []) == (Loss("unheard", 1, 9), Loss("unheard", 12, 13))
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -73,7 +73,9 @@ def test_a_model_that_hides_languages_hears_utterances_apart_only_after_a_trace(
         hidden = {"en": 1 - trace, "de": trace} if request.focus and request.focus[0] else {"en": 0.999}
         return answer(tokenizer, request, hidden if request.focus else language)
 
-    monkeypatch.setattr(Dimensions, "traits", Traits(False, True, 12, hides_languages=True, term_bonus=5))
+    monkeypatch.setattr(
+        Dimensions, "traits", Traits(False, True, 12, hides_languages=True, guesses_icelandic=False, term_bonus=5)
+    )
     monkeypatch.setattr(scripted, "answer", within_a_window)
     with scripted_model() as model:
         model.engine.language = lambda words: "de" if words[1] in GERMAN.split() else "en"

@@ -2,14 +2,14 @@ from tests.scripted import tiny_checkpoint
 from tests.support import sample, wer
 from whisper_trt.engine.requests import MAX_CONTEXT_TOKENS
 from whisper_trt.options import TranscriptionOptions
-from whisper_trt.transcription.window.prompts import prompt_tokens
+from whisper_trt.transcription.window.prompts import Spelling, prompt_tokens
 
 LONG_CHINESE = "开头" + "今天的会议讨论了明年的预算和新产品的计划。" * 29 + "结尾"
 
 
 def prompt_text(**options):
     tokenizer = tiny_checkpoint().tokenizer
-    tokens = prompt_tokens(tokenizer, TranscriptionOptions(**options))
+    tokens = prompt_tokens(tokenizer, TranscriptionOptions(**options), Spelling())
     assert len(tokens) <= MAX_CONTEXT_TOKENS
     return tokenizer.decode(tokens)
 

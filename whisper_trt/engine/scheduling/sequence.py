@@ -118,8 +118,11 @@ class Sequence:
             prompt += (tokenizer.no_timestamps,)
         prompt += request.prefix
         if request.given:
-            given = request.given[: self._positions - len(prompt) - 1]
-            return Search(prompt, len(given) + 1, fields.GIVEN_TEXT, len(context), given, cut_loops=False)
+            given = tuple(token for token in request.given if token < tokenizer.end)[
+                : self._positions - len(prompt) - 1
+            ]
+            search = Search(prompt, len(given) + 1, fields.GIVEN_TEXT, len(context), given)
+            return replace(search, banned_scripts=request.banned_scripts)
         max_tokens = max(min(request.max_tokens, self._positions - len(prompt)), 1)
         width = 1 if options.temperature else options.beam_size
         return Search(
@@ -136,6 +139,7 @@ class Sequence:
             min_tokens=request.min_tokens,
             cut_loops=request.cut_loops,
             terms=request.terms,
+            banned_scripts=request.banned_scripts,
         )
 
 

@@ -97,10 +97,14 @@ def _scan_chunk(
             written = tl.load(history + lane * POSITIONS + seen, (seen >= prompt_length) & (seen <= position), 0)
             lowest = tl.max(written, 0) + tl.where(closed, 0, 1)
     banned = tl.where(generated == 0, fields.SUPPRESSED | fields.SUPPRESSED_AT_FIRST, fields.SUPPRESSED)
+    banned |= tl.load(record + fields.BANNED)
     may_end = position + 1 >= tl.load(record + fields.MIN_LENGTH)
     allowed = ((flag & banned) == 0) & (tokens >= lowest) & (tokens <= highest) & (may_end | (tokens != END))
     allowed = tl.where(rules == fields.LANGUAGE, (flag & fields.NAMES_LANGUAGE) != 0, allowed)
-    keys = tl.where(allowed, raw, float("-inf"))
+    following = history + (slot * fields.LANES * fields.PLANES + fields.TOKENS) * POSITIONS + position + 1
+    is_drafted = (rules == fields.GIVEN_TEXT) & (position + 1 < tl.load(record + fields.LENGTH))
+    is_given = (rules == fields.GIVEN_TEXT) & (tokens == tl.load(following, is_drafted, END))
+    keys = tl.where(allowed | is_given, raw, float("-inf"))
 
     summary = summaries + (row * CHUNKS + chunk) * _SUMMARY_SIZE
     if at_start:
@@ -108,10 +112,7 @@ def _scan_chunk(
     peak = tl.max(keys, 0)
     tl.store(summary + _PEAK, peak)
     tl.store(summary + _LOG_SUM, _log_sum_exp(keys, peak))
-    if rules == fields.GIVEN_TEXT:
-        following = history + (slot * fields.LANES * fields.PLANES + fields.TOKENS) * POSITIONS + position + 1
-        given = tl.load(following, position + 1 < tl.load(record + fields.LENGTH), END)
-        keys = tl.where(tokens == given, keys, float("-inf"))
+    keys = tl.where(is_given | (rules != fields.GIVEN_TEXT), keys, float("-inf"))
     temperature = tl.load(float_records + slot * fields.RECORD_SIZE + fields.TEMPERATURE)
     if temperature > 0:
         keys = keys / temperature + _gumbel_noise(tl.load(record + fields.SEED), position, tokens)

@@ -25,11 +25,14 @@ def score_rows(state: DecoderState, logits: Tensor) -> None:
             history = state.history[slot, described[fields.ROW_BEAM], fields.TOKENS]
             generated = history[record[fields.PROMPT_LENGTH] : position + 1].tolist()
             may_end = position + 1 >= record[fields.MIN_LENGTH]
-            logprobs = _apply_rules(raw, vocabulary, record[fields.RULES], generated, may_end).log_softmax(0)
+            allowed = _apply_rules(raw, vocabulary, record, generated, may_end)
+            if is_given := record[fields.RULES] == fields.GIVEN_TEXT:
+                given = int(history[position + 1]) if position + 1 < record[fields.LENGTH] else vocabulary.end
+                allowed[given] = raw[given]
+            logprobs = allowed.log_softmax(0)
 
             keys = logprobs.clone()
-            if record[fields.RULES] == fields.GIVEN_TEXT:
-                given = int(history[position + 1]) if position + 1 < record[fields.LENGTH] else vocabulary.end
+            if is_given:
                 keys[:given] = keys[given + 1 :] = -math.inf
             if temperature:
                 keys = keys / temperature + gumbel_noise(record[fields.SEED], position, len(keys)).to(keys.device)
@@ -47,11 +50,12 @@ def score_rows(state: DecoderState, logits: Tensor) -> None:
             state.end_logprobs[row] = end_logprob
 
 
-def _apply_rules(raw: Tensor, vocabulary: Vocabulary, rules: int, generated: list[int], may_end: bool) -> Tensor:
+def _apply_rules(raw: Tensor, vocabulary: Vocabulary, record: list[int], generated: list[int], may_end: bool) -> Tensor:
+    rules = record[fields.RULES]
     if rules == fields.LANGUAGE:
         return raw.masked_fill((vocabulary.flags & fields.NAMES_LANGUAGE).logical_not(), -math.inf)
     banned = fields.SUPPRESSED if generated else fields.SUPPRESSED | fields.SUPPRESSED_AT_FIRST
-    logits = raw.masked_fill((vocabulary.flags & banned).bool(), -math.inf)
+    logits = raw.masked_fill((vocabulary.flags & (banned | record[fields.BANNED])).bool(), -math.inf)
     first = vocabulary.first_timestamp
     if not may_end:
         logits[vocabulary.end] = -math.inf

@@ -4,7 +4,9 @@ import asyncio
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
+from whisper_trt.audio.hum import without_hum
 from whisper_trt.audio.samples import SampleBuffer, Samples, to_samples
 from whisper_trt.engine.requests import Priority
 from whisper_trt.model.checkpoint import Checkpoint
@@ -13,12 +15,12 @@ from whisper_trt.results import Loss, Segment
 from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.draft import Draft
-from whisper_trt.transcription.text.unheard import merged
+from whisper_trt.transcription.text.unheard import reportable
 from whisper_trt.transcription.window.ladder import Ladder, Run
-from whisper_trt.transcription.window.language import Belief, Hearing, LanguageTracker, language_stretches
+from whisper_trt.transcription.window.language import Belief, Hearing, LanguageTracker, joined, language_stretches
 from whisper_trt.transcription.window.lead_in import LeadIn
 from whisper_trt.transcription.window.partials import Forget, PartialText, PartialTranscriber
-from whisper_trt.transcription.window.prompts import prompt_tokens, script_tokens
+from whisper_trt.transcription.window.prompts import Spelling, prompt_tokens
 from whisper_trt.transcription.window.searches import WIDE_BEAM, Searcher
 from whisper_trt.transcription.window.terms import tree_of
 
@@ -33,6 +35,7 @@ class WindowText:
     unsure_of_language: bool = False
     unheard: tuple[Loss, ...] = ()
     retries: tuple[str, ...] = ()
+    flawed: bool = False  # The guards objected to some of it, and nothing better was found.
 
 
 OnFinal = Callable[[WindowText], None]
@@ -63,7 +66,8 @@ class WindowTranscriber:
         if allowed != self._languages.belief.allowed:
             self._languages = LanguageTracker(allowed)
         self._terms = tree_of(tokenizer, options.terms, self._traits.term_bonus) if options.terms else None
-        context = prompt_tokens(tokenizer, options), script_tokens(tokenizer, options)
+        spelling = Spelling.of(tokenizer, options)
+        context = prompt_tokens(tokenizer, options, spelling), spelling
         # What is left of them goes with every request.
         options = replace(options, hotwords=None, replace=None, initial_prompt=None, model=None)
         self._greedy = Searcher(replace(options, beam_size=1, temperature=0.0), Priority.PARTIAL, *context)
@@ -79,30 +83,34 @@ class WindowTranscriber:
         self, window: Window, audio: Samples, priority: Priority, lead_in: LeadIn | None = None
     ) -> WindowText:
         """Calls may overlap, and must begin in the order of their windows."""
+        audio = without_hum(audio)
         # Text is joined across a seam word by word, so that of every part of such a window needs word times.
         timed = self._searcher.options.word_timestamps or window.starts_in_speech or window.ends_in_speech
         options = replace(self._searcher.options, word_timestamps=True) if timed else self._searcher.options
         # Every window waits for the tree in the same way, so they stay in order.
         terms = await asyncio.shield(asyncio.wrap_future(self._terms)) if self._terms else b""
         searcher = replace(self._searcher, options=options, priority=priority, terms=terms)
-        ladder = Ladder(self._run, self._tokenizer, searcher)
-        stretches, alone = [Span(window.start, window.end)], None
+        ladder = Ladder(self._run, self._tokenizer, searcher, window.speech)
+        stretches = [Span(window.start, window.end)]
         beliefs = [belief := self._languages.belief]
+        examine = partial(ladder.examine, window, audio)
 
         async def detect_language() -> tuple[list[Hearing], bool]:
-            nonlocal alone
             if belief.settled and len(stretches) == 1 and (known := self._partials.heard_in(window)):
                 return [known], True
             # A lead-in would colour the language, so the search after it cannot share this encoding.
             searches_alone = not lead_in or window.doubtful
-            hearings, alone = await ladder.detect_language(window, audio, stretches, belief if searches_alone else None)
+            hearings = await ladder.detect_language(window, audio, stretches, belief if searches_alone else None)
             if self._traits.hides_languages and len(stretches) > 1:
                 hearings = await _uncover(ladder, window, audio, stretches, hearings)
-            return hearings, not (alone and alone.blank)
+            written = ladder.written(window).values()
+            return hearings, not written or not all(attempt.blank for attempt in written)
 
         if not belief.forced:
             stretches = language_stretches(window)
-            beliefs = await self._languages.follow(window, detect_language())
+            beliefs = await self._languages.follow(stretches, detect_language(), examine)
+        elif self._traits.guesses_icelandic and not lead_in:
+            await examine(stretches[0], (await ladder.detect_language(window, audio, stretches, belief))[0], belief)
 
         segments: list[Segment] = []
         for language, group in itertools.groupby(zip(beliefs, stretches, strict=True), lambda pair: pair[0].language):
@@ -113,10 +121,11 @@ class WindowTranscriber:
                 )
             else:
                 lead_in = lead_in if lead_in and lead_in.language == language else None
-                alone = alone if alone and alone.request.language == language else None
-                segments += await ladder.climb(window, audio, beliefs[-1], lead_in, alone)
-        unheard = merged(ladder.unheard)
-        text = WindowText(tuple(segments), ladder.probabilities, beliefs[-1].unsure, unheard, tuple(ladder.retries))
+                segments += await ladder.climb(window, audio, beliefs[-1], lead_in)
+        unheard = reportable(ladder.unheard, segments)
+        text = WindowText(
+            tuple(segments), ladder.probabilities, beliefs[-1].unsure, unheard, tuple(ladder.retries), ladder.flawed
+        )
         self._on_final(text)
         return text
 
@@ -129,7 +138,10 @@ class WindowTranscriber:
             self._lead_in = self._lead_in.after(earlier, its_audio[: earlier.offset(window.start)], done)
         self._last_final, lead_in = None, self._lead_in.fitted_to(len(audio))
         text = await self.final(window, audio, priority, lead_in if lead_in.language else None)
-        self._last_final = window, audio.copy(), text.segments
+        if text.flawed or any(each.kind == "unheard" for each in text.unheard):  # The next would take after it.
+            self._lead_in = LeadIn(self._lead_in.longest)
+        else:
+            self._last_final = window, without_hum(audio).copy(), text.segments
         return text
 
     async def partial(self, window: Window, buffer: SampleBuffer, draft: Draft) -> PartialText:
@@ -145,14 +157,19 @@ async def _uncover(
     """
 
     async def apart(stretch: Span) -> Hearing:
-        (hearing,), _ = await ladder.detect_language(*window.part(stretch, audio), [stretch], None)
-        return hearing
+        return (await ladder.detect_language(*window.part(stretch, audio), [stretch], None))[0]
 
-    usual = Belief().through(hearings)[-1].language or ""
-    traces = [1 - hearing.probabilities.get(usual, 0) for hearing in hearings]
-    if max(traces) < _TRACE:
-        return hearings
-    suspect = stretches[traces.index(max(traces))]
-    middle = max(window.speech_in(suspect), key=lambda span: span.length).middle
-    sample = await apart(Span(max(middle - _SAMPLE // 2, suspect.start), min(middle + _SAMPLE // 2, suspect.end)))
-    return hearings if Belief().after(sample).language == usual else [await apart(each) for each in stretches]
+    usual = Belief(language=joined(hearings).favourite)
+    # Among the others, such a model often has no answer for a stretch. It says English then.
+    disputed = [bool(usual.contenders(each)) for each in hearings]
+    traces = [
+        (1 - each.probabilities.get(usual.language or "", 0)) * (not own)
+        for each, own in zip(hearings, disputed, strict=True)
+    ]
+    if max(traces) >= _TRACE:
+        suspect = stretches[traces.index(max(traces))]
+        middle = max(window.speech_in(suspect), key=lambda span: span.length).middle
+        sample = Span(max(middle - _SAMPLE // 2, suspect.start), min(middle + _SAMPLE // 2, suspect.end))
+        disputed = [True] * len(stretches) if usual.contenders(await apart(sample)) else disputed
+    again = iter(await asyncio.gather(*map(apart, itertools.compress(stretches, disputed))))
+    return [next(again) if own else each for each, own in zip(hearings, disputed, strict=True)]

@@ -2,21 +2,27 @@
 
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
 from whisper_trt.engine.requests import Request, Result
 from whisper_trt.kernels import fields
+from whisper_trt.kernels.state import Hypothesis
+from whisper_trt.model import scripts
 from whisper_trt.results import Word
 from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.text.timing import LONGEST_WORD_SECONDS
+from whisper_trt.transcription.text.words import comparable, ends_sentence
 
 # Whisper's own limits.
 _HIGHEST_COMPRESSION_RATIO = 2.4
 LOWEST_AVERAGE_LOGPROB = -1.0
 
+_POOR_AVERAGE_LOGPROB = -0.5  # Text that is right is seldom below this.
+_LEAST_GAIN = math.log(1.5)  # Real speech makes each of its tokens ten times likelier, or more, than silence does.
+_SHORTEST_PHRASE = 3  # In words. Below that, text is improbable just for having several spellings.
 _WORD_SAMPLES = to_samples(0.5)
 _WEIGHT_OF_DOUBT = 0.75
 
@@ -29,6 +35,8 @@ class Attempt:
     result: Result
     words: Sequence[Word]
     speech: Sequence[Span]
+    hidden: Hypothesis | None = None  # Its text, with its own audio hidden from the decoder.
+    ungrounded: bool = False  # Silence gives the same text.
 
     @cached_property
     def text(self) -> str:
@@ -62,9 +70,23 @@ class Attempt:
         return self.avg_logprob < LOWEST_AVERAGE_LOGPROB
 
     @property
+    def poor(self) -> bool:
+        return self.avg_logprob < _POOR_AVERAGE_LOGPROB
+
+    @property
     def blank(self) -> bool:
         no_speech = self.result.hypothesis.no_speech_prob > self.request.options.no_speech_threshold
-        return (no_speech and (self.improbable or not self.ended)) or not any(map(str.isalnum, self.text))
+        is_guess = self.ungrounded or (no_speech and (self.improbable or not self.ended))
+        is_banned = scripts.of_text(self.text) & self.request.banned_scripts  # Byte by byte, it can still be spelled.
+        return is_guess or bool(is_banned) or not any(map(str.isalnum, self.text))
+
+    @cached_property
+    def romanised(self) -> bool:
+        """All in Latin letters, in a language that has others. A phrase of good English is taken as meant."""
+        options, own = self.request.options, scripts.of_language(self.request.language or "")
+        if own & scripts.LATIN or options.task != "transcribe" or scripts.of_text(self.text) != scripts.LATIN:
+            return False
+        return self.poor or bool(options.forced_language and not comparable(self.text).isascii())
 
     @property
     def misaligned(self) -> bool:
@@ -83,12 +105,12 @@ class Attempt:
 
     @property
     def acceptable(self) -> bool:
-        return not (self.useless or self.repetitive or self.improbable or self.incomplete)
+        return not (self.useless or self.repetitive or self.improbable or self.incomplete or self.romanised)
 
     @property
     def rank(self) -> tuple[float, ...]:
         """The greatest is the least bad."""
-        flaws = self.useless, self.blank, self.repetitive, self.improbable, self.incomplete
+        flaws = self.useless, self.blank, self.repetitive, self.improbable, self.incomplete, self.romanised
         return *(not flaw for flaw in flaws), self.avg_logprob
 
 
@@ -96,13 +118,42 @@ def _compression_ratio(data: bytes) -> float:
     return len(data) / len(zlib.compress(data))
 
 
+def owes_little_to_audio(heard: Hypothesis, unheard: Hypothesis) -> bool:
+    """`unheard` has the same text, without any timestamps, and was written with the audio hidden or silent."""
+    text = set(unheard.tokens)
+    timestamps = sum(logprob for token, logprob in zip(heard.tokens, heard.logprobs, strict=True) if token not in text)
+    return heard.score - timestamps - unheard.score < _LEAST_GAIN * (len(unheard.tokens) + 1)
+
+
+def guessed_sentences(attempt: Attempt) -> Iterator[str]:
+    """Those of a text without timestamps that are not shown to come from its audio."""
+    hidden, first = iter(attempt.hidden.logprobs if attempt.hidden else ()), 0
+    for end, word in enumerate(attempt.words, start=1):
+        if ends_sentence(word.word) or end == len(attempt.words):
+            words, first = attempt.words[first:end], end
+            gains = [logprob - next(hidden, 0.0) for each in words for logprob in each.logprobs]
+            if sum(gains) < _LEAST_GAIN * len(gains):
+                yield "".join(each.word for each in words)
+
+
+def is_ungrounded(attempt: Attempt, silent: Hypothesis) -> bool:
+    """People say "Thank you" too. So in sure speech, text stands if it is likelier than not, and than in silence."""
+    hypothesis = attempt.result.hypothesis
+    is_clear = not all(span.doubt for span in attempt.speech) and hypothesis.score > max(math.log(0.5), silent.score)
+    return not is_clear and owes_little_to_audio(hypothesis, silent)
+
+
 def is_invented(words: Sequence[Word], speech: Sequence[Span]) -> bool:
     """Text for doubtful sounds stands only if the model is sure enough of it to outweigh the VAD's doubt.
 
-    Only the first token tells: for any noise, the later ones follow from the first.
+    For a noise, only the first token tells, since the later ones follow from it. For a murmur, the model guesses at
+    every word.
     """
     if not (words and speech) or not all(span.doubt for span in speech):
         return False
+    logprobs = [logprob for word in words for logprob in word.logprobs]
+    if len(words) >= _SHORTEST_PHRASE and sum(logprobs) < _POOR_AVERAGE_LOGPROB * (len(logprobs) + 1):
+        return True
     # The odds against speech add up over a sound that lasts longer than its words would take to say.
     spoken = min(sum(span.length for span in speech), _WORD_SAMPLES * len(words))
     odds = sum(span.doubt / max(1 - span.doubt, 0.01) * span.length for span in speech) / spoken

@@ -11,29 +11,41 @@ The first text that the guards accept ends the climb, and otherwise the least ba
 it leaves out then climbs the ladder too, as an *omission*. Speech that still has no text is reported as unheard.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from whisper_trt.audio.samples import SAMPLE_RATE, Samples
-from whisper_trt.engine.requests import Plan, Request, Result
+import numpy as np
+
+from whisper_trt.audio.samples import SAMPLE_RATE, Samples, to_samples
+from whisper_trt.engine.requests import Plan, Request
+from whisper_trt.model import scripts
 from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.results import Loss, Segment, Word
 from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.segments import LONGEST_SEGMENT_SECONDS, break_up, with_words
-from whisper_trt.transcription.text.timing import SLIVER, stretch_of, widen
-from whisper_trt.transcription.window.guards import LOWEST_AVERAGE_LOGPROB, Attempt, is_invented
-from whisper_trt.transcription.window.language import Belief, Hearing
+from whisper_trt.transcription.text.timing import LONGEST_WORD_SECONDS, SLIVER, stretch_of, widen
+from whisper_trt.transcription.window.guards import (
+    LOWEST_AVERAGE_LOGPROB,
+    Attempt,
+    guessed_sentences,
+    is_invented,
+    is_ungrounded,
+    owes_little_to_audio,
+)
+from whisper_trt.transcription.window.language import Belief, Hearing, Written
 from whisper_trt.transcription.window.lead_in import LeadIn
 from whisper_trt.transcription.window.omissions import omissions, without_echoes
 from whisper_trt.transcription.window.reading import read_words
 from whisper_trt.transcription.window.searches import (
     WIDE_BEAM,
+    Found,
     LanguageDetection,
     Searcher,
     describe,
+    in_silence,
     is_one_phrase,
     search,
 )
@@ -43,38 +55,56 @@ Run = Callable[[Plan[Any]], Awaitable[Any]]  # Gives the plan's outcome.
 RETRIES = ("alone", "plain", "halves", "omission", "language")  # The last is for a change of language in a window.
 _BUDGET = 12  # Searches beyond the window's first.
 _SHORTEST_HALF_SECONDS = 2.0
+_NOISE = 0.03  # 30 dB under the audio.
 
 
 class Ladder:
     """For one window, and all its parts."""
 
-    def __init__(self, run: Run, tokenizer: Tokenizer, searcher: Searcher) -> None:
+    def __init__(self, run: Run, tokenizer: Tokenizer, searcher: Searcher, speech: Sequence[Span]) -> None:
+        self._whole_spans = {span[:2] for span in speech}
         self._run, self._tokenizer, self._searcher = run, tokenizer, searcher
         wide = replace(searcher.options, beam_size=WIDE_BEAM) if searcher.options.beam_size < WIDE_BEAM else None
         self._plain = replace(searcher, options=wide or searcher.options, prompt=(), folds=False, terms=b"")
         self.retries: list[str] = []
         self.unheard: list[Loss] = []
         self.probabilities: dict[str | None, float] = {}  # Of each language that was written.
+        self.flawed = False  # Some text was kept only as the least bad.
+        self._written: dict[tuple[Span, ...], dict[str | None, Attempt]] = {}  # By a window's pieces and the language.
 
     async def detect_language(
         self, window: Window, audio: Samples, stretches: list[Span], belief: Belief | None
-    ) -> tuple[list[Hearing], Attempt | None]:
-        """Hears the language of each stretch. Given a belief, it also makes the search of the rung `alone`."""
+    ) -> list[Hearing]:
+        """Hears the language of each stretch. Given a belief, it also writes, and `climb` takes that for `alone`."""
         request = self._searcher.request(window, audio, None)
         request = request if belief else replace(request, full_window=False, terms=b"")
-        plan = LanguageDetection(request, describe(window, stretches), belief, self._searcher.script)
-        hearings, result = await self._run(plan)
-        return hearings, result and self._attempt(window, plan.text_request(hearings), result)
+        plan = LanguageDetection(request, describe(window, stretches), belief, self._searcher.spelling)
+        hearings, found = await self._run(plan)
+        attempts = {each.request.language: await self._attempt(window, each) for each in found}
+        self._written[window.pieces] = attempts
+        texts = {
+            code: Written(each.result.hypothesis.score, each.poor or each.useless) for code, each in attempts.items()
+        }
+        return [replace(hearings[0], texts=texts)] if len(hearings) == 1 else hearings
+
+    async def examine(self, window: Window, audio: Samples, stretch: Span, hearing: Hearing, belief: Belief) -> Hearing:
+        """Holds a trial of the stretch by itself, if its hearing calls for one."""
+        if not belief.distrusts(hearing) and hearing.texts.keys() >= set(belief.contenders(hearing)):
+            return hearing
+        window, audio = window.part(stretch, audio)
+        if belief.distrusts(hearing):  # The guess comes of gaps in a compressed spectrum, which faint noise fills.
+            audio = audio + np.random.default_rng(0).standard_normal(len(audio), np.float32) * _NOISE * audio.std()
+        return (await self.detect_language(window, audio, [stretch], belief))[0]
+
+    def written(self, window: Window) -> Mapping[str | None, Attempt]:
+        """What has been written for the whole window while its language was heard."""
+        return self._written.get(window.pieces, {})
 
     async def climb(
-        self,
-        window: Window,
-        audio: Samples,
-        belief: Belief,
-        lead_in: LeadIn | None = None,
-        alone: Attempt | None = None,
+        self, window: Window, audio: Samples, belief: Belief, lead_in: LeadIn | None = None
     ) -> list[Segment]:
-        """The window's text in the belief's language. `alone` is that rung's attempt, if it has been made."""
+        """The window's text in the belief's language."""
+        alone = self._written.pop(window.pieces, {}).get(belief.language)
         self.probabilities[belief.language] = belief.probability
         usual = self._searcher.request(window, audio, belief.language)
 
@@ -84,9 +114,11 @@ class Ladder:
                 return self._give_up(window.speech)
             window = replace(window, speech=tuple(Span(span.start, span.end) for span in window.speech))
 
-        if lead_in:
+        if lead_in and (doubtful or not (alone and alone.acceptable)):
             led = await self._search(window, lead_in.put_before(usual))
-            if led.acceptable and not lead_in.is_continued_by(led.text):
+            # The model copies when it hears little. A real repeat comes out again with no lead-in.
+            is_copy = any(map(lead_in.is_repeated_by, guessed_sentences(led)))
+            if led.acceptable and not (is_copy or lead_in.is_continued_by(led.text)):
                 return await self._fill(window, audio, belief, led)
             self._spend("alone")
 
@@ -96,7 +128,11 @@ class Ladder:
             # Timestamps make the model start at the beginning. They also make a guess more fluent, and no more right.
             plain = self._plain.request(window, audio, belief.language)
             plain = replace(plain, timestamps=best.useless or best.repetitive or best.incomplete, cut_loops=False)
-            best = max(best, await self._search(window, plain), key=lambda attempt: attempt.rank)
+            if best.romanised:
+                plain = replace(plain, banned_scripts=scripts.ALL & ~scripts.of_language(belief.language or ""))
+            again = await self._search(window, plain)
+            if again.acceptable or not best.ungrounded:  # After an invention, a mere guess is another.
+                best = max(best, again, key=lambda attempt: attempt.rank)
 
         halves = _halves(window, may_cut_speech=best.useless) if best.useless or best.repetitive else []
         if halves and len(self.retries) + 2 <= _BUDGET:
@@ -116,29 +152,39 @@ class Ladder:
         """The attempt's segments, with the text of what it left out."""
         if attempt.blank:
             return self._give_up(window.speech)
-        words = attempt.words
+        words, self.flawed = attempt.words, self.flawed or not attempt.acceptable
         segments: list[Segment] = []
         done = 0
         for count, stretch in omissions(window, words) if attempt.result.token_times else ():
-            found = await self._omitted(window, audio, stretch, belief)
-            if found := without_echoes(found, words[:count], words[count:]):
+            reported = len(self.unheard)
+            found = await self._omitted(window, audio, stretch, belief, words[:count], words[count:])
+            if found or any(each.kind == "unheard" for each in self.unheard[reported:]):  # No segment may cover that.
                 segments += [*self._segments(window, attempt, words[done:count]), *found]
                 done = count
         segments += self._segments(window, attempt, words[done:])
         return segments if self._searcher.options.word_timestamps else widen(window, segments)
 
-    async def _omitted(self, window: Window, audio: Samples, stretch: Span, belief: Belief) -> list[Segment]:
-        """The model has passed over it once, so its text must be probable."""
+    async def _omitted(
+        self,
+        window: Window,
+        audio: Samples,
+        stretch: Span,
+        belief: Belief,
+        before: Sequence[Word],
+        after: Sequence[Word],
+    ) -> list[Segment]:
+        """The model has passed over it once, so its text must be probable, and not that of its neighbours."""
         speech = window.speech_in(stretch)
         if all(span.doubt for span in speech):
             return self._give_up(speech)
         if not belief.forced:  # Whisper tends to leave out what is in another language.
-            (hearing,), _ = await self.detect_language(*window.part(stretch, audio), [stretch], None)
-            belief = belief.after(hearing)
-        kept = []
-        for segment in await self.part("omission", window, audio, stretch, belief):
-            under = window.speech_in(stretch_of([segment])) or speech
-            kept += self._give_up(under) if segment.avg_logprob < LOWEST_AVERAGE_LOGPROB else [segment]
+            (hearing,) = await self.detect_language(*window.part(stretch, audio), [stretch], None)
+            belief = belief.after(await self.examine(window, audio, stretch, hearing, belief))
+        found = without_echoes(await self.part("omission", window, audio, stretch, belief), before, after)
+        kept = [segment for segment in found if segment.avg_logprob >= LOWEST_AVERAGE_LOGPROB]
+        for segment in found:
+            if segment not in kept:
+                self._give_up((kept and window.speech_in(stretch_of([segment]))) or speech)
         return kept
 
     def _segments(self, window: Window, attempt: Attempt, words: Sequence[Word]) -> list[Segment]:
@@ -157,9 +203,11 @@ class Ladder:
         return segments
 
     def _give_up(self, speech: Sequence[Span]) -> list[Segment]:
-        speech = [span for span in speech if span.length >= SLIVER] or speech  # Those are its neighbours' edges.
-        times = speech[0].start / SAMPLE_RATE, speech[-1].end / SAMPLE_RATE
-        self.unheard.append(Loss("doubtful" if all(span.doubt for span in speech) else "unheard", *times))
+        """Reports it, but for slivers, and the edges of speech that has text."""
+        is_long = sum(span.length for span in speech) >= to_samples(LONGEST_WORD_SECONDS)
+        if speech := [span for span in speech if span.length >= SLIVER and (is_long or span[:2] in self._whole_spans)]:
+            times = speech[0].start / SAMPLE_RATE, speech[-1].end / SAMPLE_RATE
+            self.unheard.append(Loss("doubtful" if all(span.doubt for span in speech) else "unheard", *times))
         return []
 
     def _spend(self, retry: str) -> bool:
@@ -168,10 +216,16 @@ class Ladder:
         return affordable
 
     async def _search(self, window: Window, request: Request) -> Attempt:
-        return self._attempt(window, request, await self._run(partial(search, request)))
+        return await self._attempt(window, await self._run(partial(search, request)))
 
-    def _attempt(self, window: Window, request: Request, result: Result) -> Attempt:
-        return Attempt(request, result, read_words(self._tokenizer, window, result), window.speech)
+    async def _attempt(self, window: Window, found: Found) -> Attempt:
+        request, result, hidden = found
+        attempt = Attempt(request, result, read_words(self._tokenizer, window, result), window.speech, hidden)
+        if not (hidden and owes_little_to_audio(result.hypothesis, hidden)) or attempt.blank:
+            return attempt
+        # Hidden audio still reaches the decoder through the padding, so that is only a suspicion.
+        silent = await self._run(partial(in_silence, request, hidden.tokens))
+        return replace(attempt, ungrounded=is_ungrounded(attempt, silent))
 
 
 def _halves(window: Window, *, may_cut_speech: bool) -> list[Span]:

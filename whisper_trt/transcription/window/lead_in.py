@@ -16,8 +16,10 @@ from whisper_trt.engine.requests import Request
 from whisper_trt.results import Segment
 from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.segments import joined
+from whisper_trt.transcription.text.words import comparable
 
 _MOST_TOKENS = 100
+_SHORTEST_COPY = 12  # In letters, unless the whole sentence is shorter.
 
 
 class _Said(NamedTuple):
@@ -63,3 +65,8 @@ class LeadIn:
     def is_continued_by(self, text: str) -> bool:
         """Text that does not begin as the lead-in's does, with a space or without, goes on with its last word."""
         return text[:1].isspace() != self.said[0].segment.text[:1].isspace()
+
+    def is_repeated_by(self, sentence: str) -> bool:
+        """It begins with something that the lead-in says."""
+        opening = comparable(sentence)[:_SHORTEST_COPY]
+        return bool(opening) and opening in comparable("".join(each.segment.text for each in self.said))

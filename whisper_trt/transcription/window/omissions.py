@@ -7,7 +7,7 @@ from whisper_trt.results import Segment, Word
 from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.segments import slice_words, words_of
-from whisper_trt.transcription.text.timing import LONGEST_WORD_SECONDS
+from whisper_trt.transcription.text.timing import LONGEST_WORD_SECONDS, SLIVER
 from whisper_trt.transcription.text.words import comparable
 
 _MOST_ECHOED_WORDS = 2  # More are likelier to have been said twice.
@@ -26,6 +26,8 @@ def omissions(window: Window, words: Sequence[Word]) -> list[tuple[int, Span]]:
 
     def is_omitted(stretch: Span) -> bool:
         speech = window.speech_in(stretch)
+        if all(span.length < SLIVER for span in speech):
+            return False
         opened = min((span.start for span in speech if span.start in openings and not span.doubt), default=window.end)
         whole = any(span.end in closings and span.end > opened for span in speech)
         return (whole and speech != window.speech) or window.seconds_in(stretch) >= LONGEST_WORD_SECONDS

@@ -17,7 +17,7 @@ from whisper_trt.transcription.window.guards import Attempt
 from whisper_trt.transcription.window.ladder import Run
 from whisper_trt.transcription.window.language import Belief, Hearing, weight
 from whisper_trt.transcription.window.reading import read_words
-from whisper_trt.transcription.window.searches import LanguageDetection, Searcher, describe, in_language, search
+from whisper_trt.transcription.window.searches import LanguageDetection, Searcher, describe, search
 
 Forget = Callable[[int], None]  # Tells the engine that an utterance's kept frames are no longer needed.
 
@@ -57,7 +57,7 @@ class PartialTranscriber:
         if self._detected:
             earlier, heard = self._detected
             if earlier.start >= window.start and earlier.speech_seconds >= window.speech_seconds / 2:
-                return heard._replace(seconds=weight(window.speech))
+                return replace(heard, seconds=weight(window.speech))
         return None
 
     async def _search(
@@ -73,10 +73,12 @@ class PartialTranscriber:
         fixed = Belief.of(draft.language) if draft.language else None
         if (known := self.heard_in(window)) or belief.forced:
             belief = belief.after(known) if known else belief
-            result = await self._run(partial(search, in_language(request, (fixed or belief).language, searcher.script)))
+            language = (fixed or belief).language or ""
+            found = await self._run(partial(search, searcher.spelling.applied(request, language)))
         else:
             whole = describe(window, [Span(window.start, window.end)])
-            (heard,), result = await self._run(LanguageDetection(request, whole, fixed or belief, searcher.script))
+            (heard,), (found,) = await self._run(LanguageDetection(request, whole, fixed or belief, searcher.spelling))
             belief, self._detected = belief.after(heard), (window, heard)
+        result = found.result
         self._kept = window, utterance._replace(kept_frames=result.kept_frames)
         return fixed or belief, Attempt(request, result, read_words(self._tokenizer, window, result), window.speech)

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
+
+import numpy as np
 
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples, to_samples
 from whisper_trt.engine.requests import USUAL_MAX_TOKENS, Priority, Request, Result, Searches
@@ -12,10 +15,14 @@ from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.segments import LONGEST_SEGMENT_SECONDS
 from whisper_trt.transcription.window.language import Belief, Hearing, joined, weight
+from whisper_trt.transcription.window.prompts import Spelling
 
 WIDE_BEAM = 5
 _USUAL_TOKENS_A_SECOND = 4
 _SPARE_SECONDS = 2.0
+_MOST_INVENTED_TOKENS = 64
+_LONGEST_HIDDEN = to_samples(29)  # The decoder needs some padding to attend to.
+_SILENCE = to_samples(0.5)
 
 
 @dataclass(frozen=True)
@@ -23,7 +30,7 @@ class Searcher:
     options: TranscriptionOptions
     priority: Priority
     prompt: tuple[int, ...]
-    script: tuple[int, ...]  # Follows the prompt if the language is Chinese.
+    spelling: Spelling
     folds: bool = True
     terms: bytes = b""
 
@@ -44,7 +51,13 @@ class Searcher:
             # Short windows reserve less of the cache. Scripts that take a token for each byte reach 25 a second.
             max_tokens=min(32 + 25 * window.offset(window.end) // SAMPLE_RATE, USUAL_MAX_TOKENS),
         )
-        return in_language(request, language, self.script)
+        return self.spelling.applied(request, language) if language else request
+
+
+class Found(NamedTuple):
+    request: Request
+    result: Result
+    hidden: Hypothesis | None = None  # The same text, as probable as it is with its own audio hidden.
 
 
 @dataclass(frozen=True)
@@ -54,19 +67,21 @@ class LanguageDetection:
     request: Request
     stretches: list[tuple[int, int, float]]  # Each one's first sample and end in the request's audio, and its weight.
     # With a belief it writes, in the language that the window and the belief suggest, which nearly always stands.
-    belief: Belief | None = None
-    script: tuple[int, ...] = ()
+    # For a final of one stretch whose language is in dispute, it writes in each contender.
+    belief: Belief | None
+    spelling: Spelling
 
-    def __call__(self) -> Searches[tuple[list[Hearing], Result | None]]:
-        hearings = []
+    def __call__(self) -> Searches[tuple[list[Hearing], list[Found]]]:
+        hearings, found, request = [], [], self.request
         for start, end, seconds in self.stretches:  # Each takes one decoder step, in which the others are hidden.
-            result = yield replace(self.request, focus=(start, end) if len(self.stretches) > 1 else None, align=False)
-            hearings.append(Hearing(seconds, result.languages))
-        return hearings, (yield self.text_request(hearings)) if self.belief else None
-
-    def text_request(self, hearings: list[Hearing]) -> Request:
-        assert self.belief
-        return in_language(self.request, self.belief.after(joined(hearings)).language, self.script)
+            result = yield replace(request, focus=(start, end) if len(self.stretches) > 1 else None, align=False)
+            hearings.append(Hearing.of(seconds, result.languages))
+        if self.belief:
+            may_try = len(hearings) == 1 and request.priority != Priority.PARTIAL
+            contenders = self.belief.contenders(hearings[0]) if may_try else []
+            for language in contenders or [self.belief.after(joined(hearings)).language or ""]:
+                found.append((yield from search(self.spelling.applied(request, language))))
+        return hearings, found
 
 
 def describe(window: Window, stretches: list[Span]) -> list[tuple[int, int, float]]:
@@ -74,12 +89,26 @@ def describe(window: Window, stretches: list[Span]) -> list[tuple[int, int, floa
     return [(window.offset(each.start), window.offset(each.end), weight(window.speech_in(each))) for each in stretches]
 
 
-def search(request: Request) -> Searches[Result]:
-    return (yield request)
+def search(request: Request) -> Searches[Found]:
+    """A final's text, if it is short enough to be a stock phrase or a copy, takes one more step without its audio."""
+    result = yield request
+    text = result.hypothesis.tokens
+    if (
+        request.priority == Priority.PARTIAL
+        or not 0 < len(text) <= _MOST_INVENTED_TOKENS
+        or len(request.audio) > _LONGEST_HIDDEN
+    ):
+        return Found(request, result)
+    hidden = yield replace(request, given=text, focus=(0, request.prefix_samples), timestamps=False, align=False)
+    return Found(request, result, hidden.hypothesis)
 
 
-def in_language(request: Request, language: str | None, script: tuple[int, ...]) -> Request:
-    return replace(request, language=language, context=request.context + script * (language == "zh"))
+def in_silence(request: Request, text: tuple[int, ...]) -> Searches[Hypothesis]:
+    """How probable the text is for no sound at all."""
+    silent = replace(
+        request, audio=np.zeros(_SILENCE, np.float32), prefix=(), prefix_samples=0, full_window=False, terms=b""
+    )
+    return (yield replace(silent, given=text, timestamps=False, align=False)).hypothesis
 
 
 def is_one_phrase(window: Window) -> bool:
