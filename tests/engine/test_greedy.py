@@ -37,6 +37,17 @@ def test_a_sample_gives_its_words_and_the_tokens_of_transformers(engine, name):
     assert words(engine.tokenizer.decode(greedy(name).tokens)) == words(text)
 
 
+def test_given_text_has_the_probabilities_that_it_has_when_it_is_found(engine):
+    audio = sample("weather")[0]
+    found = engine.decode(audio, timestamps=False).hypothesis
+    given, hidden = (
+        engine.decode(audio, timestamps=False, given=found.tokens, focus=focus).hypothesis for focus in (None, (0, 0))
+    )
+    assert given.tokens == hidden.tokens == found.tokens
+    assert given.logprobs == pytest.approx(found.logprobs, abs=1e-3)
+    assert given.score == pytest.approx(found.score, abs=1e-3) and hidden.score < found.score - len(found.tokens)
+
+
 def test_a_full_window_of_several_segments_matches_transformers(engine):
     audio = sample("story")[0][:WINDOW_SAMPLES]
     tokens = engine.decode(audio).hypothesis.tokens

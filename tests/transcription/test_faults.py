@@ -1,5 +1,6 @@
 """The recorded inputs that have each cost words, with whisper-base: tiny mishears too many of them."""
 
+import numpy as np
 import pytest
 
 from tests.support import SPEECH, model_path, needs_speech, recordings, wer
@@ -125,3 +126,17 @@ def test_what_is_missing_is_told(hear):
     assert "of the 24.1 s" in hear("cut_short.webm", language="en").warnings[0]
     assert "--track" in hear("music_then_voice_track.mkv", language="en").warnings[0]
     assert wer(reference("music_then_voice_track.mkv"), hear("music_then_voice_track.mkv", track=2).text) == 0
+
+
+@pytest.mark.parametrize(("name", "hertz"), [("1462-170145-0018", 60), ("1988-24833-0019", 50)])
+def test_quiet_speech_beside_hum_keeps_its_first_word(base, name, hertz):
+    entry = next(each for each in recordings("librispeech") if each["id"] == name)
+    speech = read_audio(entry["path"])
+    hum = 0.04 + 0.02 * np.sin(2 * np.pi * hertz * np.arange(len(speech)) / 16000)
+    assert wer(entry["text"], base.transcribe(speech / abs(speech).max() * 0.01 + hum, language="en").text) == 0
+
+
+def test_no_warning_is_of_no_length_or_inside_a_segment(hear):
+    transcript = hear("false_no_words_warning.opus")
+    assert [each for each in transcript.losses if each.end - each.start < 0.1] == []
+    assert not any(own.start < loss.start < own.end for loss in transcript.losses for own in transcript.segments)

@@ -14,6 +14,7 @@ from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
 from whisper_trt.engine.requests import Priority, Result
 from whisper_trt.kernels import fields
 from whisper_trt.kernels.state import Hypothesis
+from whisper_trt.model import scripts
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Loss, Segment, Word
 from whisper_trt.transcription.speech.spans import Span
@@ -38,15 +39,43 @@ def said(*parts, ending=fields.ENDED, logprob=-0.2, no_speech=0.0):
     return Result(hypothesis, tuple(times))
 
 
-def decode(*answers, speech=((0, 5),), respond=None, **options):
-    """The window's text and the requests. Every answer must be asked for."""
+def scoring(hidden=-9.0, silent=-9.0):
+    """Gives each token of a text this log-probability, with its audio hidden or in silence."""
+
+    def score(request):
+        logprobs = (hidden if request.focus else silent,) * len(request.given)
+        return Result(Hypothesis(request.given, logprobs, sum(logprobs) + logprobs[0], fields.ENDED, 0.0))
+
+    return score
+
+
+def window_of(speech):
     spans = [Span(to_samples(start), to_samples(end), *doubt) for start, end, *doubt in speech]
-    window, requests = plan_window(spans, Span(0, spans[-1].end))[0], []
-    engine = decoding_with(respond or (lambda _: answers[len(requests) - 1]), requests)
-    transcriber = WindowTranscriber(engine, tiny_checkpoint(), TranscriptionOptions(language="en", **options))
-    text = asyncio.run(transcriber.final(window, silence(window.offset(window.end) / SAMPLE_RATE), Priority.FILE))
+    window = plan_window(spans, Span(0, spans[-1].end))[0]
+    return window, silence(window.offset(window.end) / SAMPLE_RATE)
+
+
+def decode(*answers, speech=((0, 5),), respond=None, score=None, language="en", **options):
+    """The window's text and the requests. Every answer must be asked for."""
+    requests = []
+    engine = decoding_with(respond or (lambda _: answers[len(requests) - 1]), requests, score or scoring())
+    transcriber = WindowTranscriber(engine, tiny_checkpoint(), TranscriptionOptions(language=language, **options))
+    text = asyncio.run(transcriber.final(*window_of(speech), Priority.FILE))
     assert respond or len(requests) == len(answers)
     return text, requests
+
+
+def decode_live(*answers, finals, score=None):
+    """Utterances of 5 s. The last one's text, and for each request whether it had a lead-in."""
+    requests = []
+    engine = decoding_with(lambda _: answers[len(requests) - 1], requests, score or scoring())
+    transcriber = WindowTranscriber(engine, tiny_checkpoint(), TranscriptionOptions(language="en"))
+
+    async def run():
+        windows = [window_of([(7 * index, 7 * index + 5)]) for index in range(finals)]
+        return [await transcriber.live_final(*window, Priority.FINAL) for window in windows][-1]
+
+    return asyncio.run(run()), [bool(request.prefix) for request in requests]
 
 
 def texts(text):
@@ -89,7 +118,7 @@ def test_a_script_of_several_bytes_a_letter_is_not_taken_for_repetition():
     hindi += " शाम को बच्चों ने बगीचे में पौधे लगाए, फिर दादी ने उन्हें अपने बचपन की एक पुरानी कहानी सुनाई।"
     hindi += " अगले दिन तेज़ बारिश हुई, इसलिए कोई भी बाहर नहीं जा सका और सबने मिलकर घर की सफ़ाई करने का फ़ैसला किया।"
     hindi += " रात के खाने के बाद पिताजी ने बताया कि अगले महीने पूरा परिवार पहाड़ों पर घूमने जाएगा।"
-    text, _ = decode(said(0, hindi, 25), speech=[(0, 25)])
+    text, _ = decode(said(0, hindi, 25), speech=[(0, 25)], language="hi")
     assert text.segments[0].compression_ratio > 2.4
 
 
@@ -216,7 +245,78 @@ def test_within_its_budget_all_speech_gets_text_or_a_report(seed):
 def test_text_for_a_doubtful_sound_must_outweigh_the_doubt(words, seconds, doubt, confidence, kept):
     answer = said(0, words, seconds).hypothesis
     answer = Result(replace(answer, logprobs=(math.log(confidence), *answer.logprobs[1:])))
-    text, _ = decode(answer, speech=[(0, seconds, doubt)])
+    text, _ = decode(answer, speech=[(0, seconds, doubt)], language="zh")
     assert (texts(text), [each.kind == "doubtful" for each in text.unheard]) == (
         ([words], []) if kept else ([], [True])
     )
+
+
+def test_a_phrase_for_a_murmur_must_be_probable_throughout():
+    answer = said(0, " I love that picture.", 1.5, logprob=-0.65)
+    assert texts(decode(answer, speech=[(0, 1.5, 0.1)])[0]) == []
+    assert texts(decode(answer, speech=[(0, 1.5)])[0]) == [" I love that picture."]
+
+
+@pytest.mark.parametrize(
+    ("logprob", "doubt", "hidden", "silent", "kept"),
+    [
+        (-0.4, 0, -0.5, -0.5, False),
+        (-0.1, 0.05, -0.3, -0.3, False),
+        (-0.1, 0, -0.3, -0.3, True),
+        (-0.4, 0, -0.5, -5, True),
+    ],
+    ids=["invented", "for a noise", "clearly said", "heard through the padding"],
+)
+def test_text_that_silence_also_gives_is_reported_and_not_written(logprob, doubt, hidden, silent, kept):
+    thanks = said(0, " Thank you.", 1, logprob=logprob)
+    text, _ = decode(speech=[(0, 1, doubt)], respond=lambda _: thanks, score=scoring(hidden, silent))
+    assert (texts(text), unheard(text)) == (([" Thank you."], []) if kept else ([], [(0, 1)]))
+
+
+def test_a_copy_of_the_lead_in_gives_way_to_what_is_heard_alone():
+    def score(request):
+        return scoring(hidden=-0.2 if request.prefix else -9)(request)
+
+    first, other = GOOD, said(0, OTHER, 5)
+    text, led = decode_live(first, first, other, finals=2, score=score)
+    assert (texts(text), led) == ([OTHER], [False, True, False])
+    repeated, _ = decode_live(first, first, first, finals=2, score=score)
+    assert texts(repeated) == [TEN]
+
+
+def test_a_repeat_that_comes_from_its_audio_needs_no_second_search():
+    text, led = decode_live(GOOD, GOOD, finals=2)
+    assert (texts(text), led) == ([TEN], [False, True])
+
+
+def test_a_bad_final_is_no_lead_in():
+    guess = said(0, OTHER, 5, logprob=-1.5)
+    text, led = decode_live(GOOD, guess, guess, guess, GOOD, finals=3)
+    assert (texts(text), led) == ([TEN], [False, True, False, False, False])
+
+
+@pytest.mark.parametrize(("latin", "kept"), [(" Tóngó guzpilá.", False), (" See you on Monday.", True)])
+def test_a_given_language_is_searched_again_in_its_own_script(latin, kept):
+    answers = [said(0, latin, 2), said(0, " टॉम को कुछ पिलाओ", 2)][: 2 - kept]
+    text, requests = decode(*answers, speech=[(0, 2)], language="hi")
+    assert texts(text) == [latin if kept else " टॉम को कुछ पिलाओ"]
+    assert [bool(each.banned_scripts & scripts.LATIN) for each in requests] == [False, True][: 2 - kept]
+
+
+def test_the_edge_of_a_word_is_neither_searched_nor_reported():
+    text, _ = decode(said(2, TEN, 5), speech=[(0, 0.03), (2, 5)])
+    assert texts(text) == [TEN] and not text.unheard
+
+
+def test_a_poor_echo_of_the_words_around_it_is_no_loss():
+    echo = said(0, " ten", 1.5, logprob=-1.5)
+    text, _ = decode(GOOD, echo, echo, speech=[(0, 6.5)])
+    assert texts(text) == [TEN] and not text.unheard
+
+
+def test_no_loss_lies_inside_a_segment():
+    around = said(0, TEN[:19], 2, " five", 4.4, TEN[24:], 6)
+    breath, _ = decode(around, speech=[(0, 2), (2.2, 3.8, 0.3), (4, 6)])
+    assert (texts(breath), unheard(breath)) == ([TEN], [])
+    lost, _ = decode(around, *[said(0, " ...", 2)] * 2, speech=[(0, 2), (2.2, 3.8), (4, 6)])
+    assert (texts(lost), unheard(lost)) == ([TEN[:19], TEN[19:]], [(2, 4)])

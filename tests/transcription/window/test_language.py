@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -6,9 +8,9 @@ from tests.scripted import WORDS, answer, say, scripted_model
 from tests.support import silence
 from tests.transcription.streaming import chunked, completed, stream_events, text_of, transcribe
 from whisper_trt.model.checkpoint import Dimensions, Traits
-from whisper_trt.transcription.live.events import LanguageDetected
+from whisper_trt.transcription.events import LanguageDetected
 from whisper_trt.transcription.live.settings import LiveSettings
-from whisper_trt.transcription.window.language import Belief, Hearing
+from whisper_trt.transcription.window.language import Belief, Hearing, Written
 
 ENGLISH, GERMAN = " ".join(WORDS[:12]), " ".join(WORDS[20:32])
 
@@ -38,6 +40,68 @@ SETTLED = (5, {"en": 0.99})
 )
 def test_what_changes_the_language(utterances, expected):
     assert followed(*utterances) == expected
+
+
+def tried(belief, seconds, probabilities, poor=(), **logprobs):
+    """The belief after a hearing and its trial, whose texts have these log-probabilities."""
+    hearing = Hearing.of(seconds, probabilities | {"cy": 1e-4})
+    assert set(belief.contenders(hearing)) == logprobs.keys()
+    texts = {code: Written(logprob, code in poor) for code, logprob in logprobs.items()}
+    return belief.after(replace(hearing, texts=texts))
+
+
+def settled_on(language):
+    return Belief(language=language, probability=0.99, seconds_heard=10)
+
+
+@pytest.mark.parametrize(
+    ("own", "heard", "texts", "poor", "expected"),
+    [
+        ("en", {"de": 0.99}, {"en": -3, "de": -3.2}, (), "de"),
+        ("en", {"en": 0.6, "ru": 0.3}, {"en": -20, "ru": -2}, (), "ru"),
+        ("de", {"en": 0.85}, {"de": -20, "en": -2}, (), "en"),
+        ("pt", {"en": 0.95}, {"pt": -2, "en": -9}, (), "pt"),
+        ("uk", {"ru": 0.99}, {"uk": -1, "ru": -3}, (), "uk"),
+        ("hi", {"is": 0.99}, {"hi": -8, "is": -7}, ("is",), "hi"),
+        ("en", {"zh": 0.7, "en": 0.2}, {"en": -10, "zh": -8}, ("zh",), "en"),
+        ("sv", {"is": 0.99}, {"sv": -6, "is": -2}, (), "is"),
+        ("vi", {"en": 0.7, "vi": 0.08}, {}, (), "vi"),
+        (None, {"en": 0.65, "ru": 0.25}, {"en": -1.5, "ru": -1.3}, (), "ru"),
+        (None, {"en": 0.65, "zh": 0.25}, {"en": -1.5, "zh": -1.6}, (), "en"),
+        (None, {"hi": 0.6, "ur": 0.4}, {}, (), "hi"),
+    ],
+    ids=[
+        *("a change", "a change that the bias hides", "a change to unsure English", "a foreign name", "a sister"),
+        *("the guess", "a poor sentence", "real Icelandic", "the bias", "an opening", "an accent", "twins"),
+    ],
+)
+def test_the_text_is_a_second_witness(own, heard, texts, poor, expected):
+    assert tried(settled_on(own) if own else Belief(), 4, heard, poor, **texts).language == expected
+
+
+def test_of_twins_the_one_that_has_been_heard_longer_is_written():
+    hindi, urdu = (4, {"hi": 0.9, "ur": 0.05}), (3, {"ur": 0.97, "hi": 0.01})
+    assert followed(hindi, hindi, urdu, urdu, hindi) == ["hi"] * 5
+    assert followed(urdu, hindi) == ["ur", "hi"]
+    assert followed(*[hindi] * 100, *[urdu] * 11)[-1] == "ur"
+
+
+@pytest.mark.parametrize(("language", "unsure"), [("de", False), ("ur", True), ("is", True)])
+def test_a_short_opening_in_a_deceptive_language_is_unsure_however_well_it_is_heard(language, unsure):
+    assert Belief().after(Hearing(1.5, {language: 0.99, "cy": 1e-4})).unsure == unsure
+
+
+@pytest.mark.parametrize("live", [False, True], ids=["file", "stream"])
+@pytest.mark.parametrize("under_noise", ["sv", "is"])
+def test_icelandic_is_believed_only_if_it_is_heard_under_noise_too(monkeypatch, live, under_noise):
+    def guessing(tokenizer, request, _):
+        return answer(tokenizer, request, lambda words: under_noise if request.audio.all() else "is")
+
+    monkeypatch.setattr(scripted, "answer", guessing)
+    audio = np.concatenate([silence(1), say(ENGLISH), silence(2), say(GERMAN), silence(1)])
+    with scripted_model() as model:
+        segments = completed(stream_events(model, chunked(audio), 8)) if live else transcribe(model, audio).segments
+    assert {each.language for each in segments} == {under_noise} and text_of(segments) == f"{ENGLISH} {GERMAN}"
 
 
 def test_a_list_limits_the_choice():

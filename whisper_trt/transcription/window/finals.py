@@ -90,7 +90,7 @@ class WindowTranscriber:
         # Every window waits for the tree in the same way, so they stay in order.
         terms = await asyncio.shield(asyncio.wrap_future(self._terms)) if self._terms else b""
         searcher = replace(self._searcher, options=options, priority=priority, terms=terms)
-        ladder = Ladder(self._run, self._tokenizer, searcher, window.speech)
+        ladder = Ladder(self._run, self._tokenizer, searcher)
         stretches = [Span(window.start, window.end)]
         beliefs = [belief := self._languages.belief]
         examine = partial(ladder.examine, window, audio)

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from whisper_trt.audio.samples import SAMPLE_RATE, Samples, to_samples
+from whisper_trt.audio.samples import SAMPLE_RATE, Samples
 from whisper_trt.engine.requests import Plan, Request
 from whisper_trt.model import scripts
 from whisper_trt.model.tokenizer import Tokenizer
@@ -26,7 +26,7 @@ from whisper_trt.results import Loss, Segment, Word
 from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.segments import LONGEST_SEGMENT_SECONDS, break_up, with_words
-from whisper_trt.transcription.text.timing import LONGEST_WORD_SECONDS, SLIVER, stretch_of, widen
+from whisper_trt.transcription.text.timing import SLIVER, stretch_of, widen
 from whisper_trt.transcription.window.guards import (
     LOWEST_AVERAGE_LOGPROB,
     Attempt,
@@ -61,8 +61,7 @@ _NOISE = 0.03  # 30 dB under the audio.
 class Ladder:
     """For one window, and all its parts."""
 
-    def __init__(self, run: Run, tokenizer: Tokenizer, searcher: Searcher, speech: Sequence[Span]) -> None:
-        self._whole_spans = {span[:2] for span in speech}
+    def __init__(self, run: Run, tokenizer: Tokenizer, searcher: Searcher) -> None:
         self._run, self._tokenizer, self._searcher = run, tokenizer, searcher
         wide = replace(searcher.options, beam_size=WIDE_BEAM) if searcher.options.beam_size < WIDE_BEAM else None
         self._plain = replace(searcher, options=wide or searcher.options, prompt=(), folds=False, terms=b"")
@@ -203,9 +202,7 @@ class Ladder:
         return segments
 
     def _give_up(self, speech: Sequence[Span]) -> list[Segment]:
-        """Reports it, but for slivers, and the edges of speech that has text."""
-        is_long = sum(span.length for span in speech) >= to_samples(LONGEST_WORD_SECONDS)
-        if speech := [span for span in speech if span.length >= SLIVER and (is_long or span[:2] in self._whole_spans)]:
+        if speech := [span for span in speech if span.length >= SLIVER]:  # The rest are the edges of other words.
             times = speech[0].start / SAMPLE_RATE, speech[-1].end / SAMPLE_RATE
             self.unheard.append(Loss("doubtful" if all(span.doubt for span in speech) else "unheard", *times))
         return []
