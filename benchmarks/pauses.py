@@ -1,4 +1,4 @@
-"""Pauses parts of a server for longer than its --engine-timeout, under load, and then has an engine keep failing."""
+"""Pauses parts of a server for longer than its --engine-timeout, under load, and then has its engines keep failing."""
 
 import time
 
@@ -37,8 +37,9 @@ def measure(setting: Setting) -> Figures:
             }
         (folder / "refuse").touch()
         began, others = time.monotonic(), server.process.children(recursive=True)
-        server.children(ENGINE)[0].kill()
-        figures["an engine that keeps failing"] = {
+        for engine in server.children(ENGINE):  # The server would go on without any one of them.
+            engine.kill()
+        figures["engines that keep failing"] = {
             "exit status": server.process.wait(120),
             "seconds": time.monotonic() - began,
             "orphans": sum(not has_ended(each) for each in others),
