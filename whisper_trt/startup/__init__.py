@@ -8,7 +8,7 @@ from whisper_trt.options import EngineOptions
 from whisper_trt.processes.cores import usable_cores
 from whisper_trt.startup.checks import examine
 from whisper_trt.startup.devices import thread_variables
-from whisper_trt.startup.findings import Status
+from whisper_trt.startup.findings import Severity
 from whisper_trt.startup.libraries import load_matching_libraries
 
 logger = logging.getLogger(__name__)
@@ -25,10 +25,10 @@ def prepare(options: EngineOptions) -> EngineOptions:
     """
     report = examine(options)
     for finding in report.findings:
-        if finding.status is Status.FAILED:
+        if finding.status is Severity.FAILED:
             raise StartupError(finding.message)
     for finding in report.findings:
-        levels = {Status.WARNING: logging.WARNING, Status.NOTE: logging.INFO}
+        levels = {Severity.WARNING: logging.WARNING, Severity.NOTE: logging.INFO}
         logger.log(levels.get(finding.status, logging.DEBUG), "%s", finding.message)
     if report.options.device != "cpu":
         load_matching_libraries()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 
-class Status(StrEnum):
+class Severity(StrEnum):
     OK = "ok"
     NOTE = "note"  # Nothing is wrong, but a choice was made for the user.
     WARNING = "warning"
@@ -14,13 +14,13 @@ class Status(StrEnum):
 @dataclass(frozen=True)
 class Finding:
     check: str
-    status: Status
+    status: Severity
     found: str
     fix: str = ""
 
     @property
     def failed(self) -> bool:
-        return self.status is Status.FAILED
+        return self.status is Severity.FAILED
 
     @property
     def message(self) -> str:
@@ -28,4 +28,4 @@ class Finding:
 
     def tolerated(self, consequence: str) -> "Finding":
         """A failure becomes a warning, for something that this run can do without."""
-        return replace(self, status=Status.WARNING, found=f"{self.found} {consequence}") if self.failed else self
+        return replace(self, status=Severity.WARNING, found=f"{self.found} {consequence}") if self.failed else self

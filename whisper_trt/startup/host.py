@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from whisper_trt.options import cache_folder
-from whisper_trt.startup.findings import Finding, Status
+from whisper_trt.startup.findings import Finding, Severity
 
 # Really written, because some file systems misreport their free space, and none reports a quota.
 _TRIAL_BYTES = 8 * 2**20
@@ -21,8 +21,8 @@ def check_folder(check: str, folder: Path, remedy: str) -> Finding:
             file.write(bytes(_TRIAL_BYTES))
     except OSError as error:
         found = f"The {check} {folder} cannot be written ({error.strerror})."
-        return Finding(check, Status.FAILED, found, f"Free some space there, or {remedy} a writable folder.")
-    return Finding(check, Status.OK, f"{folder}, {shutil.disk_usage(folder).free / 2**30:.0f} GB free")
+        return Finding(check, Severity.FAILED, found, f"Free some space there, or {remedy} a writable folder.")
+    return Finding(check, Severity.OK, f"{folder}, {shutil.disk_usage(folder).free / 2**30:.0f} GB free")
 
 
 def check_cache() -> Finding:
@@ -51,7 +51,7 @@ def check_compiler() -> Finding:
     if not compiler:
         cause = f"CC names {wanted}, which is not a program" if wanted else "neither gcc nor clang is on PATH"
         fix = "Install one (apt install gcc), or set CC to one."
-        return Finding("C compiler", Status.FAILED, f"Triton needs a C compiler, and {cause}.", fix)
+        return Finding("C compiler", Severity.FAILED, f"Triton needs a C compiler, and {cause}.", fix)
     headers = sysconfig.get_paths("posix_prefix")["include"]
     command = [compiler, "-E", "-I", headers, "-x", "c", "-"]
     result = subprocess.run(command, input="#include <Python.h>", capture_output=True, text=True, errors="replace")
@@ -59,5 +59,5 @@ def check_compiler() -> Finding:
         complaint = next((line for line in result.stderr.splitlines() if "error" in line), "no reason given")
         found = f"Triton needs Python's C headers, and {compiler} cannot read them in {headers} ({complaint})."
         fix = f"Install them (apt install python{sysconfig.get_python_version()}-dev libc6-dev)."
-        return Finding("C compiler", Status.FAILED, found, fix)
-    return Finding("C compiler", Status.OK, f"{compiler}, with Python's headers in {headers}")
+        return Finding("C compiler", Severity.FAILED, found, fix)
+    return Finding("C compiler", Severity.OK, f"{compiler}, with Python's headers in {headers}")

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from whisper_trt.options import EngineOptions
-from whisper_trt.startup.findings import Finding, Status
+from whisper_trt.startup.findings import Finding, Severity
 from whisper_trt.startup.libraries import FAMILIES, by_family, describe, is_mixed
 
 _TIMEOUT_SECONDS = 300
@@ -86,9 +86,9 @@ def _real_folder(path: str) -> Path:
 
 def _finding(trial: Trial, result: dict[str, str], loaded: list[Path]) -> Finding:
     if "found" in result:
-        return Finding(trial.check, Status.OK, result["found"])
+        return Finding(trial.check, Severity.OK, result["found"])
     if "refusal" in result:
-        return Finding(trial.check, Status.FAILED, result["refusal"])
+        return Finding(trial.check, Severity.FAILED, result["refusal"])
     error = " ".join(result["error"].split())
     found, fix = f"{trial.check} does not work ({error[:600]}).", trial.fix
     named = [_real_folder(path) for path in re.findall(r"/[^\s:'\"]+\.so[.\d]*", error)]  # One that failed to load.
@@ -99,4 +99,4 @@ def _finding(trial: Trial, result: dict[str, str], loaded: list[Path]) -> Findin
             found, fix = f"{found} Two copies of {family} are mixed: {describe(members)}.", _MIXED_FIX
         else:
             found = f"{found} {family} loads from {members[0].parent}."
-    return Finding(trial.check, Status.FAILED, found, fix)
+    return Finding(trial.check, Severity.FAILED, found, fix)

@@ -39,7 +39,7 @@ class Loaded(NamedTuple):
     models: dict[str, Description]
 
 
-class Report(NamedTuple):
+class Statuses(NamedTuple):
     statuses: dict[str, Status]
 
 
@@ -86,7 +86,7 @@ def _serve(engines: "dict[str, Engine]", orders: Orders, keeper: Channel) -> Non
         if all(engine.busy_seconds <= time.monotonic() - reported_at for engine in engines.values()):
             reported_at, statuses = time.monotonic(), server.statuses()
             if not keeper.is_backed_up:
-                keeper.send(Report(statuses))
+                keeper.send(Statuses(statuses))
                 keeper.send(Heartbeat(server.has_served))
             server.publish(statuses)
         time.sleep(TICK_SECONDS)

@@ -49,11 +49,11 @@ class _EngineProcess:
         level = logging.getLogger("whisper_trt").getEffectiveLevel()
         return child.Orders(self._load, self._listener.fileno(), level, self.statistics)
 
-    def _take(self, message: child.Loaded | child.Report | logging.LogRecord) -> None:
+    def _take(self, message: child.Loaded | child.Statuses | logging.LogRecord) -> None:
         match message:
             case child.Loaded(models):
                 self.models = models
-            case child.Report(statuses):
+            case child.Statuses(statuses):
                 self._statuses = statuses
             case record:
                 logging.getLogger(record.name).handle(record)

@@ -20,7 +20,7 @@ from whisper_trt.processes.channel import Channel, pack, unpack
 
 
 @dataclass(eq=False)
-class _Caller:
+class _Connection:
     channel: Channel
     model: str
     streams: int = 0
@@ -31,7 +31,7 @@ class EngineServer:
 
     def __init__(self, engines: dict[str, Engine], listener: socket.socket, earlier: dict[str, Statistics]) -> None:
         self._engines, self._earlier = engines, earlier
-        self._callers: set[_Caller] = set()
+        self._callers: set[_Connection] = set()
         self._retries = Retries()
         self._failure: EngineError | None = None
         self.has_served = False
@@ -95,7 +95,7 @@ class EngineServer:
 
         caller = None
         with suppress(EOFError):
-            self._callers.add(caller := _Caller(channel, channel.receive()))
+            self._callers.add(caller := _Connection(channel, channel.receive()))
             engine = self._engines[caller.model]
             while True:
                 call, parts = channel.receive_packed()
