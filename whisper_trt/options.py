@@ -19,7 +19,6 @@ _MOST_ENGINES = 64
 _MOST_ADDED_MODELS = 32
 _ALIASED = re.compile(r"([^/=]*)=(.*)", re.DOTALL)  # A folder may have = in its name, after a slash.
 BACKENDS = ("auto", "tensorrt", "torch")
-PRECISIONS = ("float16", "fp8")
 _Path = str | os.PathLike[str]
 
 
@@ -170,7 +169,7 @@ class EngineOptions(Schema):
     )
     backend: str = option("auto", "auto times both on this GPU and keeps the faster", choices=BACKENDS)
     device: str = option("auto", "cpu, cuda, cuda:N, all, or a list such as cuda:0,cuda:1", clean=_checked_devices)
-    precision: str = option("float16", "on a GPU; fp8 needs compute capability 8.9", choices=PRECISIONS)
+    precision: str = option("float16", "on a GPU; fp8 needs compute capability 8.9", choices=("float16", "fp8"))
     max_batch_size: int | None = option(None, "windows in the decoder at once", within=(1, MAX_BATCH_SIZE))
     gpu_memory_gb: float | None = option(None, "use no more GPU memory than this", "GB", within=(1, 4096))
     lora: _Path | None = option(None, "a PEFT adapter to merge into the weights", "DIR", clean=_path)

@@ -28,7 +28,7 @@ def load_model(options: EngineOptions, streams: int = 0) -> "Runtime":
 
         from whisper_trt.transcription.runtime import Runtime
 
-        return Runtime.of(engines)
+        return Runtime(engines)
     group = start_engines(options, streams)
     try:
         from whisper_trt.transcription.runtime import Runtime

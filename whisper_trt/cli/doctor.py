@@ -4,17 +4,15 @@ import argparse
 import json
 from dataclasses import asdict
 
-from whisper_trt.flags import engine_options
-from whisper_trt.options import BACKENDS, PRECISIONS, EngineOptions
+from whisper_trt.flags import add_flags, engine_options
+from whisper_trt.options import EngineOptions
+from whisper_trt.schema import options_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.add_argument(
-        "--device", help="check for this device: auto, cpu, cuda, cuda:N, a list or all (default: auto)"
-    )
-    parser.add_argument("--backend", choices=BACKENDS, help="check for this back end (default: auto)")
-    parser.add_argument("--precision", choices=PRECISIONS, help="check for this precision (default: float16)")
+    unchecked = options_of(EngineOptions).keys() - {"device", "backend", "precision"}
+    add_flags(parser.add_argument_group("what to check for"), EngineOptions, leaving_out=unchecked)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -9,7 +9,7 @@ from whisper_trt.processes.cores import usable_cores
 from whisper_trt.startup.checks import examine
 from whisper_trt.startup.devices import thread_variables
 from whisper_trt.startup.findings import Severity
-from whisper_trt.startup.libraries import load_matching_libraries
+from whisper_trt.startup.libraries import load_libraries, matching_libraries
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def prepare(options: EngineOptions) -> EngineOptions:
         levels = {Severity.WARNING: logging.WARNING, Severity.NOTE: logging.INFO}
         logger.log(levels.get(finding.status, logging.DEBUG), "%s", finding.message)
     if report.options.device != "cpu":
-        load_matching_libraries()
+        load_libraries(matching_libraries())
     elif "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", _SPINS)
     if usable_cores() < (os.cpu_count() or 1):

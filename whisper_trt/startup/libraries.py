@@ -57,10 +57,6 @@ def load_libraries(paths: Iterable[Path | str]) -> None:
             ctypes.CDLL(str(path))
 
 
-def load_matching_libraries() -> None:
-    load_libraries(matching_libraries())
-
-
 def describe(members: list[Path]) -> str:
     """Such as `/usr/lib/libcudnn.so.9 (with libcudnn_ops.so.9)`, for each folder."""
     described = []
@@ -68,7 +64,3 @@ def describe(members: list[Path]) -> str:
         first, *others = sorted(path.name for path in members if path.parent == folder)
         described.append(f"{folder / first}" + (f" (with {', '.join(others)})" if others else ""))
     return " and ".join(described)
-
-
-def is_mixed(members: list[Path]) -> bool:
-    return len({path.parent for path in members}) > 1

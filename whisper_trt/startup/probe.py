@@ -13,7 +13,7 @@ from pathlib import Path
 
 from whisper_trt.options import EngineOptions
 from whisper_trt.startup.findings import Finding, Severity
-from whisper_trt.startup.libraries import FAMILIES, by_family, describe, is_mixed
+from whisper_trt.startup.libraries import FAMILIES, by_family, describe
 
 _TIMEOUT_SECONDS = 300
 _MIXED_FIX = "Take the copy that did not come with torch off LD_PRELOAD and LD_LIBRARY_PATH, or uninstall it."
@@ -95,7 +95,7 @@ def _finding(trial: Trial, result: dict[str, str], loaded: list[Path]) -> Findin
     for family, members in by_family(loaded + named).items():
         if family not in trial.families and not FAMILIES[family].search(error):
             continue
-        if is_mixed(members):
+        if len({path.parent for path in members}) > 1:
             found, fix = f"{found} Two copies of {family} are mixed: {describe(members)}.", _MIXED_FIX
         else:
             found = f"{found} {family} loads from {members[0].parent}."

@@ -36,8 +36,8 @@ _STREAMS_A_FRONT_END = 130  # With more, its one core is the limit.
 class Runtime:
     """`engines` has each model by its name, the default first. Each is used through one of `pools`."""
 
-    def __init__(self, engines: Mapping[str, Engine], vad: SileroVad, front_ends: int = 1) -> None:
-        self.engines, self.vad = engines, vad
+    def __init__(self, engines: Mapping[str, Engine], vad: SileroVad | None = None, front_ends: int = 1) -> None:
+        self.engines, self.vad = engines, vad or in_passing_thread(SileroVad)
         self.default_model, self.engine = next(iter(engines.items()))
         self._names = ModelNames({name: engine.checkpoint.aliases for name, engine in engines.items()})
         self.group: EngineGroup | None = None  # If the engines' processes are its own.
@@ -54,17 +54,13 @@ class Runtime:
         # The VAD's products are too small to share between cores, so each thread keeps to one.
         self.file_threads = ThreadPoolExecutor(self.file_concurrency, "whisper-trt-file", use_one_core)
         self.live_thread = ThreadPoolExecutor(1, "whisper-trt-live", use_one_core)
-        self.live_thread.submit(vad.detect, [(VadState(), np.zeros(SAMPLE_RATE, np.float32))]).result()
-
-    @classmethod
-    def of(cls, engines: Mapping[str, Engine]) -> "Runtime":
-        return cls(engines, in_passing_thread(SileroVad))
+        self.live_thread.submit(self.vad.detect, [(VadState(), np.zeros(SAMPLE_RATE, np.float32))]).result()
 
     @classmethod
     def connect(cls, addresses: Sequence[EngineAddress], front_ends: int = 1) -> "Runtime":
         """To engines in other processes. One that is being started again is not waited for long."""
         pools = {model: EnginePool(addresses, model) for model in addresses[0].models}
-        runtime = cls(pools, in_passing_thread(SileroVad), front_ends)
+        runtime = cls(pools, front_ends=front_ends)
         for pool in pools.values():
             pool.wait_until_connected(_SECONDS_TO_CONNECT)
         return runtime

@@ -10,19 +10,18 @@ import marshal
 import tempfile
 import time
 from contextlib import suppress
-from typing import IO
 
 from whisper_trt.server.admission import Limit
 from whisper_trt.server.counters import Count
+from whisper_trt.server.live.codec import Frame
 from whisper_trt.server.refusals import Refusal
 from whisper_trt.server.settings import MEGABYTE
 from whisper_trt.server.temporary import restore_temporary_folder
 
-Message = bytes | str
-
 # Both ends' socket buffers hold about 10 MB at most, so at this pace a ping waits about 5 s.
 _HELD_BYTES_A_SECOND = 2 * MEGABYTE
 _PAUSE_SECONDS = 0.03
+_BYTES_IN_MEMORY = MEGABYTE // 4
 
 
 class Inbox:
@@ -32,12 +31,12 @@ class Inbox:
         self._max_bytes, self._all = max_bytes, all_backlogs
         self._backlog = _DiskQueue(all_backlogs.count)
         self._unpaced_bytes = 0.0
-        self._getter: asyncio.Future[Message | None] | None = None
+        self._getter: asyncio.Future[Frame | None] | None = None
         self._ended = False
         self.dropping = asyncio.Event()  # Set once a message has come after the end.
         self.waiting_since: float | None = None  # When the getter ran out of messages.
 
-    async def put(self, message: Message) -> None:
+    async def put(self, message: Frame) -> None:
         if self._ended:
             self.dropping.set()
         elif self._getter and not self._getter.done():
@@ -47,7 +46,7 @@ class Inbox:
             await self._slow_down()
         await asyncio.sleep(0)  # A burst of messages must let the getter, and other clients, run.
 
-    async def get(self) -> Message | None:
+    async def get(self) -> Frame | None:
         """None once it has been ended and is empty."""
         if self._backlog.size:
             await asyncio.sleep(0)
@@ -85,11 +84,11 @@ class _DiskQueue:
 
     def __init__(self, count: Count) -> None:
         self._count = count
-        self._writing, self._reading = _scratch_file(), _scratch_file()
+        self._writing, self._reading = _SpooledFile(_BYTES_IN_MEMORY), _SpooledFile(_BYTES_IN_MEMORY)
         self._unread = 0  # In the file being read.
         self.size = 0
 
-    def append(self, message: Message) -> int:
+    def append(self, message: Frame) -> int:
         try:
             written = self._writing.write(marshal.dumps(message))
             self._writing.flush()
@@ -99,10 +98,10 @@ class _DiskQueue:
         self._count.add(written)
         return written
 
-    def pop(self) -> Message:
+    def pop(self) -> Frame:
         if not self._unread:
             self._reading.close()
-            self._reading, self._writing, self._unread = self._writing, _scratch_file(), self.size
+            self._reading, self._writing, self._unread = self._writing, _SpooledFile(_BYTES_IN_MEMORY), self.size
             self._reading.seek(0)
         start = self._reading.tell()
         message = marshal.load(self._reading)
@@ -123,7 +122,3 @@ class _SpooledFile(tempfile.SpooledTemporaryFile[bytes]):
     def rollover(self) -> None:
         restore_temporary_folder()
         super().rollover()
-
-
-def _scratch_file() -> IO[bytes]:
-    return _SpooledFile(MEGABYTE // 4)

@@ -122,10 +122,9 @@ class Runner:
                     break
                 await self._obey(command, session, intake)
             except (OptionError, AudioError) as error:
-                if not (
-                    answer := self._codec.reject(Refusal.of(error), command if isinstance(command, Change) else None)
-                ):
-                    self._cut_short = Refusal.of(error)
+                refusal = Refusal.of(error)
+                if not (answer := self._codec.reject(refusal, command if isinstance(command, Change) else None)):
+                    self._cut_short = refusal
                     break
                 self._visit.report(error, goes_on=True)
                 await self._send(answer)

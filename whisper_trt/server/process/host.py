@@ -93,9 +93,8 @@ class Host(uvicorn.Server):
         room = self.service.handshakes.limit // self.service.runtime.front_ends
         newest_first = sorted((each for each in silent if each in earlier), key=earlier.__getitem__, reverse=True)
         for number, (connection, last) in enumerate(newest_first):
-            if number >= room or now - earlier[connection, last] > timeout + self.config.timeout_keep_alive * bool(
-                last
-            ):
+            patience = timeout + self.config.timeout_keep_alive if last else timeout
+            if number >= room or now - earlier[connection, last] > patience:
                 connection.transport.close()
 
     def _listen(self, listener: socket.socket) -> None:
