@@ -194,3 +194,13 @@ def test_a_sender_that_has_stopped_gets_its_last_words(gap, asked, seconds):
     rig.catch_up()
     assert text_of(completed(rig.events)) == "apple bread"
     assert [each.reason for each in rig.end().of(TurnEnded)] == [Reason.STOPPED]
+
+
+def test_last_words_that_fail_to_be_labelled_do_not_end_the_events_as_if_all_were_told():
+    rig = Rig(LiveSettings(partials=False), language="en", speakers=True)
+    rig.speak(say("apple bread")).send(End())
+    while not rig.session._channels[0].labelling:
+        rig.work()
+    with pytest.raises(MemoryError):
+        rig.work(MemoryError())
+    rig.close()

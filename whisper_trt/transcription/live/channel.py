@@ -72,7 +72,7 @@ class LiveChannel:
 
     @property
     def is_caught_up(self) -> bool:
-        return not (self.is_busy or self._partial or self.policy.partial_due)
+        return not (self.is_busy or self.speakers.waiting or self._partial or self.policy.partial_due)
 
     @property
     def backlog(self) -> int:
