@@ -41,6 +41,12 @@ def given(name: str, value: object) -> dict[str, Any]:
     return {key: member for key, member in (value or {}).items() if member is not None}
 
 
+def listed_texts(name: str, value: object) -> list[str]:
+    if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
+        raise OptionError(f"{name} must be a list of texts.", name)
+    return value
+
+
 def read_request(
     protocol: WireNames, fields: Mapping[str, Any], settings: ServerSettings, **particular: Any
 ) -> tuple[TranscriptionOptions, dict[str, Any]]:

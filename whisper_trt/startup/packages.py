@@ -12,7 +12,6 @@ from whisper_trt.errors import StartupError
 class TorchBuild:
     version: str
     cuda: str | None  # None in a CPU-only build.
-    folder: Path
 
     @property
     def cuda_major(self) -> int:
@@ -31,7 +30,7 @@ def torch_build() -> TorchBuild:
             "torch is not installed, so only the clients of a server can run. In the checkout, run: make install"
         )
     described = runpy.run_path(str(folder / "version.py"))
-    return TorchBuild(described["__version__"], described["cuda"], folder)
+    return TorchBuild(described["__version__"], described["cuda"])
 
 
 def has_tensorrt() -> bool:

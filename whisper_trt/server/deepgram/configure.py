@@ -7,7 +7,7 @@ from starlette.datastructures import QueryParams
 from whisper_trt.errors import OptionError
 from whisper_trt.options import check_choice, check_flag
 from whisper_trt.server.deepgram.query import UP_TO_WHISPER
-from whisper_trt.server.fields import given
+from whisper_trt.server.fields import given, listed_texts
 from whisper_trt.server.refusals import Refusal
 from whisper_trt.wire_names import DEEPGRAM
 
@@ -44,9 +44,7 @@ def failure(error: Refusal) -> dict[str, str]:
 
 def _values(key: str, value: object) -> list[str]:
     if DEEPGRAM.options[_PARAMETERS[key][0]].repeated:
-        if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
-            raise OptionError(f"{key} must be a list of texts.", key)
-        return value
+        return listed_texts(key, value)
     if not isinstance(value, str | int | float):
         raise OptionError(f"{key} must be one value, as in the query.", key)
     return [str(value)]

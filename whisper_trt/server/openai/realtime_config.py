@@ -7,7 +7,7 @@ from typing import Any
 from whisper_trt.audio.pcm import PcmFormat
 from whisper_trt.errors import OptionError
 from whisper_trt.options import LiveOptions, TranscriptionOptions, check_choice, check_number, check_text
-from whisper_trt.server.fields import given, read_request
+from whisper_trt.server.fields import given, listed_texts, read_request
 from whisper_trt.server.live.codec import StreamRequest
 from whisper_trt.server.openai.form import language_choice
 from whisper_trt.server.settings import ServerSettings
@@ -94,12 +94,14 @@ class RealtimeConfig:
         """Raises OptionError for a value that cannot be used."""
         wanted, vad = self.transcription, self.vad or _DEFAULT_VAD
         protocol = REALTIME.calling(languages=f"{_TRANSCRIPTION}languages", sample_rate=f"{_INPUT}.format.rate")
+        languages = listed_texts(f"{_TRANSCRIPTION}languages", wanted.get("languages", []))
+        keywords = listed_texts(f"{_TRANSCRIPTION}keywords", wanted.get("keywords", []))
         with protocol.naming_errors():
-            language = language_choice(wanted.get("language"), _texts(wanted, "languages"))
+            language = language_choice(wanted.get("language"), languages)
             pcm = PcmFormat(_G711.get(self.format["type"], "int16"), self.format.get("rate", 8000))
         fields = {"session": {"audio": {"input": {"transcription": wanted, "turn_detection": self.turn_detection}}}}
         options, asked = read_request(
-            protocol, fields, settings, model=self.model, language=language, hotwords=_texts(wanted, "keywords")
+            protocol, fields, settings, model=self.model, language=language, hotwords=keywords
         )
         live = LiveSettings(
             **asked,
@@ -140,11 +142,3 @@ def _turn_detection(current: dict[str, Any], value: object) -> dict[str, Any] | 
     for key in ("prefix_padding_ms", "silence_duration_ms"):
         check_number(f"{name}.{key}", fields.get(key, 0), 0, 10_000, whole=True)
     return {key: member for key, member in fields.items() if key in _DEFAULT_VAD}
-
-
-def _texts(transcription: dict[str, Any], key: str) -> list[str]:
-    values = transcription.get(key, [])
-    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
-        name = f"{_INPUT}.transcription.{key}"
-        raise OptionError(f"{name} must be a list of texts.", name)
-    return values
