@@ -167,7 +167,7 @@ def test_deepgrams_multichannel_live(server, contained):
 
 def test_only_different_speech_on_mixed_channels_gets_a_warning(server):
     voice, hiss = CALL[:, 0], np.random.default_rng(0).normal(0, 0.002, len(CALL)).astype(np.float32)
-    assert "--split-channels" in upload(server, WAV).json()["warnings"][0]
+    assert "split channels" in upload(server, WAV).json()["warnings"][0]
     for other in (voice, -voice, 0.3 * np.roll(voice, 40), 0 * voice, hiss):
         assert "warnings" not in upload(server, encoded(np.stack([voice, other], axis=1))).json()
 
@@ -184,4 +184,4 @@ def test_a_real_call_gives_what_each_channel_gives_alone(tiny):
     split, audio = tiny.transcribe(path, split_channels=True), np.concatenate(list(read_chunks(path, split=True)))
     alone = [tiny.transcribe(np.ascontiguousarray(channel)).text.split() for channel in audio.T]
     assert words_by_channel(turns_of(split.segments), 2) == alone
-    assert "--split-channels" in tiny.transcribe(path).warnings[0]
+    assert "split channels" in tiny.transcribe(path).warnings[0]

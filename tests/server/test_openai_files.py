@@ -145,8 +145,8 @@ def test_models(client, model):
         assert list(languages) == list(model.engine.checkpoint.languages) and languages["de"] == "German"
         assert entry.pop("translates") is True
     assert listed == [
-        {"id": model.engine.checkpoint.name, **described},
-        {"id": "whisper-1", **described},
+        {"id": model.engine.checkpoint.name, "is_loaded": True, **described},
+        {"id": "whisper-1", "is_loaded": False, **described},
     ]
     assert client.models.retrieve("whisper-1").id == "whisper-1"
 

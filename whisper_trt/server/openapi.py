@@ -111,6 +111,7 @@ _SCHEMAS = {
         model=_TEXT,
         languages={"type": "object", "additionalProperties": _TEXT},
         translates=_FLAG,
+        is_loaded=_FLAG,
     ),
     "Form": _object("file", file=_BYTES, **_described({**OPENAI.options, **options_of(FormFields)}, "[]")),
     "Transcript": _object(

@@ -32,7 +32,7 @@ AudioFile = str | os.PathLike[str] | BinaryIO
 
 CHUNK_SAMPLES = 30 * SAMPLE_RATE
 _MOST_WARNINGS = 20
-_SURROUND_ADVICE = "has no speech in its centre channel. To hear each of the others, use the option split_channels."
+_SURROUND_ADVICE = 'has no speech in its centre channel. To hear each of the others, turn on "split channels".'
 _CODEC_PADDING_SECONDS = 0.2
 _QUICKLY_MEASURED_BYTES = 2**19  # Hours of silence or of gaps fit in less.
 

@@ -24,4 +24,5 @@ def _describe(name: str, runtime: Runtime) -> dict[str, Any]:
     checkpoint = runtime.engines[model].checkpoint
     names = {code: LANGUAGE_NAMES[code].title() for code in checkpoint.languages}
     abilities = {"model": model, "languages": names, "translates": checkpoint.translates}
+    abilities["is_loaded"] = runtime.find_model(name) is not None
     return {"id": name, "object": "model", "created": 0, "owned_by": "whisper-trt", **abilities}

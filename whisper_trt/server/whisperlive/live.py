@@ -17,6 +17,7 @@ from whisper_trt.server.whisperlive.handshake import Handshake, changed_handshak
 from whisper_trt.server.whisperlive.messages import MessageWriter
 from whisper_trt.transcription.events import Event
 from whisper_trt.transcription.live.commands import End
+from whisper_trt.wire_names import WHISPERLIVE
 
 _Asked = tuple[dict[str, Any], Handshake]
 
@@ -95,7 +96,7 @@ class WhisperLiveCodec(Codec[_Asked]):
         return self._writer.finish()
 
     def reject(self, refusal: Refusal, change: Change | None) -> Sequence[Message]:
-        return self._say(status="WARNING", message=str(refusal), code=refusal.cause.code) if change else ()
+        return self._say(status="WARNING", **_described(refusal)) if change else ()
 
     def explain(self, refusal: Refusal) -> Sequence[Message]:
         cause = refusal.cause
@@ -106,7 +107,12 @@ class WhisperLiveCodec(Codec[_Asked]):
             return self._say(message="DISCONNECT", code=cause.code, reason=str(refusal))
         if cause is Cause.SHUTTING_DOWN:  # Its close code says enough, and clients never reconnect after ERROR.
             return ()
-        return self._say(status="ERROR", message=str(refusal), code=cause.code)
+        return self._say(status="ERROR", **_described(refusal))
 
     def _say(self, **fields: object) -> list[Message]:
         return [{"uid": self._uid, **fields}]
+
+
+def _described(refusal: Refusal) -> dict[str, object]:
+    param = {"param": refusal.option} if refusal.option in WHISPERLIVE.options else {}
+    return {"message": str(refusal), "code": refusal.cause.code, **param}

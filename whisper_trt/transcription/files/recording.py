@@ -28,7 +28,7 @@ from whisper_trt.transcription.window.finals import WindowText, WindowTranscribe
 _MOST_WINDOWS_AHEAD = 256  # Of the reader of `events`.
 
 _SPLIT_ADVICE = (
-    "has different speech on its channels, which were mixed. Use --split-channels, or the option split_channels."
+    'has different speech on its channels, which were mixed. If each is a speaker, turn on "split channels".'
 )
 
 
