@@ -1,9 +1,10 @@
 """The captions view, which must look after itself, and the address that opens it."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.server.clients import streaming
-from tests.server.page.steps import expect_problem, press, visit
+from tests.server.page.steps import enter_key, expect_problem, press, visit
 from tests.server.running import running
 
 PHONE = {"viewport": {"width": 320, "height": 640}}
@@ -72,3 +73,30 @@ def test_captions_start_when_a_microphone_is_plugged_in(browser, model):
         expect(page.get_by_role("alert")).to_contain_text("No microphone was found")
         page.evaluate("delete navigator.mediaDevices.getUserMedia")
         expect_captions(page)
+
+
+@pytest.mark.parametrize(("width", "height"), [(320, 568), (568, 320)])
+def test_on_a_phone_nothing_covers_the_buttons_and_a_blocked_microphone_can_be_tried_again(
+    browser, model, width, height
+):
+    phone = {"viewport": {"width": width, "height": height}, "is_mobile": True, "has_touch": True}
+    with running(model, api_key="secret") as server, visit(browser, server.url, **phone) as page:
+
+        def expect_clear_buttons(problem):
+            expect(page.get_by_role("alert")).to_contain_text(problem)
+            buttons, banner = (page.locator(each).bounding_box() for each in (".caption-controls", ".problems"))
+            assert buttons["x"] >= 0 and 0 <= buttons["y"] <= banner["y"] - buttons["height"]
+
+        page.evaluate("() => { navigator.mediaDevices.getUserMedia = async () => { throw {name: 'NotAllowedError'} } }")
+        press(page, "Captions only")
+        expect_clear_buttons("needs an API key")
+        enter_key(page, "secret")
+        expect_clear_buttons("microphone is blocked")
+        page.evaluate("delete navigator.mediaDevices.getUserMedia")
+        page.get_by_role("button", name="Start captions").tap()
+        expect_captions(page)
+        expect(page.get_by_role("button", name="Start captions")).to_be_hidden()
+        server.service.drain(0)
+        expect_clear_buttons("Captions stopped")
+        page.get_by_role("button", name="Show controls").tap()
+        expect(page.get_by_role("button", name="Stop")).to_be_in_viewport()

@@ -22,6 +22,7 @@ from tests.server.page.steps import (
     holding_windows_after,
     listen_by_hand,
     press,
+    second_tab,
     speak,
     visit,
 )
@@ -140,6 +141,7 @@ def test_a_file_with_a_failed_window_keeps_the_rest_and_is_named_as_a_failure(br
         expect_problem(page, "a.wav: Its warnings say where")
         expect(page.get_by_role("listitem")).to_contain_text("could not be transcribed. Scripted.")
         assert finished(page) and text.endswith(" ".join(finished(page)))
+        assert download(page, "Download text")[0] == "a.incomplete.txt"
 
 
 def test_a_file_with_warnings_and_no_text_keeps_them_on_a_card(browser, model, monkeypatch):
@@ -277,9 +279,12 @@ def test_what_the_first_release_stored_opens_whole_and_a_later_ones_is_left_alon
         expect(page.locator(".warnings")).to_have_text("Damaged.")
         expect(page.locator(".unfinished")).to_have_text("Not finished: the text stops at 1:00:21.")
         assert page.locator("time").all_text_contents() == ["59:59", "1:00:20"]
-        assert download(page, "Download text") == ("talk.txt", "SPEAKER_01: <img src=x> & a\nb\n")
+        assert download(page, "Download text") == ("talk.incomplete.txt", "SPEAKER_01: <img src=x> & a\nb\n")
         assert "<v SPEAKER_01>&lt;img src=x&gt; &amp; a" in download(page, "Download VTT subtitles")[1]
         assert page.locator("main img, main b").count() == 0 and page.evaluate("localStorage.length") == 3
+        page.on("dialog", lambda dialog: dialog.accept())
+        press(page, "Delete all")
+        expect(page.get_by_role("alert")).to_be_empty()
 
 
 def test_a_call_and_a_broken_off_talk_as_the_first_release_wrote_them_open_whole_and_unchanged(browser, model):
@@ -297,14 +302,24 @@ def test_a_call_and_a_broken_off_talk_as_the_first_release_wrote_them_open_whole
         assert page.evaluate("({ ...localStorage })") == stored
 
 
-def test_full_storage_is_reported(browser, model):
+@pytest.mark.parametrize("is_elsewhere", [False, True])
+def test_full_storage_is_reported_until_room_is_made_and_the_text_is_stored(browser, model, is_elsewhere):
+    fill = """() => {
+        for (let size = 2 ** 23, text = ""; size >= 1; size /= 2) {
+            try { localStorage.filler = text + "x".repeat(size); text = localStorage.filler } catch {}
+        }
+    }"""
     with running(model) as server, visit(browser, server.url) as page:
-        page.evaluate(
-            "() => { Storage.prototype.setItem = () => { throw new DOMException('', 'QuotaExceededError') } }"
-        )
+        deleter = (second_tab(page), page)[not is_elsewhere]
+        choose(page, {"old.wav": encoded(say("river stone table uncle"))})
+        expect(page.get_by_role("status")).to_have_text("Finished old.wav")
+        page.evaluate(fill)
         drop(page, {"a.wav": encoded(say("apple"))})
         expect_problem(page, "cannot keep the transcript")
-        assert finished(page) == ["apple"]
+        assert finished(page)[0] == "apple"
+        deleter.get_by_role("article", name="old.wav").get_by_role("button", name="Delete").click()
+        expect(page.get_by_role("alert")).to_be_empty()
+        assert any('"a.wav"' in each for each in page.evaluate("Object.values(localStorage)"))
 
 
 def test_a_long_file_shows_its_share_and_keeps_its_lines_when_the_server_stops(browser, model):

@@ -160,7 +160,7 @@ def test_a_file_that_is_dropped_before_the_key_or_during_a_talk_waits(browser, m
 def test_translation_and_speaker_labels(browser, model, monkeypatch):
     with running(model) as server, visit(browser, server.url) as page:
         page.get_by_label("Translate to English").check()
-        page.get_by_label("channels as speakers").check()
+        page.get_by_label("Split channels").check()
         page.set_input_files("#file", {"name": "call.wav", "mimeType": "audio/wav", "buffer": WAV})
         expect(page.get_by_role("status")).to_have_text("Finished call.wav")
         assert model.engine.requests[-1].options.task == "translate"

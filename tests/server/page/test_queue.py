@@ -88,3 +88,22 @@ def test_on_a_phone_a_finished_text_has_room_and_the_focus_is_never_under_a_prob
             page.keyboard.press("Shift+Tab")
             box, focused = (page.locator(each).bounding_box() for each in (".problems", ":focus"))
             assert focused["y"] + min(focused["height"], 300) > box["y"] + box["height"] + 20
+
+
+def test_a_reload_names_the_files_that_it_dropped(browser, model):
+    with running(model) as server, visit(browser, server.url) as page:
+        page.on("dialog", lambda dialog: dialog.accept())
+        choose(page, {"done.wav": APPLE})
+        expect(page.get_by_role("status")).to_have_text("Finished done.wav")
+        model.engine.running.clear()
+        choose(page, {"a.wav": APPLE, "<b>.wav": APPLE})
+        expect(page.get_by_role("status")).to_contain_text("a.wav")
+        page.reload()
+        model.engine.running.set()
+        expect_problem(page, "were donea.wav, <b>.wav: Choose them again.")
+        choose(page, {"a.wav": APPLE})
+        expect(page.get_by_role("status")).to_have_text("Finished a.wav")
+        expect_problem(page, "<b>.wav")
+        page.reload()
+        expect(page.locator("#model")).not_to_be_empty()
+        expect(page.get_by_role("alert")).to_be_empty()

@@ -25,8 +25,10 @@ def test_terms_are_remembered_and_reach_files_and_a_running_talk(browser, model,
         page.get_by_label("Terms").fill("Kai")
         wait_until(lambda: terms() == ["Kai"])
         page.get_by_label("Terms").fill("x" * 101)
-        expect(page.get_by_role("alert")).to_contain_text("goes on with its earlier terms")
+        expect(page.get_by_role("alert")).to_contain_text("goes on with its earlier terms“Terms”")
         expect(page.get_by_role("status")).to_have_text("Listening")
+        press(page, "Stop")
+        expect(page.get_by_role("alert")).to_be_empty()
 
 
 def test_a_new_connection_has_the_agreed_terms_and_only_unsteady_words_are_dim(browser, model):

@@ -1,13 +1,16 @@
 // The box that says what went wrong, and the form that asks for a key.
 import { keepingFocus } from "./focus.js";
 import { find } from "./panel.js";
-import { FileFailed, KeyNeeded } from "./problem.js";
+import { FileFailed, KeyNeeded, NotStored, OptionUnavailable } from "./problem.js";
+
+const STANDING = [KeyNeeded, NotStored]; // A new attempt does not cure these.
+const OWN_TOPICS = [...STANDING, OptionUnavailable];
 
 const rows = new Map(); // By topic.
 
 /** It replaces an earlier problem on the same `topic`, and otherwise goes below those that are shown. */
 export function showProblem(problem, topic = problem.title + problem.message) {
-  if (problem instanceof KeyNeeded) topic = KeyNeeded;
+  topic = OWN_TOPICS.find((Kind) => problem instanceof Kind) ?? topic;
   const [row, title] = [document.createElement("p"), document.createElement("strong")];
   title.textContent = problem.title ?? "The page failed";
   row.append(title, problem.message);
@@ -17,7 +20,7 @@ export function showProblem(problem, topic = problem.title + problem.message) {
   rows.set(topic, row);
   find("problem").append(row);
   find("problem").scrollTop = row.offsetTop;
-  if (problem instanceof KeyNeeded && find("key-form").hidden) askForKey();
+  if (problem instanceof KeyNeeded && !isAskingForKey()) askForKey();
 }
 
 export function withdrawProblem(topic) {
@@ -27,12 +30,14 @@ export function withdrawProblem(topic) {
 
 /** For a new attempt. The row of a file that failed stays, since nothing else may say that it is missing. */
 export function clearProblems() {
-  for (const [topic, row] of rows) if (!row.matches(".lasting") && topic !== KeyNeeded) withdrawProblem(topic);
+  for (const [topic, row] of rows) if (!row.matches(".lasting") && !STANDING.includes(topic)) withdrawProblem(topic);
 }
 
 export function dismissProblems() {
   for (const topic of rows.keys()) withdrawProblem(topic);
 }
+
+export const isAskingForKey = () => !find("key-form").hidden;
 
 export function askForKey() {
   find("key-form").hidden = false;

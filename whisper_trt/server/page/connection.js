@@ -73,17 +73,18 @@ export class Connection {
   }
 
   /** Any message is a sign of life: a server that is far behind takes no audio for as long as its engine needs. */
-  #receive({ status, message, code, reason, segments, loss, done_until: doneUntil }) {
+  #receive({ status, message, code, param, reason, segments, loss, done_until: doneUntil }) {
     this.#noteLife();
     if (message === "HEARTBEAT") this.#listener.onDone(this.#settings.offset + doneUntil);
     else if (loss) this.#listener.onLoss(this.#inTalkTime(loss));
     else if (message === "CONFIGURED") this.#listener.onTermsAgreed(this.#unansweredTerms.shift());
     else if (status === "WARNING" && code && this.#unansweredTerms.length) {
       this.#unansweredTerms.shift();
-      this.#listener.onTermsRefused(message);
+      this.#listener.onTermsRefused(problemFor({ code, message, param }).message);
     } else if (status === "WARNING") this.#listener.onWarning(message);
-    else if (code) this.#outcome.reject(problemFor(code, reason ?? message, "The server stopped the stream"));
-    else if (segments) this.#update(segments);
+    else if (code) {
+      this.#outcome.reject(problemFor({ code, message: reason ?? message, param }, "The server stopped the stream"));
+    } else if (segments) this.#update(segments);
     else if (message === "SERVER_READY") {
       this.#isReady = true;
       this.#listener.onReady();
@@ -120,8 +121,9 @@ export class Connection {
   }
 
   #closed({ code, reason }) {
+    const restart = { code: "shutting_down", message: "It may be restarting." };
     if (this.#hasEnded && code === 1000) this.#outcome.resolve();
-    else if (code === SERVICE_RESTART) this.#outcome.reject(problemFor("shutting_down", "It may be restarting."));
+    else if (code === SERVICE_RESTART) this.#outcome.reject(problemFor(restart));
     else if (this.#isReady) this.#outcome.reject(new Unavailable("The connection was lost", reason));
     else this.#outcome.reject(new Unavailable("The stream was refused", reason || "A proxy may not pass WebSockets."));
   }

@@ -1,14 +1,21 @@
 // A transcript's ways out of the page. Each takes its record, with the partial among the segments and the names given.
+import { showProblem, withdrawProblem } from "./alerts.js";
 import { oneLine } from "./labels.js";
 import { element } from "./panel.js";
 import { Problem, Unavailable } from "./problem.js";
 import { writeTranscript } from "./server.js";
 
 export async function download(format, transcript) {
-  const text = format === "txt" ? plainText(transcript) : await writtenByServer(format, transcript);
-  const href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
-  element("a", { href, download: `${transcript.stem}.${format}` }).click();
-  URL.revokeObjectURL(href);
+  withdrawProblem(download);
+  try {
+    const text = format === "txt" ? plainText(transcript) : await writeTranscript(format, transcript);
+    const href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
+    element("a", { href, download: `${transcript.stem}.${format}` }).click();
+    URL.revokeObjectURL(href);
+  } catch (problem) {
+    const advice = "It writes the subtitles, minutes, TSV and JSON. The text can be downloaded without it.";
+    showProblem(problem.constructor === Unavailable ? new Problem(problem.title, advice) : problem, download);
+  }
 }
 
 /** Not `navigator.clipboard`, which a server on plain HTTP does not get. */
@@ -24,14 +31,4 @@ export function copy(button, transcript) {
 
 function plainText({ segments }) {
   return segments.map(({ speaker, text }) => `${speaker ? `${speaker}: ` : ""}${oneLine(text)}\n`).join("");
-}
-
-async function writtenByServer(format, transcript) {
-  try {
-    return await writeTranscript(format, transcript);
-  } catch (problem) {
-    if (problem.constructor !== Unavailable) throw problem;
-    const advice = "It writes the subtitles, minutes, TSV and JSON. The text can be downloaded without it.";
-    throw new Problem(problem.title, advice);
-  }
 }

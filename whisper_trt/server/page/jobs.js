@@ -2,14 +2,16 @@
 import { clearProblems, showProblem } from "./alerts.js";
 import { chosenOptions } from "./options.js";
 import { showQueue, showState } from "./panel.js";
-import { KeyNeeded, Unavailable } from "./problem.js";
+import { FileFailed, KeyNeeded, Unavailable, failsAnyFile } from "./problem.js";
+import { unlessStorageIsOff } from "./storage.js";
 import { captionMicrophone } from "./talk.js";
 import { transcribeUpload } from "./upload.js";
 
 const RETRY_MS = 3000;
+const UNDONE_KEY = "whisper-trt.undone-files"; // In sessionStorage, which is this tab's own and outlasts a reload.
 
 const queue = [];
-let isPaused = false; // The server cannot take files now, so the rest would only fail too.
+let isPaused = false; // The server or an option is at fault, so the rest would only fail too.
 let current = null;
 let isUnattended = false;
 let talkFailure = null; // Why the last job ended, if it was a talk that was not meant to.
@@ -20,6 +22,7 @@ export const stop = () => current?.stop();
 export const cancel = () => current?.cancel();
 
 export function listen() {
+  clearTimeout(nextTalk); // Or it would start beside this one.
   clearProblems();
   run(talk);
 }
@@ -60,9 +63,18 @@ export function emptyQueue() {
   takeNext();
 }
 
+/** A browser gives a page no way to open its files again after a reload, and a phone may reload it unasked. */
+export function reportDroppedFiles() {
+  const names = unlessStorageIsOff(() => sessionStorage.getItem(UNDONE_KEY));
+  const why = { title: "The page was closed before these files were done", message: "Choose them again." };
+  if (names) showProblem(new FileFailed({ name: names }, why));
+}
+
 function takeNext() {
   if (!current && !isPaused && queue.length) run(upload);
   showQueue(queue.map(({ name }) => name), isPaused);
+  const undone = [current?.file ?? [], queue].flat().map(({ name }) => name);
+  unlessStorageIsOff(() => sessionStorage.setItem(UNDONE_KEY, undone.join(", ")));
   clearTimeout(nextTalk);
   if (current || !isUnattended) return;
   if (!talkFailure) run(talk);
@@ -80,11 +92,11 @@ async function talk(stopped, signal) {
 }
 
 async function upload(stopped, signal) {
-  const file = queue.shift();
+  const file = (current.file = queue.shift());
   try {
     return await transcribeUpload(file, chosenOptions(), signal);
   } catch (error) {
-    if (error instanceof Unavailable) {
+    if (failsAnyFile(error)) {
       queue.unshift(file);
       isPaused = true;
     }

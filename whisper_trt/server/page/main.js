@@ -2,7 +2,7 @@ import { dropCaptionsFromAddress, readAddress } from "./address.js";
 import { askForKey, dismissProblems, showProblem, withdrawProblem } from "./alerts.js";
 import { keepFocusClearOf, keepingFocus } from "./focus.js";
 import * as jobs from "./jobs.js";
-import { choose, greetServer, watchModel, watchSpeakers } from "./options.js";
+import { choose, greetServer, reviewOptions, watchOptions } from "./options.js";
 import { find } from "./panel.js";
 import { KeyNeeded } from "./problem.js";
 import { fitNewest } from "./scrolling.js";
@@ -19,6 +19,7 @@ async function tryKey(key) {
   try {
     await greetServer();
     jobs.resumeWithKey();
+    if (!jobs.hasWork()) reviewOptions();
   } catch (error) {
     showProblem(error, KeyNeeded);
     if (error instanceof KeyNeeded) askForKey();
@@ -47,7 +48,7 @@ function followAddress(previous) {
     showOnlyCaptions(wantsCaptions);
     if (wantsCaptions) jobs.stopOutdatedTalk();
     if (previous && key !== null) tryKey(key);
-    else if (!wantsCaptions) greetServer().catch(showProblem);
+    else if (!wantsCaptions) reviewOptions();
   } catch (error) {
     showProblem(error, followAddress);
   }
@@ -90,6 +91,7 @@ find("key-form").onsubmit = (event) => {
 };
 
 find("enter-captions").onclick = () => showOnlyCaptions(true);
+find("start-captions").onclick = jobs.listen;
 find("leave-captions").onclick = leaveCaptions;
 document.onkeydown = ({ key }) => {
   if (key === "Escape" && document.documentElement.classList.contains("captions")) leaveCaptions();
@@ -106,9 +108,9 @@ addEventListener("beforeunload", (event) => {
 addEventListener("hashchange", ({ oldURL }) => followAddress(oldURL));
 
 watchTerms(followTerms);
-watchModel();
-watchSpeakers();
+watchOptions();
 showStoredTranscripts();
+jobs.reportDroppedFiles();
 fitNewest(find("transcripts"));
 keepFocusClearOf(document.querySelector(".problems"));
 followAddress();

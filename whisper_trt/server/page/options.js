@@ -1,42 +1,50 @@
 // The options of a talk or a file, and the models that offer them.
 import { showProblem, stopAskingForKey, withdrawProblem } from "./alerts.js";
 import { find } from "./panel.js";
-import { Unavailable } from "./problem.js";
-import { describeModels, tellsSpeakersApart } from "./server.js";
+import { OptionUnavailable } from "./problem.js";
+import { describeModels, hasModel, tellsSpeakersApart } from "./server.js";
 import { chosenTerms } from "./terms.js";
 
 let models = [];
+let reviewing;
 
 /** Rejects if the server cannot be used. It may have been restarted with other models. */
 export async function greetServer(signal) {
   const loaded = await describeModels(signal);
   stopAskingForKey();
+  withdrawProblem(greetServer);
   if (JSON.stringify(loaded) !== JSON.stringify(models)) showModels(loaded);
 }
 
-export function watchModel() {
-  find("models").onchange = showAbilities;
-}
-
-/** Rejects if speakers are wanted and cannot be had, before any audio is sent. Files then wait in their queue. */
-export async function checkSpeakers({ speakers }, signal) {
-  if (!speakers) return;
-  if (!find("max-speakers").validity.valid) {
-    throw new Unavailable("The most speakers must be a whole number from 1 to 64", "Leave it empty for any number.");
+/** Rejects if the server or the options cannot be used, before any audio is sent. Files then wait in their queue. */
+export async function checkOptions({ model, speakers }, signal) {
+  await greetServer(signal);
+  const loaded = models.map(({ id }) => id);
+  if (model && !loaded.includes(model) && !(await hasModel(model, signal))) {
+    throw new OptionUnavailable(`This server has no model “${model}”`, `It has ${loaded.join(", ")}.`);
   }
-  if (await tellsSpeakersApart(signal)) return;
-  const advice = "Start it with “whisper-trt serve --speakers”, or untick the option.";
-  throw new Unavailable("This server cannot tell speakers apart", advice);
+  if (speakers && !find("max-speakers").validity.valid) {
+    throw new OptionUnavailable("“At most” must be a whole number from 1 to 64", "Leave it empty for any number.");
+  }
+  if (speakers && !(await tellsSpeakersApart(signal))) {
+    const advice = "Untick the option, or have the server started with “whisper-trt serve --speakers”.";
+    throw new OptionUnavailable("This server cannot tell speakers apart", advice);
+  }
+  withdrawProblem(OptionUnavailable);
 }
 
-export function watchSpeakers() {
-  let shown;
-  find("speakers").onchange = async () => {
+/** Says at once what would stop the next job. */
+export async function reviewOptions() {
+  reviewing?.abort();
+  const { signal } = (reviewing = new AbortController());
+  await checkOptions(chosenOptions(), signal).catch((problem) => signal.aborted || showProblem(problem, greetServer));
+}
+
+export function watchOptions() {
+  find("models").onchange = find("speakers").onchange = find("max-speakers").onchange = () => {
     find("speaker-limit").hidden = !find("speakers").checked;
-    const problem = await checkSpeakers(chosenOptions()).catch((why) => why);
-    if (shown) withdrawProblem(shown.title + shown.message);
-    shown = find("speakers").checked && problem;
-    if (shown) showProblem(shown);
+    showAbilities();
+    reviewOptions();
   };
 }
 
@@ -81,13 +89,13 @@ function showModels(loaded) {
   const [usual, ...added] = models;
   find("models").options[0].text = usual.id;
   refill(find("models"), added.map(({ id }) => new Option(id, id)));
-  find("model-choice").hidden = !added.length;
   find("model").textContent = `${added.length ? "Models" : "Model"}: ${models.map(({ id }) => id).join(", ")}`;
   showAbilities();
 }
 
 /** What the default model cannot do, the server gives to another that can. */
 function showAbilities() {
+  find("model-choice").hidden = find("models").length < 2;
   const named = models.slice(1).find(({ id }) => id === find("models").value);
   const able = named ? [named] : models;
   const languages = Object.entries(Object.assign({}, ...able.map(({ languages }) => languages)));

@@ -11,6 +11,16 @@ export class Unavailable extends Problem {}
 
 export class KeyNeeded extends Unavailable {}
 
+/** The page itself has found that an option cannot be used with this server, as it now runs. */
+export class OptionUnavailable extends Unavailable {}
+
+/** One of the page's options must be changed. */
+class BadOption extends Problem {}
+
+export const failsAnyFile = (problem) => problem instanceof Unavailable || problem instanceof BadOption;
+
+export class NotStored extends Problem {}
+
 /** A file gave no text, or not all of it, and trying again will not help. Its message names the file. */
 export class FileFailed extends Problem {
   constructor(file, { title, message }) {
@@ -29,7 +39,13 @@ const PASSING = {
   idle: "The server ended the stream",
 };
 
-/** From one of the server's error codes. `title` is for those that trying again will not cure. */
-export function problemFor(code, message, title) {
-  return code in PASSING ? new Unavailable(PASSING[code], message) : new Problem(title, message);
+// The page's labels, by the server's names for the options.
+const LABELS = { hotwords: "Terms", language: "Language", task: "Translate to English", speakers: "Tell speakers apart" };
+
+/** From one of the server's errors, where `param` is the option at fault. `title` is for those that have no other. */
+export function problemFor({ code, message, param }, title) {
+  if (code in PASSING) return new Unavailable(PASSING[code], message);
+  if (!(param in LABELS)) return new Problem(title, message);
+  const label = `“${LABELS[param]}”`;
+  return new BadOption(`Check ${label}`, message.startsWith(param) ? label + message.slice(param.length) : message);
 }

@@ -2,6 +2,7 @@
 import { KeyNeeded, Problem, Unavailable, problemFor } from "./problem.js";
 
 const SUBPROTOCOL = /^[\w!#$%&'*+.^`|~-]+$/;
+const SENDABLE_KEY = /^[ -~]+$/; // In a header. Any other is left out, and so is refused as a wrong one is.
 const PATIENCE_MS = 10_000;
 
 let key = "";
@@ -14,6 +15,12 @@ export function useKey(typed) {
 export async function describeModels(signal) {
   const { data } = JSON.parse(await request("GET", "v1/models", { signal, timeout: PATIENCE_MS }));
   return data.filter(({ id, model }) => id === model);
+}
+
+/** By any of its names. The server would give the work of one that it lacks to its default. */
+export async function hasModel(name, signal) {
+  const answer = await request("GET", `v1/models/${encodeURIComponent(name)}`, { signal, timeout: PATIENCE_MS });
+  return JSON.parse(answer).is_loaded;
 }
 
 export async function tellsSpeakersApart(signal) {
@@ -55,24 +62,25 @@ export function openSocket() {
 }
 
 /** Not `fetch`, which cannot report an upload's progress. */
-function request(method, path, { body, signal, timeout = 0, onSent, onText, refusalTitle }) {
+function request(method, path, details) {
+  const { body, signal, timeout = 0, onSent, onText, refusalTitle } = details;
+  const sentKey = key;
   return new Promise((resolve, reject) => {
     signal?.throwIfAborted();
     const call = new XMLHttpRequest();
     call.open(method, path);
     call.timeout = timeout;
-    if (key) call.setRequestHeader("Authorization", `Bearer ${key}`);
+    if (SENDABLE_KEY.test(key)) call.setRequestHeader("Authorization", `Bearer ${key}`);
     if (onSent) call.upload.onprogress = ({ loaded, total }) => onSent(loaded / total);
     call.onprogress = () => call.status === 200 && onText?.(call.responseText);
     call.onload = () => {
       call.onprogress();
       if (call.status === 200) resolve(call.responseText);
+      else if (call.status === 401 && key !== sentKey) resolve(request(method, path, details));
       else reject(refusal(call, refusalTitle));
     };
-    call.onerror = call.ontimeout = () => {
-      reject(new Unavailable("The server cannot be reached", "Check that it is running, then try again."));
-    };
-    call.onabort = () => reject(signal?.reason);
+    const unreachable = new Unavailable("The server cannot be reached", "Check that it is running, then try again.");
+    call.onerror = call.ontimeout = call.onabort = () => reject(signal?.reason ?? unreachable);
     signal?.addEventListener("abort", () => call.abort());
     call.send(body);
   });
@@ -83,7 +91,7 @@ function refusal(call, title = "The server could not do that") {
   if (status === 401 && key) return new KeyNeeded("That API key was not accepted", "Check it and enter it again.");
   if (status === 401) return new KeyNeeded("This server needs an API key", "It is kept only while this page is open.");
   const error = call.getResponseHeader("Content-Type")?.includes("json") && JSON.parse(responseText).error;
-  if (error) return problemFor(error.code, error.message, title);
+  if (error) return problemFor(error, title);
   const reason = `It answered with HTTP status ${status}.`; // As a proxy does.
   if (status >= 500) return new Unavailable("The server cannot be reached", reason);
   return new Problem(title, reason);

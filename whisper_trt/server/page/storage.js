@@ -1,6 +1,6 @@
 // Keeps transcripts in this browser. Each has a key of its own, so that two tabs never overwrite each other's.
-import { showProblem } from "./alerts.js";
-import { Problem } from "./problem.js";
+import { showProblem, withdrawProblem } from "./alerts.js";
+import { NotStored, Problem } from "./problem.js";
 
 const PREFIX = "whisper-trt.transcript.";
 // Apart from the transcript, so that one tab can name its speakers while another is still writing it.
@@ -17,7 +17,8 @@ export function loadRecords() {
   const records = storedIds().map(loadRecord);
   const usable = records.filter(Boolean);
   if (usable.length < records.length) {
-    showProblem(new Problem("Some kept transcripts cannot be shown", "They are damaged, or from a later release."));
+    const reason = "They are damaged, or from a later release.";
+    showProblem(new Problem("Some kept transcripts cannot be shown", reason), loadRecords);
   }
   return usable.sort((one, other) => one.created - other.created);
 }
@@ -46,6 +47,7 @@ function load(key) {
 /** Calls `onChange(id)` when another tab saves or deletes a record, with null if it has cleared all of storage. */
 export function watchRecords(onChange, onNames) {
   addEventListener("storage", ({ key }) => {
+    saveLater(); // That tab may have made room.
     if (key === null || key.startsWith(PREFIX)) onChange(key?.slice(PREFIX.length) ?? null);
     else if (key.startsWith(NAMES_PREFIX)) onNames(key.slice(NAMES_PREFIX.length));
   });
@@ -59,6 +61,10 @@ export function newRecord(title, stem, task) {
 
 export function saveSoon(record) {
   unsaved.set(PREFIX + record.id, record);
+  saveLater();
+}
+
+function saveLater() {
   timer ??= setTimeout(saveNow, SAVE_DELAY_MS);
 }
 
@@ -79,9 +85,10 @@ export function saveNow() {
       unsaved.delete(key);
     } catch {
       const advice = "Its storage is full or turned off. Download the text before you leave, or delete older ones.";
-      showProblem(new Problem("This browser cannot keep the transcript", advice));
+      showProblem(new NotStored("This browser cannot keep the transcript", advice));
     }
   }
+  if (!unsaved.size) withdrawProblem(NotStored);
   return !unsaved.size;
 }
 
@@ -90,6 +97,8 @@ export function forget(id) {
     unsaved.delete(prefix + id);
     if (storedIds(prefix).includes(id)) localStorage.removeItem(prefix + id);
   }
+  if (!storedIds().length) withdrawProblem(loadRecords);
+  saveLater(); // There may now be room.
 }
 
 /** A tab of a release that knew no names deletes a transcript without them. */
@@ -98,9 +107,14 @@ function dropOrphanedNames(id) {
 }
 
 export function storedIds(prefix = PREFIX) {
+  const keys = unlessStorageIsOff(() => Object.keys(localStorage)) ?? [];
+  return keys.flatMap((key) => (key.startsWith(prefix) ? [key.slice(prefix.length)] : []));
+}
+
+export function unlessStorageIsOff(use) {
   try {
-    return Object.keys(localStorage).flatMap((key) => (key.startsWith(prefix) ? [key.slice(prefix.length)] : []));
+    return use();
   } catch {
-    return []; // Storage is turned off, which the first save reports.
+    return null; // The first transcript that cannot be saved reports it.
   }
 }

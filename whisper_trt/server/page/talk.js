@@ -1,8 +1,8 @@
 // Captions the microphone, from Start until the last words after Stop.
-import { clearProblems, showProblem, stopAskingForKey, withdrawProblem } from "./alerts.js";
+import { clearProblems, isAskingForKey, showProblem, stopAskingForKey, withdrawProblem } from "./alerts.js";
 import { describeLoss, timeOfDay } from "./labels.js";
 import { openMicrophone } from "./microphone.js";
-import { checkSpeakers, greetServer } from "./options.js";
+import { checkOptions } from "./options.js";
 import { showLevel, showState } from "./panel.js";
 import { KeyNeeded, Problem } from "./problem.js";
 import { Stream, pause } from "./stream.js";
@@ -22,8 +22,7 @@ export function followTerms() {
 /** `stopped` resolves when the user has finished speaking, and `signal` gives up at once. Gives a closing status. */
 export async function captionMicrophone(options, stopped, signal) {
   showState("waiting", "Connecting…");
-  await greetServer(signal); // A WebSocket's refusal would not say why.
-  await checkSpeakers(options, signal);
+  await checkOptions(options, signal); // A WebSocket's refusal would not say why.
   const transcript = Transcript.begin(...names(new Date()), options.task);
   const talk = { isStopping: false };
   const stream = new Stream(listenerFor(transcript, talk), chosenTerms());
@@ -62,6 +61,7 @@ export async function captionMicrophone(options, stopped, signal) {
     microphone.close();
     runningStream = null;
     withdrawProblem(talk);
+    withdrawProblem(followTerms);
     transcript.end({ isWhole });
   }
   if (transcript.hasFailures) return "Finished, but some speech could not be transcribed";
@@ -89,13 +89,14 @@ function listenerFor(transcript, talk) {
       transcript.show();
     },
     onLost(problem, since) {
-      const reason = problem instanceof KeyNeeded ? "The server needs a new API key." : sentenceFor(problem);
+      // A key that is needed has a row of its own, which goes when one is accepted.
+      if (problem instanceof KeyNeeded && !isAskingForKey()) showProblem(problem);
+      const reason = problem instanceof KeyNeeded ? outage.first : sentenceFor(problem);
       if (reason === outage?.latest) return;
       outage = { since, first: reason, ...outage, latest: reason };
       const reasons = reason === outage.first ? reason : `${outage.first} Now: ${reason}`;
       const advice = "Keep this page open: it has the audio, and will catch up.";
       showProblem(new Problem(`Captions stopped at ${timeOfDay(outage.since)}`, `${reasons} ${advice}`), talk);
-      if (problem instanceof KeyNeeded) showProblem(problem);
       if (!talk.isStopping) showState("reconnecting", "Still recording. Reconnecting…");
     },
     onCompleted: (segment) => transcript.add(segment),

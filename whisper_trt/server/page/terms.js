@@ -1,5 +1,6 @@
 // The box for terms. This browser remembers what is typed in it, and a running talk follows it.
 import { find } from "./panel.js";
+import { unlessStorageIsOff } from "./storage.js";
 
 const STORAGE_KEY = "whisper-trt.terms";
 const TYPING_MS = 700;
@@ -16,12 +17,4 @@ export function watchTerms(onChange) {
     clearTimeout(timer);
     timer = setTimeout(onChange, TYPING_MS);
   };
-}
-
-function unlessStorageIsOff(use) {
-  try {
-    return use();
-  } catch {
-    return null; // The first transcript that cannot be saved reports it.
-  }
 }

@@ -1,4 +1,3 @@
-import { showProblem } from "./alerts.js";
 import { copy, download } from "./downloads.js";
 import { keepingFocus } from "./focus.js";
 import { SpokenLanguages, shortClock } from "./labels.js";
@@ -45,7 +44,7 @@ export class Transcript {
     this.#find(".copy").onclick = ({ target }) => copy(target, this.#forExport);
     this.#find(".delete").onclick = () => this.#delete();
     for (const button of this.#card.querySelectorAll("[data-format]")) {
-      button.onclick = () => download(button.dataset.format, this.#forExport).catch(showProblem);
+      button.onclick = () => download(button.dataset.format, this.#forExport);
     }
     if (isOpen) followEnd(this.#find(".lines"));
     this.#render();
@@ -62,7 +61,7 @@ export class Transcript {
 
   /** The server failed to produce some of its text. */
   get hasFailures() {
-    return this.#record.losses.some(({ kind }) => kind === "failed");
+    return this.#record.losses?.some(({ kind }) => kind === "failed");
   }
 
   /** Newest first, but the one that this tab is writing stays on top. */
@@ -128,7 +127,8 @@ export class Transcript {
     const { segments, partial, warnings, isWhole } = this.#record;
     const named = segments.map((segment) => ({ ...segment, speaker: this.#names.of(segment.speaker) }));
     if (partial) named.push(partial);
-    return { ...this.#record, segments: named, warnings: isWhole ? warnings : [...warnings, this.#whereItStops] };
+    const stem = this.#record.stem + (isWhole && !this.hasFailures ? "" : ".incomplete");
+    return { ...this.#record, stem, segments: named, warnings: isWhole ? warnings : [...warnings, this.#whereItStops] };
   }
 
   get #whereItStops() {

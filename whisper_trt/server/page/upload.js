@@ -1,9 +1,9 @@
 // Transcribes one file, with its lines arriving as they are done.
 import { showProblem, withdrawProblem } from "./alerts.js";
 import { shortClock, timeOfDay } from "./labels.js";
-import { checkSpeakers, greetServer } from "./options.js";
+import { checkOptions } from "./options.js";
 import { showState } from "./panel.js";
-import { FileFailed, Problem, Unavailable, problemFor } from "./problem.js";
+import { FileFailed, Problem, Unavailable, failsAnyFile, problemFor } from "./problem.js";
 import { transcribeFile } from "./server.js";
 import { Transcript } from "./transcript.js";
 
@@ -15,15 +15,14 @@ export async function transcribeUpload(file, options, signal) {
   try {
     return await upload(file, options, signal);
   } catch (error) {
-    throw error instanceof Unavailable || signal.aborted ? error : new FileFailed(file, error);
+    throw failsAnyFile(error) || signal.aborted ? error : new FileFailed(file, error);
   }
 }
 
 async function upload(file, options, signal) {
   showState("waiting", `Uploading ${file.name}…`);
   await checkReadable(file);
-  await greetServer(signal);
-  await checkSpeakers(options, signal);
+  await checkOptions(options, signal);
   const transcript = Transcript.begin(file.name, file.name.replace(/(?<=.)\.[^.]*$/, ""), options.task);
   const watchdog = new Watchdog();
   let ending;
@@ -40,7 +39,7 @@ async function upload(file, options, signal) {
   try {
     await transcribeFile(file, options, { signal: AbortSignal.any([signal, watchdog.signal]), onSent, onEvent });
     if (!ending) throw new Unavailable("The connection was lost", `${file.name} was not finished.`);
-    if (ending.error) throw problemFor(ending.error.code, ending.error.message, "This file cannot be transcribed");
+    if (ending.error) throw problemFor(ending.error, "This file cannot be transcribed");
   } finally {
     watchdog.stop();
     transcript.end({ ...ending, isWhole: Boolean(ending?.type) });
