@@ -201,3 +201,15 @@ def test_a_file_that_places_replicas_still_gets_one_for_each_gpu(nodes, monkeypa
     else:
         deployment = build(arguments)
         assert (deployment.num_replicas, deployment.ray_actor_options["num_gpus"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("haproxy", "host", "allowed"), [(True, "0.0.0.0", ("*",)), (True, "127.0.0.1", ()), (False, "0.0.0.0", ())]
+)
+def test_a_cluster_that_serves_other_machines_through_haproxy_answers_to_any_name(monkeypatch, haproxy, host, allowed):
+    from whisper_trt.cluster import replica
+
+    client = SimpleNamespace(http_config=SimpleNamespace(host=host))
+    monkeypatch.setattr(replica, "RAY_SERVE_ENABLE_HA_PROXY", haproxy)
+    monkeypatch.setattr(replica, "_get_global_client", lambda: client)
+    assert replica._behind_proxy(replica.ServerSettings()).allowed_hosts == allowed

@@ -130,7 +130,7 @@ def uploading(server, content, *, share=1.0, length=None, **fields):
     request = httpx.Request("POST", server.url, files={"file": ("audio.wav", content)}, data=fields)
     body = request.read()
     head = (
-        "POST /v1/audio/transcriptions HTTP/1.1\r\nHost: test\r\n"
+        "POST /v1/audio/transcriptions HTTP/1.1\r\nHost: localhost\r\n"
         f"Content-Type: {request.headers['content-type']}\r\nContent-Length: {length or len(body)}\r\n\r\n"
     )
     with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as connection:

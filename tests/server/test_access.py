@@ -2,16 +2,21 @@
 
 import logging
 import shutil
+import socket
 import ssl
 import subprocess
 
 import httpx
 import pytest
+from starlette.testclient import TestClient
 from websockets.exceptions import InvalidStatus
 
 from tests.scripted import say
 from tests.server.clients import HTTP, connected, encoded, streaming, upload
+from whisper_trt.errors import OptionError
+from whisper_trt.server.app import create_app
 from whisper_trt.server.process.listening import Tls
+from whisper_trt.server.settings import ServerSettings
 
 KEY = "s3cret-key"
 WAV = encoded(say("apple bread"))
@@ -65,6 +70,48 @@ def test_pages_from_other_origins_are_refused_unless_allowed(serve):
         assert upgrade_status(server, origin=origin) == upgrade_status(server, "/v1/realtime", origin=origin) == 403
         assert upload(server, WAV, headers={"origin": origin}).json()["error"]["code"] == "origin_not_allowed"
     assert upgrade_status(serve(allowed_origins=("*",)), origin="https://other.example") == 101
+
+
+def statuses_as(server, host, **headers):
+    """Of an upload and of an upgrade, from a page that reaches the server under that name."""
+    headers |= {"host": host, "origin": f"http://{host}"}
+    upgrade = {"connection": "upgrade", "upgrade": "websocket", "sec-websocket-version": "13"}
+    lines = [f"{name}: {value}" for name, value in (headers | upgrade | {"sec-websocket-key": "A" * 22 + "=="}).items()]
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        connection.sendall("\r\n".join(["GET / HTTP/1.1", *lines, "", ""]).encode())
+        upgraded = int(connection.recv(100).split()[1])
+    return upload(server, WAV, headers=headers).status_code, upgraded
+
+
+def test_with_no_key_loopback_answers_only_to_the_machines_own_names(serve):
+    server = serve()
+    for host in ("LocalHost:80", "localhost.", "app.localhost", "[::1]:9090", "192.0.2.1", socket.gethostname()):
+        assert statuses_as(server, host) == (200, 101), host
+    for host in ("site.example:9090", "localhost.site.example", "127.0.0.1.site.example", "notlocalhost", "[", ":"):
+        assert statuses_as(server, host) == (403, 403), host
+    error = HTTP.get(f"{server.url}/metrics", headers={"host": "site.example"}).json()["error"]
+    assert error["code"] == "host_not_allowed" and "--allowed-hosts" in error["message"]
+    assert HTTP.get(f"{server.url}/health", headers={"host": "site.example"}).status_code == 200
+
+
+def test_a_proxys_name_needs_allowing_or_a_key(serve):
+    server = serve(allowed_hosts="Speech.example, other.example")
+    assert [statuses_as(server, host) for host in ("speech.example:8443", "a.example")] == [(200, 101), (403, 403)]
+    assert statuses_as(serve(allowed_hosts="*"), "speech.example") == (200, 101)
+    assert statuses_as(serve(api_key=KEY), "speech.example", authorization=f"Bearer {KEY}") == (200, 101)
+    for wrong in ("https://speech.example", "speech.example:443", "*.example"):
+        with pytest.raises(OptionError, match="no scheme or port"):
+            ServerSettings(allowed_hosts=wrong)
+
+
+@pytest.mark.parametrize(("local", "status"), [("192.0.2.1", 200), ("127.0.1.1", 403), ("::ffff:127.0.0.1", 403)])
+def test_names_are_checked_only_on_loopback(model, local, status):
+    app = create_app(model, ServerSettings())
+
+    async def reached_at_local(scope, receive, send):
+        await app(scope | {"server": (local, 9090)}, receive, send)
+
+    assert TestClient(reached_at_local).get("/v1/models", headers={"host": "service.example"}).status_code == status
 
 
 def test_an_allowed_page_can_send_the_key_and_read_the_reply(serve):

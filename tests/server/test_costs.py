@@ -66,7 +66,7 @@ def capped(server, most_mb=MOST_MB):
 
 
 def request(line, *headers, body=b""):
-    head = "\r\n".join([f"{line} HTTP/1.1", "Host: test", f"Content-Length: {len(body)}", *headers])
+    head = "\r\n".join([f"{line} HTTP/1.1", "Host: localhost", f"Content-Length: {len(body)}", *headers])
     return head.encode("latin-1") + b"\r\n\r\n" + body
 
 
@@ -133,14 +133,15 @@ UPGRADE = (
     "Upgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: " + "A" * 22 + "=="
 )
 HEADS = {
-    "a page's path": "GET /page/{} HTTP/1.1\r\nHost: test",
-    "a model's name": "GET /v1/models/{} HTTP/1.1\r\nHost: test",
-    "a query": "POST /v1/listen?keywords={} HTTP/1.1\r\nHost: test",
+    "a page's path": "GET /page/{} HTTP/1.1\r\nHost: localhost",
+    "a model's name": "GET /v1/models/{} HTTP/1.1\r\nHost: localhost",
+    "a query": "POST /v1/listen?keywords={} HTTP/1.1\r\nHost: localhost",
     "a host": "GET /health/ HTTP/1.1\r\nHost: {}",
-    "a range": "GET / HTTP/1.1\r\nHost: test\r\nRange: bytes={}",
-    "media types": "GET /metrics HTTP/1.1\r\nHost: test\r\nAccept: {}",
-    "a boundary": "POST /v1/audio/translations HTTP/1.1\r\nHost: a\r\nContent-Type: multipart/form-data; boundary={}",
-    "subprotocols": f"GET / HTTP/1.1\r\nHost: test\r\n{UPGRADE}\r\nSec-WebSocket-Protocol: {{}}",
+    "a range": "GET / HTTP/1.1\r\nHost: localhost\r\nRange: bytes={}",
+    "media types": "GET /metrics HTTP/1.1\r\nHost: localhost\r\nAccept: {}",
+    "a boundary": "POST /v1/audio/translations HTTP/1.1\r\nHost: localhost\r\n"
+    "Content-Type: multipart/form-data; boundary={}",
+    "subprotocols": f"GET / HTTP/1.1\r\nHost: localhost\r\n{UPGRADE}\r\nSec-WebSocket-Protocol: {{}}",
 }
 
 

@@ -52,7 +52,7 @@ def test_what_is_not_json_is_refused(server, body, cause):
 def test_a_client_that_leaves_has_its_work_stopped(server):
     with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as connection:
         connection.sendall(
-            b"POST /v1/subtitles HTTP/1.1\r\nHost: test\r\nContent-Length: %d\r\n\r\n" % len(SLOW) + SLOW
+            b"POST /v1/subtitles HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(SLOW) + SLOW
         )
         (child := writer()).suspend()
     wait_until(lambda: not child.is_running() and not server.service.files.in_use)

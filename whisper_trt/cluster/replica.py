@@ -5,10 +5,12 @@ import os
 import threading
 import time
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 
 import ray
 from ray.exceptions import RayActorError
 from ray.serve._private.constants import RAY_SERVE_ENABLE_DIRECT_INGRESS, RAY_SERVE_ENABLE_HA_PROXY
+from ray.serve.context import _get_global_client
 from starlette.types import ASGIApp
 
 from whisper_trt.cluster.joining import FrontEnd, join_engine
@@ -35,6 +37,7 @@ class Replica:
         _check_haproxy()
         if not settings.needs_key:
             logger.warning("Warning: anyone who can reach Ray's proxy can use this server. Set WHISPER_TRT_API_KEY.")
+            settings = _behind_proxy(settings)
         with ExitStack() as stack:
             own = join_engine(engine, settings, front_ends)
             stack.callback(_leave, own)
@@ -88,6 +91,13 @@ def _check_haproxy() -> None:
             "Ray's HAProxy would end every stream 120 s after any replica starts or stops. "
             f"Set {HARD_STOP_VARIABLE}={HARD_STOP_SECONDS} on every node before `ray start`."
         )
+
+
+def _behind_proxy(settings: ServerSettings) -> ServerSettings:
+    """Ray's HAProxy reaches its own node's replicas on loopback, so every client would seem to be on this machine."""
+    if RAY_SERVE_ENABLE_HA_PROXY and _get_global_client().http_config.host not in ("127.0.0.1", "::1", "localhost"):
+        return replace(settings, allowed_hosts=settings.allowed_hosts or ("*",))
+    return settings
 
 
 def _leave(own: FrontEnd) -> None:

@@ -88,7 +88,7 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
             *(ID_HEADER, DEEPGRAM_ID_HEADER, "dg-error"),
         ],
     )
-    guard = Middleware(AccessGuard, service.keyring, settings.allowed_origins, _refuse_access)
+    guard = Middleware(AccessGuard, service.keyring, settings.allowed_origins, settings.allowed_hosts, _refuse_access)
     app = Starlette(
         routes=routes,
         middleware=[Middleware(RequestLog, _protocol_of), cors, guard],

@@ -31,6 +31,16 @@ def _origins(given: str | Sequence[str]) -> tuple[str, ...]:
     return tuple(origins)
 
 
+def _hosts(given: str | Sequence[str]) -> tuple[str, ...]:
+    listed = filter(str.strip, given.split(",")) if isinstance(given, str) else given
+    hosts = tuple(host.strip().lower().removesuffix(".") for host in listed)
+    for host in hosts:
+        if not re.fullmatch(r"\*|[a-z0-9_][a-z0-9_.-]*", host):
+            problem = f"A host looks like speech.example.com, with no scheme or port, or is *. {host!r} is not."
+            raise OptionError(problem, "allowed_hosts")
+    return hosts
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)  # Its key must stay out of logs.
 class ServerSettings(Schema):
     beam_size: int = option(TranscriptionOptions.beam_size, "for clients that name none", within=(1, MAX_BEAM_SIZE))
@@ -48,6 +58,7 @@ class ServerSettings(Schema):
         None, "require a key that `whisper-trt keys add` put there", "FILE", clean=lambda path: Path(path).absolute()
     )
     allowed_origins: tuple[str, ...] = option((), "sites whose pages may connect, or *", "URL,...", clean=_origins)
+    allowed_hosts: tuple[str, ...] = option((), "a proxy's names for a keyless server, or *", "NAME,...", clean=_hosts)
 
     max_clients: int | None = option(None, "live streams (default: the capacity measured at start-up)", within=_COUNT)
     max_files: int | None = option(None, "uploads in hand (default: 32 on a CPU, up to 256 on a GPU)", within=_COUNT)

@@ -1,5 +1,8 @@
-"""Who may use the server: keys and tokens, and the origins of web pages."""
+"""Who may use the server: keys and tokens, the origins of web pages, and the names that they call it by."""
 
+import ipaddress
+import re
+import socket
 import time
 from collections.abc import Callable
 
@@ -13,6 +16,7 @@ from whisper_trt.server.refusals import Cause, Refusal, turn_away
 
 _EXTENSION_SCHEMES = ("chrome-extension", "moz-extension", "safari-web-extension")
 _OPENAI_KEY_PREFIX = "openai-insecure-api-key."
+_OWN_NAMES = ("localhost", "host.docker.internal", "host.containers.internal")  # The last two, from a container.
 
 
 class AccessGuard:
@@ -23,9 +27,11 @@ class AccessGuard:
         app: ASGIApp,
         keyring: Keyring,
         origins: tuple[str, ...],
+        hosts: tuple[str, ...],
         respond: Callable[[HTTPConnection, Refusal], Response],
     ) -> None:
         self._app, self._keyring, self._origins, self._respond = app, keyring, origins, respond
+        self._hosts = {*_OWN_NAMES, socket.gethostname().lower(), *hosts}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan" and not _is_public(scope):
@@ -36,6 +42,9 @@ class AccessGuard:
         await self._app(scope, receive, send)
 
     async def _admitted(self, request: HTTPConnection) -> Caller:
+        if self._keyring.anonymous and not _host_is_allowed(request, self._hosts):
+            problem = f"This server has no key, and {request.headers['host'][:100]!r} is not its machine's name."
+            raise Refusal(Cause.HOST_NOT_ALLOWED, f"{problem} Add the name to --allowed-hosts, or set a key.")
         if not _origin_is_allowed(request, self._origins):
             problem = f"Pages from {request.headers['origin'][:100]!r} may not use this server. See --allowed-origins."
             raise Refusal(Cause.ORIGIN_NOT_ALLOWED, problem)
@@ -74,6 +83,23 @@ def _is_public(scope: Scope) -> bool:
     return scope["type"] == "http" and (
         path in ("", "/", "/health", "/live", "/openapi.json") or path.startswith("/page/")
     )
+
+
+def _host_is_allowed(request: HTTPConnection, allowed: set[str]) -> bool:
+    """A site that points its DNS name at loopback is the server's own origin. An address cannot be pointed."""
+    local = _ip_address((request.scope.get("server") or [""])[0])
+    if not (local and local.is_loopback) or "*" in allowed:
+        return True
+    name = re.sub(r"\.?(:\d+)?$", "", request.headers.get("host", "localhost").lower())
+    return name in allowed or name.endswith(".localhost") or bool(_ip_address(name.strip("[]")))
+
+
+def _ip_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address  # As a socket on :: sees IPv4.
 
 
 def _origin_is_allowed(request: HTTPConnection, allowed: tuple[str, ...]) -> bool:
