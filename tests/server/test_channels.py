@@ -142,7 +142,7 @@ def test_openais_diarized_json(server):
             each for each in client.audio.transcriptions.create(**asked, stream=True) if each.type.endswith("segment")
         ]
     for segments in (type(whole).model_validate(whole.to_dict()).segments, events):
-        assert [(each.speaker, each.text.strip()) for each in segments] == [(f"SPEAKER_0{c}", t) for c, t in TURNS]
+        assert [(each.speaker, each.text.strip()) for each in segments] == [("AB"[c], t) for c, t in TURNS]
 
 
 def test_deepgrams_multichannel_for_a_file(server):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from deepgram.listen.v1.types import ListenV1Finalize
-from websockets.exceptions import ConnectionClosed
+from websockets.exceptions import ConnectionClosed, ConnectionClosedError
 
 from tests.server.clients import metrics, raw, streaming
 from tests.server.running import wait_until
@@ -62,7 +62,10 @@ def test_a_turn_that_finalize_ended_is_finished_though_its_text_comes_after_the_
 def test_the_time_limit_cuts_a_turn_off_too(serve):
     with listening(serve(max_stream_seconds=1), **RAW, language="en") as live:
         send(live, raw(spoken("apple bread")))
-        [result] = finals(filter(None, live))
+        messages = []
+        with pytest.raises(ConnectionClosedError, match="1011"):
+            messages.extend(filter(None, live))
+    [result] = finals(messages)
     assert (text_of([result]), result.speech_final) == ("apple bread", False)
 
 

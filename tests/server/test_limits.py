@@ -9,6 +9,7 @@ from tests.scripted import say
 from tests.server.clients import (
     HTTP,
     abort,
+    connected,
     encoded,
     healthy_stream,
     sentences,
@@ -88,6 +89,13 @@ def test_a_stream_that_runs_out_of_time_gets_its_last_words(serve, setting, code
         assert stream.until_closed() == 1000
     assert stream.text == "apple bread"
     assert (stream.messages[-1]["message"], stream.messages[-1]["code"]) == ("DISCONNECT", code)
+
+
+@pytest.mark.parametrize("setting", ["idle_timeout", "max_stream_seconds"])
+@pytest.mark.parametrize("path", ["/v1/listen?encoding=linear16&sample_rate=16000", "/v1/realtime"])
+def test_the_sdks_cannot_take_a_stream_that_ran_out_of_time_for_complete(serve, setting, path):
+    with connected(serve(**{setting: 0.3}), path) as stream:
+        assert stream.until_closed() == 1011
 
 
 def test_a_stalled_upload_times_out(serve):

@@ -7,6 +7,7 @@ import openai
 import pytest
 from deepgram.core.api_error import ApiError
 from openai.types.audio import TranscriptionDiarized
+from starlette.datastructures import QueryParams
 from websockets.exceptions import InvalidStatus
 
 from tests.scripted import scripted_model, speech
@@ -14,6 +15,11 @@ from tests.server.clients import HTTP, connected, encoded, streaming, upload
 from tests.server.running import running
 from tests.server.test_deepgram import RAW, RAW_PATH, finals, finish, listening, sdk, send, until
 from tests.support import silence
+from whisper_trt.results import Segment
+from whisper_trt.server.deepgram.bodies import _paragraphs
+from whisper_trt.server.deepgram.query import read_query
+from whisper_trt.server.openai.bodies import segment_event
+from whisper_trt.server.settings import ServerSettings
 
 HOW = "serve --speakers"
 
@@ -94,8 +100,9 @@ def test_diarized_json(diarizing):
         whole = TranscriptionDiarized.model_validate(client.audio.transcriptions.create(**asked).to_dict())
         *events, done = client.audio.transcriptions.create(**asked, stream=True)
     deltas, segments = events[::2], events[1::2]
-    assert labelled(each.to_dict() for each in whole.segments) == labelled(each.to_dict() for each in segments)
-    assert labelled(each.to_dict() for each in segments) == LABELLED and done.text == whole.text
+    for listed in (whole.segments, segments):
+        assert [(each.speaker, each.text.strip()) for each in listed] == [("ABC"[n], text) for n, text in NUMBERED]
+    assert done.text == whole.text
     assert [(each.segment_id, each.delta.strip()) for each in deltas] == [(e.id, e.text.strip()) for e in segments]
 
 
@@ -116,9 +123,26 @@ def test_a_files_fields(diarizing):
         segments = upload(diarizing, encoded(audio), response_format="diarized_json", **fields).json()["segments"]
         return [(each.get("channel"), each["speaker"]) for each in segments]
 
-    assert set(speakers(AUDIO, max_speakers="1")) == {(None, "SPEAKER_00")}
-    assert set(speakers(STEREO, split_channels="true", speakers="false")) == {(0, "SPEAKER_00"), (1, "SPEAKER_01")}
-    assert_each_channel_has_two_speakers_of_its_own(speakers(STEREO, split_channels="true"))
+    assert set(speakers(AUDIO, max_speakers="1")) == {(None, "A")}
+    assert set(speakers(STEREO, split_channels="true", speakers="false")) == {(0, "A"), (1, "B")}
+    both = speakers(STEREO, split_channels="true")
+    assert_each_channel_has_two_speakers_of_its_own([(c, f"SPEAKER_0{'ABCD'.index(letter)}") for c, letter in both])
+
+
+def test_letters_do_not_run_out():
+    events = [segment_event(0, Segment(0, 1, "a", voice=number), "diarized_json") for number in (25, 26, 53)]
+    assert [each["speaker"] for each in events] == ["Z", "AA", "BB"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "text"),
+    [("&diarize=true", "\nSpeaker 0: A.\n\nB.\n\nSpeaker 1: C.\n\nSpeaker 0: D."), ("", "\nA.\n\nB.\n\nC.\n\nD.")],
+)
+def test_deepgrams_paragraphs_name_each_change_of_speaker(asked, text):
+    said = zip("ABCD", (0, 0, 1, 0), strict=True)
+    segments = [Segment(5 * n, 5 * n + 1, f" {word}.", voice=voice) for n, (word, voice) in enumerate(said)]
+    query = read_query(QueryParams(f"paragraphs=true{asked}"), ServerSettings(), True)
+    assert _paragraphs(segments, query)["transcript"] == text
 
 
 @pytest.mark.parametrize(
@@ -142,6 +166,9 @@ def test_deepgram_ends_utterances_and_paragraphs_at_a_change_of_speaker(diarizin
     best = results.channels[0].alternatives[0]
     assert [(each.speaker, each.transcript) for each in results.utterances] == NUMBERED
     assert [(each.speaker, each.sentences[0].text) for each in best.paragraphs.paragraphs] == NUMBERED
+    assert best.paragraphs.transcript.startswith(
+        "\nSpeaker {}: {}\n\nSpeaker {}: ".format(*NUMBERED[0], NUMBERED[1][0])
+    )
     assert [(each.speaker, each.word) for each in best.words] == [(n, w) for n, text in NUMBERED for w in text.split()]
 
 

@@ -122,12 +122,14 @@ def _word(word: Word, segment: Segment, query: Query) -> Fields:
 
 
 def _paragraphs(segments: Sequence[Segment], query: Query) -> Fields:
-    paragraphs, texts = [], []
+    paragraphs, texts, last_speaker = [], [], None
     for run in _turns(segments, _PARAGRAPH_PAUSE_SECONDS):
         sentences = _runs(run, lambda one, _: bool(_SENTENCE_END.search(one.text)))
         listed = [{"text": _text(sentence), **_times(sentence)} for sentence in sentences]
         paragraphs.append({"sentences": listed, "num_words": len(run), **_times(run), **_speaker(run[0], query)})
-        texts.append(_text(run))
+        speaker = paragraphs[-1].get("speaker")
+        texts.append(_text(run) if speaker in (None, last_speaker) else f"Speaker {speaker}: {_text(run)}")
+        last_speaker = speaker
     return {"transcript": "\n" + "\n\n".join(texts), "paragraphs": paragraphs}
 
 

@@ -1,7 +1,7 @@
 """The transport of the WebSocket routes."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from typing import Any
 
 from starlette.responses import Response
@@ -9,17 +9,25 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from whisper_trt.server.live.codec import Frame
 from whisper_trt.server.live.runner import ClientLeft
-from whisper_trt.server.refusals import Refusal, turn_away
+from whisper_trt.server.refusals import Cause, Refusal, turn_away
 
 _SUBPROTOCOLS = ("bearer", "realtime", "token")  # A browser that offers some drops the connection unless one is chosen.
 _LONGEST_CLOSE_REASON = 123
 
 
 class WebSocketTransport:
-    """With `deny`, it is upgraded only once the stream has been admitted, and a refusal before that is a response."""
+    """With `deny`, it is upgraded only once the stream has been admitted, and a refusal before that is a response.
 
-    def __init__(self, websocket: WebSocket, deny: Callable[[Refusal], Response] | None = None) -> None:
-        self._websocket, self._deny = websocket, deny
+    The causes in `normal_ends` close it with 1000, in place of their own codes.
+    """
+
+    def __init__(
+        self,
+        websocket: WebSocket,
+        deny: Callable[[Refusal], Response] | None = None,
+        normal_ends: Collection[Cause] = (),
+    ) -> None:
+        self._websocket, self._deny, self._normal_ends = websocket, deny, normal_ends
         self._is_upgraded = asyncio.Event()
 
     async def open(self, *, admitted: bool) -> None:
@@ -44,7 +52,8 @@ class WebSocketTransport:
             await turn_away(self._deny(refusal), refusal, websocket.scope, websocket.receive, websocket.send)
         else:
             reason = str(refusal or "").encode(errors="replace")[:_LONGEST_CLOSE_REASON].decode(errors="ignore")
-            await _transmit(websocket.close(refusal.cause.close_code if refusal else 1000, reason))
+            code = refusal.cause.close_code if refusal and refusal.cause not in self._normal_ends else 1000
+            await _transmit(websocket.close(code, reason))
 
 
 def _key(frame: Frame) -> str:

@@ -39,7 +39,7 @@ def transcript_response(transcript: Transcript, request: FileRequest, tokenizer:
     elif request.options.task == "transcribe":
         body["languages"] = languages(transcript.language, *(segment.language for segment in transcript.segments))
     if request.diarized and form != "verbose_json":
-        body["segments"] = [segment_event(index, segment) for index, segment in enumerate(transcript.segments)]
+        body["segments"] = [segment_event(index, each, form) for index, each in enumerate(transcript.segments)]
     return Response(json.dumps(body, ensure_ascii=False), media_type="application/json")
 
 
@@ -47,9 +47,16 @@ def segment_id(index: int) -> str:
     return f"seg_{index}"
 
 
-def segment_event(index: int, segment: Segment) -> dict[str, Any]:
+def segment_event(index: int, segment: Segment, form: str) -> dict[str, Any]:
     fields = {"text": segment.text, "language": segment.language, **speaker_fields(segment)}
+    if form == "diarized_json" and segment.speaker_number is not None:
+        fields["speaker"] = _letters(segment.speaker_number)
     return {"type": "transcript.text.segment", "id": segment_id(index), **_times(segment), **fields}
+
+
+def _letters(number: int) -> str:
+    """A to Z, then AA."""
+    return (_letters(number // 26 - 1) if number >= 26 else "") + chr(ord("A") + number % 26)
 
 
 def usage(seconds: float) -> dict[str, Any]:

@@ -23,11 +23,12 @@ _Asked = tuple[dict[str, Any], Handshake]
 
 # WhisperLive's streaming client polls for WAIT, and forgets it as soon as the socket closes.
 _SECONDS_TO_NOTICE_WAIT = 0.3
+_DISCONNECTS = (Cause.IDLE, Cause.TIME_LIMIT)  # Its clients expect DISCONNECT, and then close code 1000.
 
 
 async def serve_whisperlive(websocket: WebSocket) -> None:
     visit = Visit.of(websocket)
-    await Runner(WebSocketTransport(websocket), WhisperLiveCodec(visit), visit).run()
+    await Runner(WebSocketTransport(websocket, normal_ends=_DISCONNECTS), WhisperLiveCodec(visit), visit).run()
 
 
 class WhisperLiveCodec(Codec[_Asked]):
@@ -103,7 +104,7 @@ class WhisperLiveCodec(Codec[_Asked]):
         if cause in (Cause.OVERLOADED, Cause.SHUTTING_DOWN) and not self._asked:
             self.linger_seconds = _SECONDS_TO_NOTICE_WAIT
             return self._say(status="WAIT", message=RETRY_SECONDS / 60, code=cause.code, reason=str(refusal))
-        if cause in (Cause.IDLE, Cause.TIME_LIMIT):
+        if cause in _DISCONNECTS:
             return self._say(message="DISCONNECT", code=cause.code, reason=str(refusal))
         if cause is Cause.SHUTTING_DOWN:  # Its close code says enough, and clients never reconnect after ERROR.
             return ()
