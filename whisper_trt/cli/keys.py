@@ -2,10 +2,12 @@
 
 import argparse
 import logging
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 from whisper_trt.clients.terminal import print_in_utf8
-from whisper_trt.errors import OptionError
+from whisper_trt.errors import OptionError, StartupError
 from whisper_trt.server.access.editing import add_key, remove_key
 from whisper_trt.server.access.key_file import read_keys
 
@@ -46,7 +48,16 @@ def _add(arguments: argparse.Namespace) -> None:
     limits = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     if arguments.metrics_only and len(limits) > 1:
         raise OptionError("A key with --metrics-only has no streams or files to limit.")
-    print(add_key(arguments.file, arguments.name, **limits), flush=True)
+    if sys.stdout is None:  # `print` would say nothing of it.
+        raise StartupError("No key was added, since there is no standard output to print it on.")
+    secret = add_key(arguments.file, arguments.name, **limits)
+    try:
+        print(secret, flush=True)
+    except OSError as error:
+        remove_key(arguments.file, arguments.name)
+        with suppress(OSError):
+            sys.stdout.close()  # Or Python would try again as it exits.
+        raise StartupError(f"No key was added, since it could not be printed: {error.strerror}.") from error
     logger.info("Added %s to %s. Keep its key now: it cannot be shown again.", arguments.name, arguments.file)
 
 

@@ -3,6 +3,8 @@
 import hashlib
 import os
 import stat
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -81,6 +83,18 @@ def test_an_edit_keeps_comments_the_mode_and_a_link(path, encoding, newline):
     assert (b"\r" in target.read_bytes()) == ("\r" in newline)
     assert path.is_symlink() and stat.S_IMODE(target.stat().st_mode) == 0o640
     assert "# Für die Küche, später" in target.read_text("utf-8" if encoding == "cp1252" else encoding)
+
+
+@pytest.mark.parametrize("output", ["", ">/dev/full", ">&-"], ids=["broken pipe", "full disk", "closed"])
+def test_a_key_that_cannot_be_printed_is_not_kept(path, output):
+    add_key(path, "first")
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = ["sh", "-c", f'"$0" -m whisper_trt keys add second --file "$1" {output}', sys.executable, path]
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, text=True)
+    os.close(writing)
+    assert (done.returncode, names(path)) == (1, ["first"])
+    assert done.stderr.startswith("whisper-trt: No key was added") and done.stderr.count("\n") == 1
 
 
 def test_keys_that_are_added_at_once_are_all_kept(path):
