@@ -4,6 +4,7 @@ import hashlib
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,6 +18,11 @@ def hub(monkeypatch, tmp_path):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             server.requests += 1
+            fault = server.passing_faults.pop() if server.passing_faults and self.path == "/file" else None
+            if fault == "hang up":
+                return
+            if fault:
+                return self.send_error(fault)
             self.send_response(302 if self.path == "/moved" else server.status)
             self.send_header("Location", "/file")
             self.send_header("Content-Length", "0" if self.path == "/moved" else str(server.length or len(server.body)))
@@ -28,6 +34,8 @@ def hub(monkeypatch, tmp_path):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.status, server.length = 0, 200, None
+        server.passing_faults, server.waits = [], []
+        monkeypatch.setattr(weights, "time", SimpleNamespace(sleep=server.waits.append))
         server.body = (speaker_models() / weights.EMBEDDING.name).read_bytes()
         address = f"http://127.0.0.1:{server.server_port}/moved"
         monkeypatch.setattr(weights, "EMBEDDING", weights.EMBEDDING._replace(address=address))
@@ -48,13 +56,21 @@ def test_the_embedding_is_downloaded_once_and_again_if_it_is_damaged(hub, tmp_pa
     assert hashlib.sha256(kept.read_bytes()).hexdigest() == weights.EMBEDDING.sha256
 
 
-@pytest.mark.parametrize("fault", [{"status": 404}, {"body": b"<html>"}, {"body": b"cut", "length": 100}])
-def test_a_failed_download_says_what_to_fetch_and_keeps_nothing(hub, tmp_path, fault):
+def test_a_download_outlasts_passing_faults(hub):
+    hub.passing_faults = [503, 429, "hang up", 502]
+    assert "head.conv1.weight" in weights.read_weights(None)[1] and hub.waits == [1, 2, 4, 8]
+
+
+@pytest.mark.parametrize(
+    ("fault", "retries"),
+    [({"status": 404}, 0), ({"body": b"<html>"}, 0), ({"status": 503}, 4), ({"body": b"cut", "length": 100}, 4)],
+)
+def test_a_failed_download_says_what_to_fetch_and_keeps_nothing(hub, tmp_path, fault, retries):
     vars(hub).update(fault)
     with pytest.raises(StartupError, match="--speaker-models") as failure:
         weights.read_weights(None)
     assert weights.EMBEDDING.address in str(failure.value) and weights.SEGMENTATION.address in str(failure.value)
-    assert not list(tmp_path.rglob("*.pt"))
+    assert not list(tmp_path.rglob("*.pt")) and len(hub.waits) == retries
 
 
 def test_a_folder_is_checked_and_nothing_is_fetched_for_it(hub, tmp_path):

@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from whisper_trt.options import cache_folder, downloads_folder
 logger = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 30
+_RETRY_SECONDS = (1, 2, 4, 8)
 _MOST_BYTES = 2**26
 _AMONG_DOWNLOADS = "speakers"
 
@@ -124,17 +126,35 @@ def _cached(file: Published) -> bytes:
         raise _not_downloaded(file, "HF_HUB_OFFLINE is set")
     logger.info("Downloading %s", file.address)
     try:
-        data = bytearray()
-        with httpx.stream("GET", file.address, follow_redirects=True, timeout=_TIMEOUT_SECONDS) as response:
-            for piece in response.raise_for_status().iter_bytes():
-                data += piece
-                if len(data) > _MOST_BYTES:
-                    break
+        data = _download_patiently(file.address)
         if hashlib.sha256(data).hexdigest() != file.sha256:
             raise _not_downloaded(file, "what came has the wrong SHA-256")
-        _write_whole(path, bytes(data))
+        _write_whole(path, data)
     except (httpx.HTTPError, OSError) as error:
         raise _not_downloaded(file, error) from error
+    return data
+
+
+def _download_patiently(address: str) -> bytes:
+    for seconds in _RETRY_SECONDS:
+        try:
+            return _download(address)
+        except (httpx.TransportError, httpx.HTTPStatusError) as error:
+            status = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else None
+            if status and status < 500 and status not in (408, 429):
+                raise
+            logger.warning("The download failed (%s). Trying again in %d s.", status or repr(error), seconds)
+        time.sleep(seconds)
+    return _download(address)
+
+
+def _download(address: str) -> bytes:
+    data = bytearray()
+    with httpx.stream("GET", address, follow_redirects=True, timeout=_TIMEOUT_SECONDS) as response:
+        for piece in response.raise_for_status().iter_bytes():
+            data += piece
+            if len(data) > _MOST_BYTES:
+                break
     return bytes(data)
 
 
