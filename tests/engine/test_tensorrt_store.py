@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import ROOT, model_path
 from whisper_trt.cli import main
-from whisper_trt.engine.backends.tensorrt.flavour import load_flavour
+from whisper_trt.engine.backends.tensorrt.flavour import Flavour, load_flavour
 from whisper_trt.engine.backends.tensorrt.networks import engine_names
 from whisper_trt.engine.backends.tensorrt.store import PARTS, EngineStore
 from whisper_trt.errors import StartupError
@@ -99,6 +99,21 @@ def test_engines_for_another_gpu_or_other_weights_are_refused(checkpoint, built)
     tuned = replace(checkpoint, weights=checkpoint.weights | {name: checkpoint.weights[name] + 1})
     with pytest.raises(StartupError, match="weights_hash"):
         next(given(tuned, built).read("encoder"))
+
+
+def test_full_tensorrts_engines_belong_to_one_model_of_card(checkpoint, folder, monkeypatch):
+    full = Flavour(load_flavour().trt)
+
+    def store_on(card, flavour, **where):
+        monkeypatch.setattr("torch.cuda.get_device_name", lambda: card)
+        return EngineStore(checkpoint, flavour, T4, **where)
+
+    for flavour, entries in ((full, 2), (load_flavour(), 1)):
+        assert len({store_on(card, flavour).folder for card in ("T4", "RTX 2060", "T4")}) == entries
+    edit_manifest(folder, tensorrt_flavour="tensorrt", gpu="T4")
+    assert next(store_on("T4", full, given=folder).read("decoder"))
+    with pytest.raises(StartupError, match="gpu is T4, and this run needs RTX 2060"):
+        next(store_on("RTX 2060", full, given=folder).read("decoder"))
 
 
 def test_a_folder_of_something_else_is_neither_run_nor_overwritten(checkpoint, tmp_path, capsys):

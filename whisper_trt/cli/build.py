@@ -78,7 +78,7 @@ def _parse_capability(text: str) -> tuple[int, int]:
 
 
 def _one_of_each_kind(options: EngineOptions) -> list[EngineOptions]:
-    """GPUs of one compute capability share their engines."""
+    """Cards of one model share their engines."""
     from whisper_trt.startup.devices import each_device, is_on_gpu
     from whisper_trt.startup.driver import find_gpu
 
@@ -87,7 +87,7 @@ def _one_of_each_kind(options: EngineOptions) -> list[EngineOptions]:
     kinds: dict[object, EngineOptions] = {}
     for each in each_device(options):
         gpu = find_gpu(int(each.device.partition(":")[2] or 0))
-        kinds.setdefault(gpu and gpu.capability, each)
+        kinds.setdefault(gpu and (gpu.name, gpu.capability), each)
     return list(kinds.values())
 
 

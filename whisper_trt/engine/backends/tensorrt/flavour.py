@@ -59,6 +59,10 @@ class Flavour:
             raise StartupError(f"{self.title} could not {action}: {reasons}. --backend torch runs without TensorRT.")
         return result
 
+    def tuned_for(self) -> dict[str, str]:
+        """What an engine depends on besides the compute capability. It is built, and run, on the current device."""
+        return {"gpu": torch.cuda.get_device_name()}
+
     def target(self, config: Any, capability: tuple[int, int]) -> None:
         if capability != _present_capability():
             raise StartupError(
@@ -85,6 +89,9 @@ class RtxFlavour(Flavour):
     def __init__(self, module: Any) -> None:
         super().__init__(module)
         self._runtime_configs: list[Any] = []  # Each must outlive its contexts.
+
+    def tuned_for(self) -> dict[str, str]:
+        return {}
 
     def target(self, config: Any, capability: tuple[int, int]) -> None:
         known = self.trt.ComputeCapability.__members__

@@ -50,10 +50,12 @@ class EngineStore:
             "tensorrt_flavour": flavour.name,
             "tensorrt_version": flavour.version,
             "compute_capability": "{}.{}".format(*capability),
+            **flavour.tuned_for(),
             "precision": "float16",
         }
         # Versions are not in the name, so that after an upgrade the new engines replace the old.
-        entry = hashlib.sha256(f"{checkpoint.weights_hash} {flavour.name} {capability}".encode()).hexdigest()[:16]
+        key = " ".join([checkpoint.weights_hash, flavour.name, str(capability), *flavour.tuned_for().values()])
+        entry = hashlib.sha256(key.encode()).hexdigest()[:16]
         self.folder = given or (cache or cache_folder() / "engines") / entry
 
     def read(self, part: str) -> Iterator[bytes]:
