@@ -1,6 +1,6 @@
 # This file has not been built or run. It needs an NVIDIA driver of release 580 or later on the host.
 #   docker build -t whisper-trt .
-#   docker run --gpus all -p 127.0.0.1:9090:9090 -v whisper-trt:/cache whisper-trt --model turbo
+#   docker run --gpus 1 -p 127.0.0.1:9090:9090 -v whisper-trt:/cache whisper-trt --model turbo
 FROM python:3.12-slim
 
 # Triton compiles a small C launcher for each kernel. CUDA itself comes with torch's wheels.

@@ -3,7 +3,8 @@ name: whisper-trt
 services:
   whisper-trt:
     build: ..
-    gpus: all
+    gpus:
+      - count: 1  # For more, raise this and add `command: [--device=all]`.
     ports: ["9090:9090"]
     environment:
       WHISPER_TRT_API_KEY: ${WHISPER_TRT_API_KEY:?set it to the key that clients must send}

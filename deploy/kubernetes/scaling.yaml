@@ -7,7 +7,7 @@ spec:
   minReplicas: 2
   maxReplicas: 8
   metrics:
-    # The streams' load over its limit. ../monitoring/rules.yaml records it, and prometheus-adapter must serve it.
+    # The streams' load over its limit. scraping.yaml records it, and prometheus-adapter must serve it.
     - type: Pods
       pods:
         metric: {name: whisper_trt_stream_utilization}

@@ -49,6 +49,7 @@ def test_the_systemd_unit(tmp_path):
     (tmp_path / "whisper-trt.service").write_text(unit.replace(program, sys.executable))
     assert "whisper-trt" not in run("systemd-analyze", "verify", tmp_path / "whisper-trt.service")  # It only warns.
     assert settings["Wants"] == settings["After"] and int(settings["TimeoutStopSec"]) > seconds_to_stop(flags)
+    assert settings["OOMPolicy"] == "continue"
 
 
 def test_compose_needs_a_key_and_comes_back_after_a_reboot():
@@ -57,13 +58,29 @@ def test_compose_needs_a_key_and_comes_back_after_a_reboot():
         assert "WHISPER_TRT_API_KEY" in run(*command, env=no_key, succeeds=False)
     service = yaml.safe_load(run(*command, env={"WHISPER_TRT_API_KEY": "secret"}))["services"]["whisper-trt"]
     assert (service["restart"], Path(service["build"]["context"])) == ("unless-stopped", ROOT)
+    assert [each["count"] for each in service["gpus"]] == [1]
     assert int(service["stop_grace_period"].removesuffix("s")) > seconds_to_stop(service.get("command", []))
 
 
+def manifests():
+    return {each["kind"]: each for each in yaml.safe_load_all(run("kustomize", "build", DEPLOY / "kubernetes"))}
+
+
+def test_the_autoscalers_metric_is_scraped_from_the_pods_and_recorded():
+    specs = {kind: each["spec"] for kind, each in manifests().items()}
+    pod, monitor = specs["Deployment"]["template"], specs["PodMonitor"]
+    [endpoint], [port] = monitor["podMetricsEndpoints"], pod["spec"]["containers"][0]["ports"]
+    assert monitor["selector"]["matchLabels"] == pod["metadata"]["labels"] == {monitor["jobLabel"]: "whisper-trt"}
+    assert endpoint["port"] == port["name"] and endpoint["authorization"]["credentials"]
+    [rule], [metric] = specs["PrometheusRule"]["groups"][0]["rules"], specs["HorizontalPodAutoscaler"]["metrics"]
+    assert rule["record"] == metric["pods"]["metric"]["name"]
+    assert rule in yaml.safe_load((MONITORING / "rules.yaml").read_text())["groups"][0]["rules"]
+
+
 def test_the_kubernetes_manifests():
-    by_kind = {each["kind"]: each for each in yaml.safe_load_all(run("kustomize", "build", DEPLOY / "kubernetes"))}
-    for manifest in by_kind.values():
-        kubernetes_validate.validate(manifest, "1.34", strict=True)
+    by_kind = manifests()
+    for kind in by_kind.keys() - {"PodMonitor", "PrometheusRule"}:  # Kubernetes has no schemas for the operator's.
+        kubernetes_validate.validate(by_kind[kind], "1.34", strict=True)
     pod = by_kind["Deployment"]["spec"]["template"]["spec"]
     [container] = pod["containers"]
     before_signal = int(container["lifecycle"]["preStop"]["exec"]["command"][-1])
