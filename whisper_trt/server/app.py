@@ -16,6 +16,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Scope
 from starlette.websockets import WebSocket
 
+from whisper_trt.errors import WhisperTRTError
 from whisper_trt.server.access.guard import AccessGuard
 from whisper_trt.server.counters import Shared
 from whisper_trt.server.deepgram.bodies import deepgram_error
@@ -88,11 +89,11 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
             *(ID_HEADER, DEEPGRAM_ID_HEADER, "dg-error"),
         ],
     )
-    guard = Middleware(AccessGuard, service.keyring, settings.allowed_origins, settings.allowed_hosts, _refuse_access)
+    guard = Middleware(AccessGuard, service.keyring, settings.allowed_origins, settings.allowed_hosts, _refuse)
     app = Starlette(
         routes=routes,
         middleware=[Middleware(RequestLog, _protocol_of), cors, guard],
-        exception_handlers={404: _no_such_route, 405: _no_such_route},
+        exception_handlers={404: _no_such_route, 405: _no_such_route, WhisperTRTError: _refuse},
     )
     app.state.service, app.state.registry = service, Readings(service).registry
     return app
@@ -105,9 +106,9 @@ def _protocol_of(scope: Scope) -> str:
     return (_FILE_PROTOCOLS | _TOKEN_PROTOCOLS).get(path, "other") if scope["method"] == "POST" else "other"
 
 
-def _refuse_access(request: HTTPConnection, refusal: Refusal) -> Response:
+def _refuse(request: HTTPConnection, error: Any) -> Response:
     visit = Visit.of(request)
-    return (deepgram_error if visit.record.is_deepgram else error_response)(visit.report(refusal))
+    return (deepgram_error if visit.record.is_deepgram else error_response)(visit.report(error))
 
 
 async def _page(request: Request) -> Response:

@@ -3,10 +3,8 @@
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from whisper_trt.errors import WhisperTRTError
 from whisper_trt.options import check_number
 from whisper_trt.server.access.tokens import make_token
-from whisper_trt.server.deepgram.bodies import deepgram_error
 from whisper_trt.server.http.small_bodies import read_options
 from whisper_trt.server.visit import Visit
 
@@ -15,10 +13,7 @@ _USUAL_SECONDS, _MOST_SECONDS = 30, 3600  # Deepgram's own.
 
 async def grant_token(request: Request) -> Response:
     visit = Visit.of(request)
-    try:
-        seconds = (await read_options(request, visit.service, ["ttl_seconds"])).get("ttl_seconds", _USUAL_SECONDS)
-        check_number("ttl_seconds", seconds, 1, _MOST_SECONDS)
-        token, _ = make_token(visit.caller, seconds)
-    except WhisperTRTError as error:
-        return deepgram_error(visit.report(error))
+    seconds = (await read_options(request, visit.service, ["ttl_seconds"])).get("ttl_seconds", _USUAL_SECONDS)
+    check_number("ttl_seconds", seconds, 1, _MOST_SECONDS)
+    token, _ = make_token(visit.caller, seconds)
     return JSONResponse({"access_token": token, "expires_in": seconds}, headers={"Cache-Control": "no-store"})

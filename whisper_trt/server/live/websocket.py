@@ -44,7 +44,8 @@ class WebSocketTransport:
 
     async def send(self, frame: Frame) -> None:
         if self._is_upgraded.is_set():
-            await _transmit(self._websocket.send({"type": "websocket.send", _key(frame): frame}))
+            websocket = self._websocket
+            await _transmit(websocket.send_text(frame) if isinstance(frame, str) else websocket.send_bytes(frame))
 
     async def close(self, refusal: Refusal | None) -> None:
         websocket = self._websocket
@@ -54,10 +55,6 @@ class WebSocketTransport:
             reason = str(refusal or "").encode(errors="replace")[:_LONGEST_CLOSE_REASON].decode(errors="ignore")
             code = refusal.cause.close_code if refusal and refusal.cause not in self._normal_ends else 1000
             await _transmit(websocket.close(code, reason))
-
-
-def _key(frame: Frame) -> str:
-    return "text" if isinstance(frame, str) else "bytes"
 
 
 async def _transmit(sending: Coroutine[Any, Any, None]) -> None:

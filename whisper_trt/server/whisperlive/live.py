@@ -38,12 +38,11 @@ class WhisperLiveCodec(Codec[_Asked]):
         self._service, self._request_id = visit.service, visit.record.id
         self._uid: str | None = None
         self._asked: dict[str, Any] = {}  # Once it has been accepted: the handshake, with any later changes.
-        self._handshake_bytes = self._bytes_a_second = 0
+        self._bytes_a_second = 0
 
     def decode(self, frame: Frame) -> Decoded:
         if not self._asked:
             self._uid = read_uid(handshake := parse_object(frame, "The handshake"))
-            self._handshake_bytes = len(frame) if isinstance(frame, bytes) else 0
             return Change(handshake)
         if frame in ("END_OF_AUDIO", b"END_OF_AUDIO"):
             return End()
@@ -90,7 +89,7 @@ class WhisperLiveCodec(Codec[_Asked]):
         return self._writer.messages(event)
 
     def heartbeat(self, received_bytes: int) -> Sequence[Message]:
-        received = (received_bytes - self._handshake_bytes) / self._bytes_a_second
+        received = received_bytes / self._bytes_a_second
         return self._say(message="HEARTBEAT", received=round(received, 3), done_until=self._writer.done_until)
 
     def finish(self, seconds: float) -> Sequence[Message]:
