@@ -20,6 +20,7 @@ from whisper_trt.server.deepgram.query import read_query
 from whisper_trt.server.fields import parse_object
 from whisper_trt.server.request_log import RequestRecord, current_request
 from whisper_trt.server.settings import ServerSettings
+from whisper_trt.vocabulary import checked_terms
 
 MOST_SECONDS = 2
 SETTINGS = ServerSettings(max_prompt_chars=100_000)
@@ -88,3 +89,7 @@ def test_subtitles(segment_length):
         Transcript(tuple(Segment(0, 0.1, each) for each in texts), None, 1).render("srt")
 
     assert_linear(write, 'a .&"(好アก\u0301\u1160\u200d', 10_000, ("a", "\u0301", ""), examples=15)
+
+
+def test_terms_in_a_string():
+    assert_linear(checked_terms, 'a", \t\n=', 200_000, ("a\na", " ", "a"))

@@ -1,3 +1,5 @@
+import csv
+import io
 import pickle
 from dataclasses import replace
 
@@ -20,6 +22,8 @@ def texts(terms):
         ("a b, c;d\r\ne，量子、f,,a b", ["a b", "c", "d", "e", "量子", "f"]),
         ("word " * 30 + ", New York", ["word", "New York"]),
         (["Smith, John", " a\xa0 b ", "", "\ufeffCafe\u0301", "Café"], ["Smith, John", "a b", "Café"]),
+        ('"Smith, John", 3" disk\tb', ["Smith, John", '3" disk', "b"]),
+        ('"New York"', ["New York"]),
         (" ", []),
         ([], []),
     ],
@@ -77,6 +81,62 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, line_end
     assert texts(read_terms(path)) == ["Zoë Müller", "Smith, John", "São Paulo"]
     path.write_bytes(line_end.join(["cafe = Café", "um=", ""]).encode(encoding))
     assert read_replacements(path) == (("cafe", "Café"), ("um", ""))
+
+
+def saved(tmp_path, text):
+    (path := tmp_path / "list.csv").write_text(text, encoding="utf-8")
+    return path
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize(("before", "after"), [(0, 0), (0, 2), (1, 0)])
+@pytest.mark.parametrize("header", [False, True])
+def test_a_column_as_a_spreadsheet_saves_it(tmp_path, delimiter, quoting, before, after, header):
+    def sheet(title, cells):
+        rows = ([""] * before + [cell] + [""] * after for cell in [title] * header + cells + [""])
+        csv.writer(text := io.StringIO(), delimiter=delimiter, quoting=quoting).writerows(rows)
+        return text.getvalue()
+
+    terms = ["New York", "Smith, John", '3" disk', "C#"]
+    assert texts(read_terms(saved(tmp_path, sheet("Term", terms)))) == terms
+    terms.remove("Smith, John")  # In a string, such as the page's box, only quotes protect a comma.
+    assert texts(merged_terms(sheet("Term", terms))) == terms
+    pairs = (("sequel", "SQL"), ("a, b", "c"), ("um", ""), ("comma", ","), ("Maße", "x"), ("masse", "y"))
+    assert read_replacements(saved(tmp_path, sheet("From=To", list(map("=".join, pairs))))) == pairs
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("sequel=SQL;", "SQL"),
+        ("comma=,", ","),
+        ("sep=;\nfrom=to;\na=b;", "b"),
+        ("mark=;", ";"),
+        ("a\t=\tb", "b"),
+        ('"a"="b;"', "b;"),
+        ("a=b, c", "b, c"),
+    ],
+)
+def test_a_lone_replacement(tmp_path, text, expected):
+    assert read_replacements(saved(tmp_path, text))[0][1] == expected
+
+
+@pytest.mark.parametrize(
+    ("read", "text", "cause"),
+    [
+        (read_terms, "\nEyeLink,2\nZoë,1", "Line 2: It has 2 columns"),
+        (read_terms, "EyeLink\nZoë\tname", "Line 2: It has 2 columns"),
+        (lambda path: merged_terms(path.read_text("utf-8")), "EyeLink\nZoë\tname", "Line 2: It has 2 columns"),
+        (read_replacements, "sequel;SQL\num;", "Line 1: It has 2 columns"),
+        (read_terms, 'a\n"b\nc"', "Line 2: Its quote is not closed"),
+        (read_replacements, "a=b,\nc=d,a note", "Line 2: It has 2 columns"),
+        (read_replacements, "a=b\nsequel=SQL;", "Line 2: .*semicolon"),
+    ],
+)
+def test_a_line_that_could_be_misread_is_named(tmp_path, read, text, cause):
+    with pytest.raises(OptionError, match=cause):
+        read(saved(tmp_path, text))
 
 
 def test_a_bad_file_is_named(tmp_path):

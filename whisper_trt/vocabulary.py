@@ -3,9 +3,9 @@
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, dropwhile
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -18,7 +18,12 @@ MAX_LIST_CHARS = 200_000
 MAX_BOOST = 10
 _MAX_FILE_BYTES = 8 * MAX_LIST_CHARS
 
-_SEPARATOR = re.compile("[,;\n\r\x85\u2028\u2029\uff0c\uff1b\u3001\u060c\u061b]")
+_SEPARATORS = ",;\t\uff0c\uff1b\u3001\u060c\u061b"
+_QUOTED = re.compile(r' *"((?:[^"]|"")*)" *')
+_HEADER = re.compile(
+    r"\W*(?:(?:key ?)?terms?|(?:key|hot) ?words?|replacements?|from *= *to|find *= *replace|wrong *= *right|sep=)\W*",
+    re.IGNORECASE,
+)
 _INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\xad]")  # They come along when text is pasted.
 _NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -41,6 +46,7 @@ class Replacements(tuple[tuple[str, str], ...]):
 
 
 _List = TypeVar("_List", Terms, Replacements)
+_Entry = TypeVar("_Entry")
 GivenTerms = str | Sequence[str | Term]
 GivenReplacements = Mapping[str, str] | Sequence[str | tuple[str, str]]
 
@@ -85,15 +91,17 @@ def merged_replacements(*lists: object) -> Replacements:
 
 def read_terms(path: str | os.PathLike[str]) -> Terms:
     """From a file with a term on each line."""
-    return _read_list(path, checked_terms, "hotwords")
+    return _read_list(path, lambda line: _term(line.rstrip(_SEPARATORS + " ")), _distinct_terms, "hotwords")
 
 
 def read_replacements(path: str | os.PathLike[str]) -> Replacements:
     """From a file with FROM=TO on each line."""
-    return _read_list(path, checked_replacements, "replace")
+    return _read_list(path, _pair_of_line, _distinct_pairs, "replace")
 
 
-def _read_list(path: str | os.PathLike[str], check: Callable[[object], _List], option: str) -> _List:
+def _read_list(
+    path: str | os.PathLike[str], parse: Callable[[str], _Entry], gather: Callable[[list[_Entry]], _List], option: str
+) -> _List:
     import chardet
 
     try:
@@ -106,17 +114,62 @@ def _read_list(path: str | os.PathLike[str], check: Callable[[object], _List], o
     if (encoding := chardet.detect(data, max_bytes=_MAX_FILE_BYTES)["encoding"]) is None:
         raise OptionError(f"{path} is not plain text. Save it as UTF-8.", option)
     try:
-        return check([line for line in data.decode(encoding).splitlines() if line.strip()])
+        return gather(list(_parse_column(data.decode(encoding), ";,", lambda cell: parse(_unquoted(cell)), option)))
     except (OptionError, UnicodeError) as error:
         raise OptionError(f"In {path}: {error}", option) from error
 
 
+def _parse_column(text: str, delimiters: str, parse: Callable[[str], _Entry], option: str) -> Iterator[_Entry]:
+    """Each line's one cell, past any header. Tabs part cells, and so may one of `delimiters`."""
+    rows = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip().strip('",;\t')]
+    rows = list(dropwhile(lambda row: _HEADER.fullmatch(row[1]), rows))
+    _check_limit(option, len(rows), MAX_ENTRIES, "lines")
+    lines = [re.sub('"[^"]*"', "x", line) for _, line in rows]
+    # A spreadsheet writes its delimiter in every row, with no space after it. "Smith, John" and "comma=," are text.
+    delimiter = "\t" + "".join(
+        mark
+        for mark in delimiters
+        if all(re.search(f"{mark}(?! +\\S)", line) for line in lines) and any(f"={mark}" not in line for line in lines)
+    )
+    for number, line in rows:
+        cells = _cells("=".join(side.strip("\t") for side in line.split("=", 1)), delimiter)
+        try:
+            if len(cells) > 1:
+                raise OptionError(
+                    f"It has {len(cells)} columns. Keep one, or put the whole entry in double quotes.", option
+                )
+            if cells and cells[0].startswith('"') and cells[0].count('"') == 1:
+                raise OptionError("Its quote is not closed. An entry cannot have a line break.", option)
+            yield from map(parse, cells)
+        except OptionError as error:
+            raise OptionError(f"Line {number}: {error}", option) from error
+
+
+def _cells(line: str, delimiters: str) -> list[str]:
+    """Those that are not empty, with their quotes."""
+    cells = re.finditer(f"{_QUOTED.pattern}(?![^{delimiters}])|[^{delimiters}]+", line)
+    return [cell[0] for cell in cells if _unquoted(cell[0]).strip()]
+
+
+def _unquoted(cell: str) -> str:
+    return quoted[1].replace('""', '"') if (quoted := _QUOTED.fullmatch(cell)) else cell
+
+
+def _pair_of_line(line: str) -> tuple[str, str]:
+    old, new = _pair(line)
+    if new.endswith(";") and new != ";":
+        raise refusal("replace", line, "FROM=TO with no semicolon after it, or with TO in double quotes")
+    return _pair((_unquoted(old), _unquoted(new)))
+
+
 @lru_cache(maxsize=16)
 def _split_terms(text: str) -> Terms:
-    parts = _SEPARATOR.split(text.strip())
+    lines = (text := text.strip()).splitlines()
+    if len(lines) > 1:  # It may have been pasted from a spreadsheet.
+        lines = list(_parse_column(text, "", str, "hotwords"))
     terms: list[str] = []
-    for part in filter(str.strip, parts):
-        is_words = len(parts) == 1 or len(part.strip()) > MAX_ENTRY_CHARS
+    for part in (_unquoted(cell) for line in lines for cell in _cells(line, _SEPARATORS)):
+        is_words = part == text or len(part.strip()) > MAX_ENTRY_CHARS
         terms += part.split() if is_words else [part]
     return checked_terms(terms)
 
@@ -129,7 +182,7 @@ def _distinct_terms(terms: Iterable[Term]) -> Terms:
 
 
 def _distinct_pairs(pairs: Iterable[tuple[str, str]]) -> Replacements:
-    distinct = {pair[0].casefold(): pair for pair in pairs}.values()
+    distinct = {pair[0].lower(): pair for pair in pairs}.values()
     _check_limit("replace", len(distinct), MAX_ENTRIES, "replacements")
     _check_limit("replace", sum(map(len, chain.from_iterable(distinct))), MAX_LIST_CHARS, "characters")
     return Replacements(distinct)
