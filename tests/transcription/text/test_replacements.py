@@ -4,8 +4,10 @@ from itertools import pairwise
 
 import pytest
 
+from tests.engine.harness import tiny_engine
 from whisper_trt.results import Segment, Word
 from whisper_trt.transcription.text.replacements import Replacer
+from whisper_trt.transcription.text.words import known_words
 
 
 def spoken(*texts):
@@ -27,7 +29,7 @@ def timed(segment):
         (" Don't, Don, Don's", {"don": "Dawn"}, " Don't, Dawn, Dawn's"),
         (" It’s 3.5 or 5.", {"it's": "It is", "5": "five"}, " It is 3.5 or five."),
         (" C++ and C, a.c abc", {"c++": r"\1 $0", "a.c": "x", ".*": "y"}, r" \1 $0 and C, x abc"),
-        (" STRASSE İzmir Cafe\u0301", {"straße": "a", "izmir": "b", "café": "c"}, " a b c"),
+        (" STRAẞE İzmir Cafe\u0301", {"straße": "a", "izmir": "b", "café": "c"}, " a b c"),
         (" किताब कि", {"कि": "की"}, " किताब की"),
         ("我用派森和python写", {"派森": "Python", "PYTHON": "蟒"}, "我用Python和蟒写"),
         ("ไปที่ทีวี", {"ที": "x"}, "ไปที่xวี"),
@@ -36,6 +38,17 @@ def timed(segment):
         (' He said "um, no".', {"um": ""}, ' He said "no".'),
         ("嗯，你好嗯。", {"嗯": ""}, "你好。"),
         (" Um.", {"um": ""}, ""),
+        (" Uh-huh, uh, huh-uh. Uh's uh - so", {"uh": ""}, " Uh-huh, huh-uh. Uh's - so"),
+        (" Uh-huh, a sequel-based one", {"uh-huh": "", "sequel": "SQL"}, " a SQL-based one"),
+        (" Maße, Masse, ΟΔΟΣ", {"masse": "Menge", "οδος": "x"}, " Maße, Menge, x"),
+        (
+            " 학교에 학교에서는 학교입니다 학교장 대학교에",
+            {"학교": "회사"},
+            " 회사에 회사에서는 회사입니다 학교장 대학교에",
+        ),
+        (" 학교는 학교가 학교를 학교로 학교와는", {"학교": "병원"}, " 병원은 병원이 병원을 병원으로 병원과는"),
+        (" 부산으로 부산이 병원이 병원이다", {"부산": "서울", "병원": "학교"}, " 서울로 서울이 학교가 학교이다"),
+        (" 나이 나 sql을 음악 음", {"나": "저", "sql": "SQL", "음": ""}, " 나이 저 SQL을 음악"),
     ],
 )
 def test_whole_words_are_replaced_as_plain_text(text, pairs, expected):
@@ -71,6 +84,18 @@ def test_a_term_of_joined_words_is_found_when_they_are_written_apart():
     assert replacer.apply(Segment(0, 1, text)).text == expected
     assert timed(replacer.apply(spoken(" an", " eye", " link."))) == [(" an", 0, 0.8), (" EyeLink.", 1, 2.8)]
     assert replacer.steady_length(" an eye", len(" an eye")) == len(" an")
+
+
+def test_a_term_leaves_ordinary_words_alone():
+    terms = ["US", "WHO", "IT", "Will", "bill", "The Office", "LinkedIn", "Will Okafor", "EyeLink", "Kubelet", "NASA"]
+    replacer = Replacer([], terms, known_words(tiny_engine().tokenizer))
+    for text in (" Who will tell us? It is linked in the office. Its Bill.", " Will, of the WHO, is in the US."):
+        assert replacer.apply(Segment(0, 1, text)).text == text
+    text = " will okafor of nasa has eyelinks, an eye link, kubelets and linkedin"
+    assert (
+        replacer.apply(Segment(0, 1, text)).text
+        == " Will Okafor of NASA has EyeLinks, an EyeLink, Kubelets and LinkedIn"
+    )
 
 
 def random_phrase(rng, fewest, most):

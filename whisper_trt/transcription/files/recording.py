@@ -237,8 +237,9 @@ class FileTranscription:
 
     def _open_channel(self, number: int) -> FileChannel:
         options = self._options
-        cutter, stitcher = WindowCutter(options.vad_threshold), Stitcher(options)
+        transcriber = self._new_transcriber()
+        cutter, stitcher = WindowCutter(options.vad_threshold), Stitcher(transcriber.tokenizer, options)
         speakers = ChannelSpeakers(options, self._shared.find_voices) if options.speakers else None
         return FileChannel(
-            number if options.split_channels else None, VadState(), cutter, self._new_transcriber(), stitcher, speakers
+            number if options.split_channels else None, VadState(), cutter, transcriber, stitcher, speakers
         )

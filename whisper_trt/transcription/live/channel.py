@@ -54,7 +54,7 @@ class LiveChannel:
     def __init__(
         self, number: int, config: Configure, speakers: StreamSpeakers, shared: SharedBySessions, owner: Owner
     ) -> None:
-        self.policy, self.speakers, self.buffer = LivePolicy(config), speakers, SampleBuffer()
+        self.speakers, self.buffer = speakers, SampleBuffer()
         self._number, self._shared, self._owner = number, shared, owner
         self._vad_state = VadState()
         self._detected = self._reported = 0
@@ -62,6 +62,7 @@ class LiveChannel:
         self._orders: deque[tuple[int, Callable[[], None]]] = deque()  # Each is carried out once the VAD reaches it.
         self._seat, self._model = ExitStack(), config.model
         self._seated = self._seat.enter_context(shared.seat(config.model or "", config.options))
+        self.policy = LivePolicy(config, self._seated.transcriber.tokenizer)
         self._partial: asyncio.Task[None] | None = None
         self.detecting = self.completing = self.labelling = False
 

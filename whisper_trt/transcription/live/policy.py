@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from whisper_trt.audio.samples import to_samples
+from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.results import Segment
 from whisper_trt.transcription.events import Event, LanguageDetected, Lost, Partial, Reason, Text
 from whisper_trt.transcription.live.commands import Configure
@@ -47,13 +48,13 @@ class LivePolicy:
     Every call may add to `events`, which the caller empties.
     """
 
-    def __init__(self, config: Configure) -> None:
+    def __init__(self, config: Configure, tokenizer: Tokenizer) -> None:
         self.events: list[Event] = []
         self._utterances = Utterances(self.events, config.settings.detects_turns)
         self._endpointer = Endpointer(config, self._utterances)
         self._tracker, self._owed = self._endpointer.tracker, self._utterances.owed
         self.config = config  # Of the text that is now being written.
-        self._stitcher = Stitcher(config.options)
+        self._stitcher = Stitcher(tokenizer, config.options)
         self._announced = config.options.forced_language
         self._unsure_of_language = not config.options.forced_language
         self.floor = 0  # The audio before this is done with.

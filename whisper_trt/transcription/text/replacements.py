@@ -10,14 +10,16 @@ from typing import NamedTuple
 import regex
 
 from whisper_trt.results import Segment, Word
-from whisper_trt.transcription.text.words import ends_sentence
+from whisper_trt.transcription.text.korean import agreeing, is_hangul, particles_at
+from whisper_trt.transcription.text.words import ends_sentence, plural
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Myanmar}\p{Khmer}\p{Tibetan}"
-# A match begins and ends at the edge of a unit: a word, a character of a script without spaces, or a mark.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Myanmar}\p{Khmer}\p{Tibetan}가-힣"
+# A match begins and ends at the edge of a unit: a word, a mark, or a character of Korean or of an unspaced script.
 # "don't" and "3.5" are each one unit. "Anna's" is two, so that a name is found in its possessive.
 _UNIT = regex.compile(
     rf"(?:[\w--[{_UNSPACED}]]|(?<=\d)[.,:](?=\d))+(?:['’](?i:t|d|m|ll|re|ve)\b)?|['’][sS]\b|\S\p{{M}}*", regex.V1
 )
+_INSIDE_WORD = regex.compile(r"(?<=\w[-‐‑'’])\w|(?<=\w)[-‐‑'’]\w")
 _SPACED_WORD = regex.compile(r"\s*\S+")
 # Two letters on each side, or "I phone" would become "iPhone".
 _JOINT = regex.compile(r"(?<=\p{L}\p{Ll})(?=\p{Lu}\p{L})")
@@ -35,11 +37,14 @@ class Replacer:
     """`pairs` are (FROM, TO). `spellings` are terms, which come out as they are spelled there.
 
     The longest match wins, a replacement wins over a spelling, and what has been put in is not searched again.
+    Only the context tells "US" from "us", so a term that is made of `known_words` keeps the case that Whisper chose.
     """
 
-    def __init__(self, pairs: Iterable[tuple[str, str]], spellings: Iterable[str] = ()) -> None:
+    def __init__(
+        self, pairs: Iterable[tuple[str, str]], spellings: Iterable[str] = (), known_words: frozenset[str] = frozenset()
+    ) -> None:
         self._replacements = _phrases(tuple(pairs))
-        self._spellings = _term_phrases(tuple(spellings))
+        self._spellings = _term_phrases(tuple(spellings), known_words)
 
     def apply(self, segment: Segment) -> Segment:
         """Tokens stay as they were decoded. The text is empty if all of it was replaced with nothing."""
@@ -106,7 +111,7 @@ class _Phrases:
                 if len(key := _fold(text[first:last])) > reach:
                     break
                 if key in self._new:
-                    longest = _Edit(first, last, self._new[key])
+                    longest = _as_whole_word(text, _Edit(first, last, self._new[key])) or longest
             if longest:
                 start = longest.end
                 yield longest
@@ -124,11 +129,29 @@ _phrases = lru_cache(maxsize=32)(_Phrases)
 
 
 @lru_cache(maxsize=32)
-def _term_phrases(terms: tuple[str, ...]) -> _Phrases:
+def _term_phrases(terms: tuple[str, ...], known_words: frozenset[str]) -> _Phrases:
     """Whisper writes the words of a term such as "EyeLink" apart, unless it knows the name."""
-    joined = [term for term in terms if not term[1:].islower()]
+    rare = [term for term in terms if not known_words.issuperset(term.lower().split())]
+    joined = [term for term in rare if not term[1:].islower() and term not in known_words]
+    plurals = [(many, many) for many in map(plural, rare) if many.lower() not in known_words]
     apart = [(_JOINT.sub(joint, term), term) for term in joined for joint in " -"]
-    return _Phrases([*apart, *zip(terms, terms, strict=True)])  # The later wins: a term listed apart stays apart.
+    listed = {term.lower() for term in terms}  # A term that is listed apart stays apart.
+    derived = [pair for pair in (*plurals, *apart) if pair[0].lower() not in listed]
+    return _Phrases([*derived, *zip(rare, rare, strict=True)])
+
+
+def _as_whole_word(text: str, edit: _Edit) -> _Edit | None:
+    """None if it would leave a piece of a word, as of "Uh-huh". It takes in Korean particles, to make them agree."""
+    start, end, new = edit
+    if not new and (_INSIDE_WORD.match(text, start) or _INSIDE_WORD.match(text, end)):
+        return None
+    if is_hangul(text[start]) and text[start - 1 : start].isalnum():
+        return None
+    if not (is_hangul(text[end : end + 1]) and text[end - 1].isalnum()):
+        return edit
+    # One syllable and a particle too often spell another word.
+    particles = particles_at(text, end) if new and end - start > 1 else ""
+    return _Edit(start, end + len(particles), new + agreeing(new, particles)) if particles else None
 
 
 def _first_unit(text: str) -> str:
@@ -136,7 +159,7 @@ def _first_unit(text: str) -> str:
 
 
 def _fold(text: str) -> str:
-    text = " ".join(text.casefold().split())
+    text = " ".join(text.lower().replace("ς", "σ").split())  # `casefold` would take "Maße" for "Masse".
     # The capital of Turkish i folds to an i with a second dot.
     return text if text.isascii() else unicodedata.normalize("NFC", text.replace("’", "'").replace("i\u0307", "i"))
 

@@ -6,13 +6,14 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 
 from whisper_trt.audio.samples import SAMPLE_RATE
+from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Loss, Segment, Word
 from whisper_trt.transcription.speech.windows import SEAM, Window
 from whisper_trt.transcription.text.replacements import Replacer
 from whisper_trt.transcription.text.segments import slice_words, words_of
 from whisper_trt.transcription.text.timing import follow
-from whisper_trt.transcription.text.words import comparable, ends_sentence
+from whisper_trt.transcription.text.words import comparable, ends_sentence, known_words
 
 _WORDS_COMPARED = 3
 _SECONDS_A_MATCHING_WORD_IS_WORTH = 0.5
@@ -23,7 +24,8 @@ _AGREEING_CHARACTERS = 8  # Shorter matches between two passes happen by chance.
 class Stitcher:
     """Takes each window's segments in order, and gives those that are final."""
 
-    def __init__(self, options: TranscriptionOptions) -> None:
+    def __init__(self, tokenizer: Tokenizer, options: TranscriptionOptions) -> None:
+        self._tokenizer = tokenizer
         self.configure(options)
         self._tail: list[Word] = []
         self.end = 0.0  # Of the last segment given out.
@@ -31,7 +33,8 @@ class Stitcher:
 
     def configure(self, options: TranscriptionOptions) -> None:
         self._keep_words = options.word_timestamps or options.speakers  # Speakers are given to words, by time.
-        self.replacer = Replacer(options.replacements, (term.text for term in options.terms))
+        known = known_words(self._tokenizer) if options.terms else frozenset()
+        self.replacer = Replacer(options.replacements, (term.text for term in options.terms), known)
 
     def add(
         self, window: Window, segments: Sequence[Segment], unheard: Sequence[Loss], earlier_pass: str | None = None

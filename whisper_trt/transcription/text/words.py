@@ -47,6 +47,22 @@ def is_unspaced(character: str) -> bool:
     return unicodedata.name(character, "").startswith(_SCRIPTS_WITHOUT_SPACES)
 
 
+@lru_cache(8)
+def known_words(tokenizer: Tokenizer) -> frozenset[str]:
+    """Those that are common enough to have a token of their own, in the case in which they have it."""
+    texts = (tokenizer.decode([token]) for token in range(tokenizer.end))
+    return frozenset(text[1:] for text in texts if text.startswith(" "))
+
+
+def plural(noun: str) -> str:
+    """By the regular English rule. A noun that does not end in a letter of English is given back."""
+    if not (noun[-1].isascii() and noun[-1].isalpha()):
+        return noun
+    if noun.islower() and noun.endswith("y") and noun[-2:-1] not in "aeiou":
+        return noun[:-1] + "ies"
+    return noun + ("es" if noun.endswith(("s", "x", "z", "ch", "sh")) else "s")
+
+
 def ends_sentence(text: str) -> bool:
     return text.rstrip().rstrip(_CLOSING_MARKS).endswith(_SENTENCE_ENDS)
 

@@ -10,6 +10,7 @@ from whisper_trt.audio.hum import without_hum
 from whisper_trt.audio.samples import SampleBuffer, Samples, to_samples
 from whisper_trt.engine.requests import Priority
 from whisper_trt.model.checkpoint import Checkpoint
+from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Loss, Segment
 from whisper_trt.transcription.speech.spans import Span
@@ -58,6 +59,10 @@ class WindowTranscriber:
         self._lead_in = LeadIn(to_samples(self._traits.lead_in_seconds) if options.task == "transcribe" else 0)
         self._last_final: tuple[Window, Samples, tuple[Segment, ...]] | None = None
         self.configure(options)
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._tokenizer
 
     def configure(self, options: TranscriptionOptions) -> None:
         """For the windows that begin from now on. The task cannot change."""
