@@ -125,13 +125,13 @@ def test_a_lone_replacement(tmp_path, text, expected):
 @pytest.mark.parametrize(
     ("read", "text", "cause"),
     [
-        (read_terms, "\nEyeLink,2\nZoë,1", "Line 2: It has 2 columns"),
-        (read_terms, "EyeLink\nZoë\tname", "Line 2: It has 2 columns"),
-        (lambda path: merged_terms(path.read_text("utf-8")), "EyeLink\nZoë\tname", "Line 2: It has 2 columns"),
-        (read_replacements, "sequel;SQL\num;", "Line 1: It has 2 columns"),
-        (read_terms, 'a\n"b\nc"', "Line 2: Its quote is not closed"),
-        (read_replacements, "a=b,\nc=d,a note", "Line 2: It has 2 columns"),
-        (read_replacements, "a=b\nsequel=SQL;", "Line 2: .*semicolon"),
+        (read_terms, "\nEyeLink,2\nZoë,1", "has 2 columns.*line 2"),
+        (read_terms, "EyeLink\nZoë\tname", "has 2 columns.*line 2"),
+        (lambda path: merged_terms(path.read_text("utf-8")), "EyeLink\nZoë\tname", "^hotwords has 2 columns.*line 2"),
+        (read_replacements, "sequel;SQL\num;", "has 2 columns.*line 1"),
+        (read_terms, 'a\n"b\nc"', "open quote.*line 2"),
+        (read_replacements, "a=b,\nc=d,a note", "has 2 columns.*line 2"),
+        (read_replacements, "a=b\nsequel=SQL;", "semicolon.*line 2"),
     ],
 )
 def test_a_line_that_could_be_misread_is_named(tmp_path, read, text, cause):

@@ -136,13 +136,13 @@ def _parse_column(text: str, delimiters: str, parse: Callable[[str], _Entry], op
         try:
             if len(cells) > 1:
                 raise OptionError(
-                    f"It has {len(cells)} columns. Keep one, or put the whole entry in double quotes.", option
+                    f"{option} has {len(cells)} columns. Keep one, or put the whole entry in double quotes.", option
                 )
             if cells and cells[0].startswith('"') and cells[0].count('"') == 1:
-                raise OptionError("Its quote is not closed. An entry cannot have a line break.", option)
+                raise OptionError(f"{option} has an open quote. An entry cannot have a line break.", option)
             yield from map(parse, cells)
         except OptionError as error:
-            raise OptionError(f"Line {number}: {error}", option) from error
+            raise OptionError(f"{error} See line {number}.", option) from error
 
 
 def _cells(line: str, delimiters: str) -> list[str]:
