@@ -3,6 +3,7 @@
 import io
 import itertools
 import re
+from contextlib import suppress
 
 import av
 import numpy as np
@@ -180,6 +181,60 @@ def test_a_file_of_another_kind_that_follows_is_played_or_told(read, tmp_path, n
         audio, warnings = read(content)
         assert len(audio) == pytest.approx(seconds * SAMPLE_RATE, abs=0.1 * SAMPLE_RATE)
         assert_warned(warnings, *[UNREAD] * (seconds == 1))
+
+
+@pytest.mark.parametrize("pictures", [None, "video"])
+@pytest.mark.parametrize("second", ["mp3", "adts", "ogg"])
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.mkv", "libopus", {}),
+        ("a.mkv", "mp3", {"live": "1"}),
+        ("a.avi", "mp3", {}),
+        ("a.wma", "wmav2", {}),
+        ("a.mpg", "mp2", {}),
+    ],
+)
+def test_even_a_short_file_that_follows_is_played_or_told(tmp_path, name, codec, options, second, pictures):
+    first = write_media(tmp_path / name, NOISE, codec, pictures=pictures, options=options, bit_rate=32000).read_bytes()
+    assert not as_a_file(first)[1]
+    audio, warnings = as_a_file(first + streamable(NOISE[:SAMPLE_RATE], second))
+    assert_warned(warnings, *[UNREAD] * (len(audio) < 4.8 * SAMPLE_RATE))
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.webm", "libopus"), ("a.avi", "mp3"), ("a.caf", "pcm_s16be")])
+def test_a_short_mp3_that_follows_is_told_live_too(read, tmp_path, name, codec):
+    content = write_media(tmp_path / name, NOISE, codec).read_bytes() + streamable(NOISE[:SAMPLE_RATE], "mp3")
+    assert_warned(read(content)[1], UNREAD)
+
+
+@pytest.mark.parametrize("first", [2, 3, 20])
+@pytest.mark.parametrize("within", [0, 10, 100])
+def test_lost_pages_of_ogg_are_told_wherever_they_were(read, first, within):
+    content = streamable(NOISE, "ogg")
+    pages = [found.start() + within for found in re.finditer(b"OggS", content)]
+    warnings = read(content[: pages[first]] + content[pages[first + 8] :])[1]
+    assert warnings and all("missing" in warning for warning in warnings)
+    # A radio stream begins so for each listener: its headers, and then the page that is on the air.
+    assert isinstance(warnings[0], Harmless) == ((read, first, within) == (live, 2, 0))
+
+
+def test_no_damage_to_a_joined_wav_files_header_hides_it(read):
+    whole = wav_bytes(NOISE[:SAMPLE_RATE])
+    for place, byte in itertools.product(range(44), [b"\0", b"\xff"]):
+        with suppress(AudioError):
+            audio, warnings = read(whole + whole[:place] + byte + whole[place + 1 :] + whole)
+            # A rate, or a count of channels, may change into another that is as likely.
+            assert warnings or len(audio) >= 3 * SAMPLE_RATE or 22 <= place < 28, (place, byte)
+    audio, warnings = read(whole + whole.replace(b"fmt ", b"????") + whole)
+    assert len(audio) == 2 * SAMPLE_RATE
+    assert_warned(warnings, UNREAD)
+
+
+@pytest.mark.parametrize("share", [0.3, 0.6, 0.9])
+def test_a_wma_file_that_is_cut_short_is_told(read, tmp_path, share):
+    content = write_media(tmp_path / "a.wma", NOISE, "wmav2", bit_rate=64000).read_bytes()
+    assert not read(content)[1] and "cut short" in read(content[: int(share * len(content))])[1][0]
 
 
 def test_audio_that_moves_to_a_new_track_is_told(read, tmp_path):

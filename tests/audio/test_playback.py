@@ -41,7 +41,7 @@ def write_tracks(path, *tracks, default=None):
 
 def test_a_late_start_and_a_gap_are_silence_and_no_damage(tmp_path):
     path = write_tracks(tmp_path / "a.mkv", [(5, WEATHER), (30, GARDEN)], [(0, GARDEN)])
-    audio, report = play(path)
+    audio, report = play(path, track=1)
     assert not audio[: 5 * SAMPLE_RATE - 20].any() and not report.warnings
     assert likeness(audio[5 * SAMPLE_RATE :][: len(WEATHER)], WEATHER) > 0.99
     assert likeness(audio[30 * SAMPLE_RATE :], GARDEN) > 0.99

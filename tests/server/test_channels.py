@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.audio.media import streamable
+from tests.audio.test_tracks import with_tracks
 from tests.clients.support import unreliable_network
 from tests.scripted import speech
 from tests.server.clients import HTTP, encoded, resampled, streaming, upload
@@ -185,3 +186,15 @@ def test_a_real_call_gives_what_each_channel_gives_alone(tiny):
     alone = [tiny.transcribe(np.ascontiguousarray(channel)).text.split() for channel in audio.T]
     assert words_by_channel(turns_of(split.segments), 2) == alone
     assert "split channels" in tiny.transcribe(path).warnings[0]
+
+
+@pytest.mark.parametrize("call", ["transcribe", "stream"])
+def test_tracks_are_speakers_and_a_copy_is_heard_once(server, tmp_path, call):
+    left, right = np.ascontiguousarray(CALL.T)
+    (tmp_path / "a.mkv").write_bytes(with_tracks(left, right, left))
+    (tmp_path / "a.wav").write_bytes(encoded(np.stack([left, left], axis=1)))
+    expected = words_by_channel(TURNS, 3)
+    for name, words in (("a.mkv", expected), ("a.wav", [expected[0], [], []])):
+        answer = getattr(Client(server.url), call)(tmp_path / name, split_channels=True)
+        assert words_by_channel(turns_of(answer.segments if call == "transcribe" else answer), 3) == words
+        assert call == "stream" or "transcribed once" in answer.warnings[0]

@@ -124,7 +124,7 @@ def test_times_are_the_files_own(hear, name, start, warning):
 
 def test_what_is_missing_is_told(hear):
     assert "of the 24.1 s" in hear("cut_short.webm", language="en").warnings[0]
-    assert "--track" in hear("music_then_voice_track.mkv", language="en").warnings[0]
+    assert "Not read: track 2" in hear("music_then_voice_track.mkv", language="en").warnings[0]
     assert wer(reference("music_then_voice_track.mkv"), hear("music_then_voice_track.mkv", track=2).text) == 0
 
 

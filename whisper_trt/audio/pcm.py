@@ -8,6 +8,7 @@ import av
 import numpy as np
 
 from whisper_trt.audio.converter import Converter
+from whisper_trt.audio.copies import CopiedChannels
 from whisper_trt.audio.mislabelled import FloatCheck
 from whisper_trt.audio.samples import (
     MOST_CHANNELS,
@@ -54,6 +55,7 @@ class PcmDecoder:
         self._longest = self._stride * _LONGEST_PIECE_SECONDS * pcm.sample_rate
         self._held = b""
         self._floats = FloatCheck("The audio", pcm.sample_rate * pcm.channels)
+        self._copies = CopiedChannels()
         self._resamplers: list[_Resampler] = []  # One for each channel that is kept.
 
     def decode(self, data: bytes) -> Iterator[Samples]:
@@ -88,7 +90,7 @@ class PcmDecoder:
         else:
             samples = _byte_values(pcm.encoding)[np.frombuffer(data, np.uint8)]
         if self._split:
-            return samples.reshape(-1, pcm.channels)
+            return self._copies.silenced(samples.reshape(-1, pcm.channels))
         return samples if pcm.channels == 1 else mix_to_mono(samples.reshape(-1, pcm.channels).T)
 
     def _resample(self, samples: Samples) -> Iterator[Samples]:

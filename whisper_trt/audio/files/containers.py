@@ -1,5 +1,6 @@
 """Opens a container for its audio alone, and takes the packets of one track from it."""
 
+import io
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,11 +12,15 @@ import av.logging
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
+from whisper_trt.audio.files.bare import BareFormat
 from whisper_trt.errors import AudioError
 
 # Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise. From 19 it takes them.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _OPEN_ENDED_FORMATS = {"mpegts", "mpeg", "flv"}  # A track may begin anywhere in these.
+# These are bare frames with no times, so the length of a damaged stretch can only be told from its bytes.
+UNTIMED_FORMATS = {"mp3", "aac", "ac3", "eac3"}
+_SHORTEST_WORD_SECONDS = 0.2
 _log_level = threading.Lock()
 
 
@@ -47,8 +52,11 @@ def complains(log: list[tuple[int, str, str]], container: InputContainer, gravit
     return any(level <= gravity and source == container.format.name for level, source, _ in log)
 
 
-def open_container(file: Any, options: dict[str, str] | None = None, timeout: float | None = None) -> InputContainer:
-    return av.open(file, "r", container_options=options or confinement(), timeout=timeout, **_ANY_TAGS)
+def open_container(
+    file: Any, options: dict[str, str] | None = None, timeout: float | None = None, bare: BareFormat | None = None
+) -> InputContainer:
+    options = (options or confinement()) | ({"sample_rate": str(bare.rate)} if bare and bare.rate else {})
+    return av.open(file, "r", bare.demuxer if bare else None, container_options=options, timeout=timeout, **_ANY_TAGS)
 
 
 def choose_track(container: InputContainer, name: str, number: int | None) -> AudioStream:
@@ -65,9 +73,21 @@ def choose_track(container: InputContainer, name: str, number: int | None) -> Au
     return tracks[number - 1]
 
 
-def packets_of(container: InputContainer, track: AudioStream) -> Iterator[av.Packet]:
+def packets_of(container: InputContainer, *tracks: AudioStream) -> Iterator[av.Packet]:
+    """With no `tracks`, those of every kind."""
     with suppress(IndexError):  # After the last packet, PyAV trips over any track that began part-way.
-        yield from container.demux(track)
+        yield from container.demux(*tracks)
+
+
+def holds_frames(data: bytes) -> bool:
+    """Whether there is audio among these bytes, in a format that needs no header."""
+    seconds = 0.0
+    with suppress(av.FFmpegError), av.logging.Capture(), open_container(io.BytesIO(data)) as container:
+        for packet in packets_of(container) if container.format.name in UNTIMED_FORMATS else ():
+            with suppress(av.FFmpegError):
+                frames = packet.decode() if packet.stream.type == "audio" else []
+                seconds += sum(frame.samples / frame.rate for frame in frames)
+    return seconds > _SHORTEST_WORD_SECONDS
 
 
 def has_late_track(opened: OpenTrack) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 _READ_AT_ONCE = 2**16
+TAIL_BYTES = 2**15
 
 
 class Mark:
@@ -93,9 +94,12 @@ class Pipe:
     def __init__(self, pieces: Iterator[bytes]) -> None:
         self._pieces, self._unread = filter(None, pieces), memoryview(b"")
         self.given = 0
+        self.tail = bytearray()  # The last bytes that were given.
 
     def read(self, size: int) -> bytes:
         self._unread = self._unread or memoryview(next(self._pieces, b""))
         given, self._unread = self._unread[:size], self._unread[size:]
         self.given += len(given)
+        self.tail += given
+        del self.tail[:-TAIL_BYTES]
         return bytes(given)

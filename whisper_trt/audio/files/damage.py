@@ -1,13 +1,16 @@
 """Says what a cut or damaged recording lacks, in the same words for a file and for a live source."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
+
+from av.audio.stream import AudioStream
 
 from whisper_trt.audio.files.containers import has_late_track
 from whisper_trt.audio.files.lengths import SLACK_SECONDS, stated_end
 from whisper_trt.audio.files.timeline import Timeline
+from whisper_trt.audio.files.tracks import speakers_tracks
 from whisper_trt.errors import AudioError
 
 # A recorder that cannot go back to its header states a WAV file's size as zero, or as about 2 or 4 GB.
@@ -27,6 +30,7 @@ class Flaws:
 
     is_cut: bool = False  # It ends within a page, a box or a packet.
     is_abandoned: bool = False  # A live stream goes on, but cannot be followed.
+    lacks_pages: bool = False  # Of Ogg, which numbers them.
     missing_bytes: int = 0  # Of a size that is stated.
     surplus_bytes: int = 0  # Beyond a WAV file's stated size. They were played.
     unread_bytes: int = 0
@@ -36,8 +40,15 @@ class Flaws:
         return self.is_cut or self.missing_bytes > _HEADER_SLACK_BYTES
 
 
+class Rest(NamedTuple):
+    """The bytes after the last packet."""
+
+    size: int
+    holds_audio: bool
+
+
 class Harmless(str):
-    """A warning of audio that was played all the same. Every other one is of audio that is missing."""
+    """A warning that is no sign of damage. Every other one is of audio that should be there, and is missing."""
 
     __slots__ = ()
 
@@ -71,7 +82,15 @@ class DamageTeller:
             played.damaged_at = [] if played.gaps else _at_the_end(played)[:1]
             played.gaps, played.closed_at = [], []
 
-    def tell_of_part(self, played: Timeline, offset: float, size: int) -> None:
+    def tell_of_tracks(self, tracks: Sequence[AudioStream], read: Sequence[int]) -> None:
+        """Those that are `read` count from 1."""
+        if unread := [str(number) for number in range(1, len(tracks) + 1) if number not in read]:
+            problem = f"has {len(tracks)} audio tracks. Not read: track{'s' * (len(unread) > 1)} {_listed(unread)}."
+            if not self._is_live and len(speakers_tracks(tracks, tracks[read[0] - 1])) > len(read):
+                problem += ' If each is a speaker, turn on "split channels".'
+            self._warn(Harmless(f"{self._name} {problem}"))
+
+    def tell_of_part(self, played: Timeline, offset: float, rest_after: Callable[[int], Rest] | None) -> None:
         """A file that has lost much of a length that it states exactly is refused."""
         container, track, _ = opened = played.opened
         found, stated = played.position, stated_end(opened) - played.skipped
@@ -82,19 +101,22 @@ class DamageTeller:
         shortfall = f"it holds {found:.1f} s of the {stated:.1f} s that it states"
         if exact and not self._is_live and found < _WHOLE_ENOUGH * stated - 0.5:
             raise AudioError(f"{self._name} is cut short: {shortfall}.")
+        self._tell_of_start(played, offset)
         self._tell_of_holes(played, offset)
         if found < stated - SLACK_SECONDS and "hls" not in formats:  # A playlist may round its lengths.
             self._warn(f"{self._name} is cut short or damaged: {shortfall}.")
         elif self.flaws.lacks_its_end or ends_in_damage or opened.logged("prematurely"):
             self._tell_of_break(offset + found)
-        self.flaws.is_cut, self.flaws.missing_bytes = False, 0
+        self.flaws.is_cut, self.flaws.lacks_pages, self.flaws.missing_bytes = False, False, 0
         # FFmpeg passes over these without a word.
         if has_late_track(opened):
             problem = "has audio on a track that begins part-way, which was not read, so words may be missing"
             self._warn(f"{self._name} {problem}.")
-        elif len(container.streams) == 1 and played.last_byte and formats[0] not in _WALKED_FORMATS:
+        elif rest_after and played.last_byte and formats[0] not in _WALKED_FORMATS:
+            rest = rest_after(played.last_byte)
             index = _LONGEST_TAGS_BYTES + played.packets * _INDEX_BYTES_A_PACKET.get(formats[0], 4)
-            self.flaws.unread_bytes += unread if (unread := size - played.last_byte) > index else 0
+            if rest.holds_audio or (rest.size > index and len(container.streams) == 1):
+                self.flaws.unread_bytes += rest.size
 
     def tell_of_whole(self, seconds: float) -> None:
         """Less than the slack is padding or a tag."""
@@ -111,12 +133,20 @@ class DamageTeller:
     def _tell_of_break(self, time: float) -> None:
         self._warn(f"{self._name} is cut short: it breaks off at {time:.1f} s, and what followed is missing.")
 
+    def _tell_of_start(self, played: Timeline, offset: float) -> None:
+        """A late first time is no damage by itself: a piece of a longer recording keeps that one's clock."""
+        # A live source has already told of a page that fails its checksum.
+        is_lost = not self._is_live if played.opened.logged("crc mismatch") else self.flaws.lacks_pages
+        if is_lost and played.first_time > SLACK_SECONDS:
+            warning = f"{self._name} begins late: {played.first_time:.1f} s of audio is missing at {offset:.1f} s."
+            self._warn(Harmless(warning) if self._is_live else warning)  # Whoever tunes in to a radio stream gets this.
+
     def _tell_of_holes(self, played: Timeline, offset: float) -> None:
         name, opened = self._name, played.opened
         # In a file a gap alone is no damage: recorders leave them for pauses and silences. A transport stream is the
         # exception, since FFmpeg passes over its lost packets without a word. It reads the first seconds as it opens.
         is_damaged = self._is_live or played.damaged_at or played.complained or opened.container.format.name == "mpegts"
-        if played.gaps and (is_damaged or opened.logged("invalid", "mismatch", "corrupt")):
+        if played.gaps and (is_damaged or self.flaws.lacks_pages or opened.logged("invalid", "mismatch", "corrupt")):
             missing = [f"from {offset + start:.1f} s to {offset + end:.1f} s" for start, end in played.gaps]
             self._warn(f"{name} is damaged: its audio is missing {_listed(missing)}.")
         elif inside := [time for time in played.damaged_at if time < played.position - SLACK_SECONDS]:

@@ -18,7 +18,7 @@ def stated_end(opened: OpenTrack) -> float:
         return 0.0
     if track.frames == _PLACEHOLDER_FRAMES:
         return 0.0
-    if track.duration and track.time_base:
+    if track.duration and track.time_base and "matroska" not in container.format.name:
         start = float((track.start_time or 0) * track.time_base) - (container.start_time or 0) / av.time_base
         length = float(track.duration * track.time_base)
         if ogg_codec == "opus":

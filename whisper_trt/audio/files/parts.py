@@ -13,8 +13,9 @@ from functools import partial
 from typing import BinaryIO, Literal
 
 from whisper_trt.audio.files import wav
-from whisper_trt.audio.files.cursor import Cursor, Mark, Pipe, SeekingCursor
-from whisper_trt.audio.files.damage import SMALLEST_PLACEHOLDER_BYTES, Flaws
+from whisper_trt.audio.files.containers import holds_frames
+from whisper_trt.audio.files.cursor import TAIL_BYTES, Cursor, Mark, Pipe, SeekingCursor
+from whisper_trt.audio.files.damage import SMALLEST_PLACEHOLDER_BYTES, Flaws, Rest
 
 # Gives the bytes of one file, and leaves the cursor at the next.
 _Walk = Callable[[Cursor, Flaws], Iterator[bytes]]
@@ -28,6 +29,7 @@ _MATROSKA = Mark(b"\x1a\x45\xdf\xa3")
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 _MATROSKA_HEAD_BYTES = 64
 _CAF = Mark(b"caff\0\1\0\0desc")
+_ASF = Mark(b"\x30\x26\xb2\x75\x8e\x66\xcf\x11")
 _TRANSPORT_PACKET_BYTES = 188
 _TAG_BYTES = 1024
 _LONGEST_TRAILER_BYTES = 2**18  # Of an index or tags that FFmpeg leaves unread at the end of a live stream.
@@ -61,9 +63,21 @@ class FileSlice(io.RawIOBase):
 Part = BinaryIO | FileSlice | Pipe
 
 
-def size_of(part: Part) -> int:
+def rest_of(part: Part, position: int) -> Rest:
     """Of a pipe, what has been read."""
-    return part.given if isinstance(part, Pipe) else part.seek(0, os.SEEK_END)
+    size = part.given if isinstance(part, Pipe) else part.seek(0, os.SEEK_END)
+    if (count := min(size - position, TAIL_BYTES)) < _TAG_BYTES:
+        return Rest(0, holds_audio=False)
+    if isinstance(part, Pipe):
+        tail = bytes(part.tail[-count:])
+    else:
+        part.seek(size - count)
+        tail = part.read(count)
+    return Rest(size - position, any(mark.whole.search(tail) for mark, _ in _WALKS) or holds_frames(tail))
+
+
+def has_header(file: BinaryIO) -> bool:
+    return _walk_for(SeekingCursor(file)) is not _to_the_end
 
 
 def file_parts(file: BinaryIO, flaws: Flaws) -> Iterator[tuple[Part, bool]]:
@@ -141,6 +155,7 @@ def _pass_over(cursor: Cursor, mark: Mark, flaws: Flaws) -> None:
 def _pages(cursor: Cursor, flaws: Flaws) -> Iterator[bytes]:
     """Ogg. Streams that play together have their first pages together. A piece of a recording has no last page."""
     has_begun = False
+    next_pages: dict[bytes, int] = {}  # Each stream numbers its own.
     while cursor.peek(1):
         if not cursor.is_at(_OGG_PAGE):
             if _walk_for(cursor) is not _to_the_end:
@@ -154,6 +169,9 @@ def _pages(cursor: Cursor, flaws: Flaws) -> Iterator[bytes]:
         if is_first and has_begun:
             return
         has_begun |= not is_first
+        stream, page = head[14:18], int.from_bytes(head[18:22], "little")
+        flaws.lacks_pages |= page > next_pages.get(stream, page)
+        next_pages[stream] = page + 1
         lengths = cursor.peek(_OGG_HEADER_BYTES + head[-1])[_OGG_HEADER_BYTES:]
         end = cursor.position + _OGG_HEADER_BYTES + head[-1] + sum(lengths)
         yield from cursor.take(end - cursor.position)
@@ -221,6 +239,15 @@ def _caf_chunks(cursor: Cursor, flaws: Flaws) -> Iterator[bytes]:
         yield from cursor.take_until(_CAF)
 
 
+def _asf_objects(cursor: Cursor, flaws: Flaws) -> Iterator[bytes]:
+    """WMA and WMV. The audio follows the header, and states its size unless it was written to a pipe."""
+    yield from cursor.take(max(int.from_bytes(cursor.peek(24)[16:], "little"), _ASF.length))
+    size = int.from_bytes(cursor.peek(24)[16:], "little")
+    end = cursor.position + size * (size < 2**62)
+    yield from cursor.take_until(_ASF)
+    flaws.is_cut |= cursor.position < end
+
+
 def _by_mark(text: bytes) -> tuple[Mark, _Walk]:
     return (mark := Mark(text)), partial(_until_the_next, mark)
 
@@ -236,7 +263,7 @@ _WALKS: list[tuple[Mark, _Walk]] = [
     _by_mark(b"fLaC?\0\0\x22"),
     (_CAF, _caf_chunks),
     _by_mark(b".snd\0\0\0?"),  # Sun's AU.
-    _by_mark(b"\x30\x26\xb2\x75\x8e\x66\xcf\x11"),  # ASF and WMA.
+    (_ASF, _asf_objects),
     _by_mark(b"RIFF????AVI "),
     _by_mark(b"FLV\1?\0\0\0\x09\0\0\0\0"),
     _by_mark(b"RIFF????WAVE"),  # After a file of another kind.

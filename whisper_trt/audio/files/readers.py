@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from whisper_trt.audio.files.damage import Harmless
 from whisper_trt.audio.files.decoding import CHUNK_SAMPLES, ReadingReport, read_chunks
 from whisper_trt.audio.files.limits import cap_memory
 from whisper_trt.audio.files.stripes import IrregularError, Stripe
@@ -111,9 +112,10 @@ class ReaderPool:
                         break
                     given, report.expected_seconds = given + len(chunk), reports[0].expected_seconds
                     yield chunk
-                if not any(next(chunks, None) is not None for chunks in stripes) and not any(
-                    each.warnings for each in reports
+                if not any(next(chunks, None) is not None for chunks in stripes) and all(
+                    isinstance(warning, Harmless) for each in reports for warning in each.warnings
                 ):
+                    report.warnings += dict.fromkeys(warning for each in reports for warning in each.warnings)
                     report.if_no_speech = reports[0].if_no_speech
                     report.balance.runs = [run for each in reports for run in each.balance.runs]
                     yield from () if chunk is None else [chunk]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import av
 import numpy as np
 
-from whisper_trt.audio.files.containers import OpenTrack, packets_of
+from whisper_trt.audio.files.containers import OpenTrack
 from whisper_trt.audio.files.limits import WorkLimits
 from whisper_trt.audio.files.timeline import Timeline
 from whisper_trt.audio.samples import SAMPLE_RATE, WINDOW_SAMPLES, Samples, to_samples
@@ -80,7 +80,7 @@ class StripedTimeline(Timeline):
 
     def _wanted_packets(self) -> Iterator[av.Packet]:
         tick = float(self._track.time_base or 0)
-        for packet in packets_of(self._container, self._track):
+        for packet in self._packets():
             if packet.pts is None or self._stripe.wants(packet.pts * tick - self._origin):
                 yield packet
             elif not self.skipping:

@@ -9,7 +9,8 @@ import av.logging
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
-from whisper_trt.audio.files.containers import OpenTrack, complains, packets_of
+from whisper_trt.audio.files import amr
+from whisper_trt.audio.files.containers import UNTIMED_FORMATS, OpenTrack, complains, packets_of
 from whisper_trt.audio.files.limits import WorkLimits
 from whisper_trt.audio.samples import to_samples
 from whisper_trt.errors import AudioError
@@ -17,8 +18,8 @@ from whisper_trt.errors import AudioError
 _SHORTEST_GAP_SECONDS = 0.1  # Less is the jitter of a recorder's clock.
 _LONGEST_GAP_SECONDS = 3600  # More is a clock that was set anew, as is a jump back of more than the next.
 _LONGEST_OVERLAP_SECONDS = 1
-# These are bare frames with no times, so the length of a damaged stretch can only be told from its bytes.
-_UNTIMED_FORMATS = {"mp3", "aac", "ac3", "eac3"}
+# The last packet of bare samples is marked as damaged, only for being short.
+_SAMPLE_FORMATS = {"wav", "caf", "au", "mulaw", "alaw", "s16le", "g722"}
 _MOST_PACKETS_IN_VAIN = 100_000  # An index can name the same few bytes millions of times.
 _TAG_MARKS = (b"ID3", b"TAG")  # Tags between joined files arrive as packets, and players skip them.
 
@@ -38,25 +39,29 @@ class Timeline:
     def __init__(self, opened: OpenTrack, name: str, limits: WorkLimits) -> None:
         self.opened, self._name, self._limits = opened, name, limits
         self._container, self._track = opened.container, opened.track
-        self._untimed = self._container.format.name in _UNTIMED_FORMATS
-        # The last packet of bare samples that were written to a pipe is marked, only for being short.
-        self._marks_damage = self._container.format.name not in ("wav", "caf", "au")
+        self._untimed = self._container.format.name in UNTIMED_FORMATS
+        self._marks_damage = self._container.format.name not in _SAMPLE_FORMATS
+        self._is_amr = self._track.codec_context.codec.canonical_name in amr.FRAME_BYTES and self._track.channels == 1
         self.position = 0.0
         self.gaps: list[tuple[float, float]] = []
         self.damaged_at: list[float] = []
         self.closed_at: list[float] = []  # Gaps that were beyond the limit on silence.
         self.skipped = 0.0  # The seconds of those, and of jumps of the clock.
-        self.packets = self.last_byte = 0  # Of those that gave audio: how many, and where the furthest ends.
+        self.first_time = 0.0  # By the file's own clock.
+        self.packets = self.last_byte = 0  # Of those that gave audio or are another track's: how many, and their end.
+        self._block = (0, 0)  # Where the latest of them starts and ends, with any others that share its position.
         self.complained = False  # FFmpeg logged an error, as it also does for harmless oddities.
         self.broke_off = False  # FFmpeg has warned of the container since the last packet.
 
     def play(self) -> Iterator[av.AudioFrame | float]:
         """Frames, and the seconds of silence between them."""
         origin = (self._container.start_time or 0) / av.time_base
-        frames = self._frames(packets_of(self._container, self._track))
+        frames = self._frames(self._packets())
         for (frame, lost), (following, _) in itertools.pairwise(itertools.chain(frames, [(None, 0.0)])):
             assert frame is not None
             gap = lost
+            if not self.position:
+                self.first_time = frame.time or 0.0
             # One time that is out of order is a damaged number, not a gap.
             if not self._untimed and frame.time is not None and not _is_earlier(following, frame.time):
                 gap = frame.time - origin - self.position
@@ -78,6 +83,22 @@ class Timeline:
         """The samples that stand for a gap, after so many have been `played`."""
         return to_samples(gap)
 
+    def _packets(self) -> Iterator[av.Packet]:
+        index = self._track.index
+        for packet in packets_of(self._container):
+            if packet.stream.index == index:
+                yield packet
+            else:
+                self._account_for(packet)
+
+    def _account_for(self, packet: av.Packet) -> None:
+        start, end = self._block
+        if packet.pos not in (None, start):
+            start = end = packet.pos or 0
+        self._block = start, end + packet.size
+        if start:  # Otherwise the format gives no positions.
+            self.packets, self.last_byte = self.packets + 1, max(self.last_byte, end + packet.size)
+
     def _frames(self, packets: Iterator[av.Packet]) -> Iterator[tuple[av.AudioFrame | None, float]]:
         """Each with the seconds that were lost before it, if its format has no times."""
         decoded = damaged = good_bytes = 0
@@ -90,7 +111,7 @@ class Timeline:
                     break
                 broken = (packet.is_corrupt and self._marks_damage) or complains(log, self._container, av.logging.ERROR)
                 try:
-                    frames = packet.decode()
+                    frames = amr.decode_amr(self._track, packet) if self._is_amr else packet.decode()
                 except av.FFmpegError:
                     frames, damaged = [], damaged + 1
                     in_tag = in_tag or (self._untimed and any(mark in bytes(packet) for mark in _TAG_MARKS))
@@ -103,8 +124,8 @@ class Timeline:
                 size = packet.size
             if broken:
                 self.damaged_at.append(self.position)
-            if frames and packet.pos is not None:
-                self.packets, self.last_byte = self.packets + 1, max(self.last_byte, packet.pos + packet.size)
+            if frames:
+                self._account_for(packet)
             lost = 0.0
             if frames and self._untimed and packet.pos is not None:
                 if good_until is not None and not in_tag:

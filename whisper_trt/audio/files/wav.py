@@ -4,6 +4,7 @@ import math
 import os
 import re
 import struct
+from collections import deque
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
@@ -57,21 +58,28 @@ def stated_seconds(file: BinaryIO) -> float:
 
 def runs(cursor: Cursor, flaws: Flaws, size: int | None = None) -> Iterator[Iterator[bytes]]:
     """Files in a row that have the same format become one, which states no length. `size` is the cursor's."""
-    header = read_header(cursor)
+    header = _next_header(cursor, flaws)
 
     def run(described: bytes) -> Iterator[bytes]:
         nonlocal header
         yield b"RIFF\0\0\0\0WAVEfmt " + len(described).to_bytes(4, "little") + described + b"data\0\0\0\0"
         while header and header.format == described:
             yield from _samples(cursor, header, flaws, size)
-            start, header = cursor.position, read_header(cursor)
-            if not header:
-                flaws.unread_bytes += cursor.position - start
+            header = _next_header(cursor, flaws)
 
-    if not header:
-        flaws.unread_bytes += cursor.position
     while header:
         yield run(header.format)
+
+
+def _next_header(cursor: Cursor, flaws: Flaws) -> Header | None:
+    """Passes over any file whose header is damaged."""
+    while cursor.peek(1):
+        start = cursor.position
+        if header := read_header(cursor):
+            return header
+        deque(cursor.take_until(WAV), maxlen=0)
+        flaws.unread_bytes += cursor.position - start
+    return None
 
 
 def _samples(cursor: Cursor, header: Header, flaws: Flaws, size: int | None) -> Iterator[bytes]:

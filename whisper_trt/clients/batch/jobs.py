@@ -10,12 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from whisper_trt.audio.files.bare import BARE_FORMATS
+
 logger = logging.getLogger(__name__)
 
 MEDIA_EXTENSIONS = frozenset(
     "3g2 3gp aac ac3 aif aifc aiff amr ape asf au avi awb caf dts eac3 flac flv gsm m2ts m4a m4b m4v mka mkv mov mp2 "  # noqa: SIM905
     "mp3 mp4 mpeg mpg mpga mts mxf oga ogg ogv opus ra rm sph spx ts vob w64 wav wave weba webm wma wmv wv".split()
-)
+).union(BARE_FORMATS)
 STANDARD_INPUT = "-"
 
 OnProblem = Callable[[str], None]

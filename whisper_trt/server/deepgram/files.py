@@ -10,6 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from whisper_trt.audio.files.bare import BARE_FORMATS
 from whisper_trt.audio.files.readers import Descriptor
 from whisper_trt.audio.pcm import PcmFormat
 from whisper_trt.errors import OptionError
@@ -47,7 +48,7 @@ class DeepgramExchange(FileExchange):
                 file.seek(0)
             except OSError as error:
                 raise Refusal.no_storage(error) from error
-            yield Upload(Descriptor(file.fileno()), "The file", self._query.options)
+            yield Upload(Descriptor(file.fileno()), _name_of(request), self._query.options)
 
     async def answer(self, file: FileTranscription) -> Response:
         transcript, model = await file.transcript(), self.model.name
@@ -57,6 +58,14 @@ class DeepgramExchange(FileExchange):
 
     async def refuse(self, refusal: Refusal) -> Response:
         return deepgram_error(refusal)
+
+
+def _name_of(request: Request) -> str:
+    """A body has no name, so its type stands for the extension of a file with no header."""
+    media_type = request.headers.get("content-type", "").lower().partition(";")[0].strip()
+    subtype = media_type.removeprefix("audio/").removeprefix("x-")
+    extension = {"basic": "ulaw", "mulaw": "ulaw"}.get(subtype, subtype)
+    return f"upload.{extension}" if extension in BARE_FORMATS else "The file"
 
 
 def _wav_header(pcm: PcmFormat) -> bytes:

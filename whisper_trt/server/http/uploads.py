@@ -25,7 +25,7 @@ _LONGEST_CLIP_SECONDS = 120
 @dataclass(frozen=True)
 class Upload:
     file: Descriptor  # It has no name, so a server that is killed leaves no recordings behind.
-    name: str  # The client's, for messages only.
+    name: str  # The client's, for messages. Its extension tells the format of a file with no header.
     options: TranscriptionOptions
 
 

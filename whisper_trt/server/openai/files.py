@@ -66,7 +66,8 @@ class OpenAIExchange(FileExchange):
                 raise Refusal.no_storage(error) from error
             settings, has_speakers = self.service.settings, self.service.has_speakers
             self._asked = await run_in_threadpool(read_form, form, self._task, settings, has_speakers)
-            yield Upload(Descriptor(descriptor), (file.filename or "The file")[:_LONGEST_NAME], self._asked.options)
+            name = (file.filename or "The file")[-_LONGEST_NAME:]  # Its extension may be all that tells its format.
+            yield Upload(Descriptor(descriptor), name, self._asked.options)
 
     async def answer(self, file: FileTranscription) -> Response | None:
         tokenizer = self.model.engine.checkpoint.tokenizer if self._asked.logprobs else None

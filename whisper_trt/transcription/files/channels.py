@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from whisper_trt.audio.copies import CopiedChannels
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples, each_channel, sanitize
 from whisper_trt.audio.vad import Frames, SileroVad, VadState
 from whisper_trt.transcription.files.cutter import WindowCutter
@@ -47,6 +48,7 @@ class Excerpts(NamedTuple):
 
 async def cut_channels(
     source: Generator[Samples, None, None],
+    copies: CopiedChannels,
     channels: list[FileChannel],
     open_channel: Callable[[int], FileChannel],
     vad: SileroVad,
@@ -62,7 +64,7 @@ async def cut_channels(
     def read_on() -> _Described | None:
         if not (parts := list(itertools.islice(source, next(sizes)))):
             return None
-        chunks = each_channel(sanitize(np.concatenate(parts)))
+        chunks = each_channel(sanitize(np.concatenate([copies.silenced(part) for part in parts])))
         channels.extend(map(open_channel, range(len(channels), len(chunks))))
         frames = vad.prepare([(each.vad_state, chunk) for each, chunk in zip(channels, chunks, strict=True)])
         return chunks, frames, threads.submit(vad.describe, frames)

@@ -10,6 +10,7 @@ from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from whisper_trt.audio.copies import CopiedChannels
 from whisper_trt.audio.files.decoding import ReadingReport
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples
 from whisper_trt.audio.vad import SileroVad, VadState
@@ -30,6 +31,7 @@ _MOST_WINDOWS_AHEAD = 256  # Of the reader of `events`.
 _SPLIT_ADVICE = (
     'has different speech on its channels, which were mixed. If each is a speaker, turn on "split channels".'
 )
+_COPY_NOTE = "has the same sound on several channels or tracks. It was transcribed once, as one speaker."
 
 
 class _Decoding(NamedTuple):
@@ -66,6 +68,7 @@ class FileTranscription:
         self._chunks, self._report, self._name = chunks, report, name
         self._options, self._new_transcriber, self._shared = options, new_transcriber, shared
         self._channels: list[FileChannel] = []
+        self._copies = CopiedChannels()
         self.losses: list[Loss] = []  # Those that have been given out.
         self._spoken: list[tuple[float, float]] = []
         self._forced_language = options.forced_language
@@ -94,6 +97,7 @@ class FileTranscription:
         advice = [f"{self._name} {_SPLIT_ADVICE}"] * bool(
             self._spoken and self._report.balance.takes_turns(self._spoken)
         )
+        advice += [f"{self._name} {_COPY_NOTE}"] * self._copies.found
         about_file = self._report.warnings + (advice if self._spoken else self._report.if_no_speech)
         return about_file + describe_losses(self.losses)
 
@@ -205,7 +209,7 @@ class FileTranscription:
 
     async def _submit_all(self, queue: asyncio.Queue[_Queued], slow_start: bool) -> None:
         submitted, shared = 0, self._shared
-        cuts = cut_channels(self._chunks, self._channels, self._open_channel, shared.vad, shared.threads)
+        cuts = cut_channels(self._chunks, self._copies, self._channels, self._open_channel, shared.vad, shared.threads)
         try:
             async with shared.reader_semaphore, aclosing(cuts):
                 async for cut in cuts:
