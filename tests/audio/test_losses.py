@@ -237,6 +237,11 @@ def test_a_wma_file_that_is_cut_short_is_told(read, tmp_path, share):
     assert not read(content)[1] and "cut short" in read(content[: int(share * len(content))])[1][0]
 
 
+def test_a_wmv_files_video_may_outlast_its_audio(tmp_path):
+    path = write_media(tmp_path / "a.wmv", NOISE[:SAMPLE_RATE], "wmav2", pictures="video", bit_rate=32000)
+    assert not as_a_file(path.read_bytes())[1]
+
+
 def test_audio_that_moves_to_a_new_track_is_told(read, tmp_path):
     first, second = (
         write_media(tmp_path / "a.ts", np.tile(NOISE, 3), "mp2", options={"mpegts_start_pid": pid}).read_bytes()

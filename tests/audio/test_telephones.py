@@ -24,9 +24,9 @@ def amr_bytes(is_wide):
     return (b"#!AMR-WB\n" if is_wide else b"#!AMR\n") + b"".join(amr_frames(is_wide))
 
 
-def in_3gp(is_wide, frames_a_packet):
+def contained(is_wide, container, frames_a_packet):
     frames, file = amr_frames(is_wide), io.BytesIO()
-    with av.open(io.BytesIO(amr_bytes(is_wide))) as source, av.open(file, "w", "3gp") as output:
+    with av.open(io.BytesIO(amr_bytes(is_wide))) as source, av.open(file, "w", container) as output:
         track = output.add_stream_from_template(source.streams[0], opaque=True)
         track.codec_context.bit_rate = 0
         ticks = source.streams[0].rate // 50
@@ -41,7 +41,9 @@ def in_3gp(is_wide, frames_a_packet):
 
 @pytest.mark.parametrize("is_wide", [False, True])
 def test_amrs_frames_of_silence_keep_their_time_and_are_no_damage(is_wide):
-    for audio, warnings in (as_a_file(amr_bytes(is_wide)), live(amr_bytes(is_wide)), as_a_file(in_3gp(is_wide, 1))):
+    # Phones put several frames in a packet of 3GP, but FFmpeg writes that only in other containers.
+    files = amr_bytes(is_wide), contained(is_wide, "3gp", 1), contained(is_wide, "nut", 10)
+    for audio, warnings in (*map(as_a_file, files), live(files[0])):
         assert len(audio) == 6 * SAMPLE_RATE and not warnings
         assert audio[:SAMPLE_RATE].any() and audio[-SAMPLE_RATE:].any()
         assert not audio[SAMPLE_RATE + 100 : -SAMPLE_RATE - 100].any()

@@ -7,6 +7,7 @@ from av.container import InputContainer
 from whisper_trt.audio.files.containers import OpenTrack
 
 SLACK_SECONDS = 0.3
+_ONE_LENGTH_FORMATS = {"matroska,webm", "asf"}  # They state only when the longest track ends.
 _PLACEHOLDER_FRAMES = 2**30  # Of an AVI file that was written to a pipe.
 
 
@@ -18,13 +19,12 @@ def stated_end(opened: OpenTrack) -> float:
         return 0.0
     if track.frames == _PLACEHOLDER_FRAMES:
         return 0.0
-    if track.duration and track.time_base and "matroska" not in container.format.name:
+    if track.duration and track.time_base and container.format.name not in _ONE_LENGTH_FORMATS:
         start = float((track.start_time or 0) * track.time_base) - (container.start_time or 0) / av.time_base
         length = float(track.duration * track.time_base)
         if ogg_codec == "opus":
             length -= (container.start_time or 0) / av.time_base  # FFmpeg gives the time at which it ends.
         return max(start, 0) + length
-    # Matroska states when its last packet ends, and only for the longest track.
     return _whole_length(container) if len(container.streams) == 1 else 0.0
 
 
