@@ -51,10 +51,13 @@ FLAGS = {
     "serve": f"host port ssl_certfile ssl_keyfile front_ends log_level log_format {ENGINE} {SERVER}",
     "transcribe": (
         f"{CUES} split_channels format output_dir skip_existing ray track url api_key {DECODING} {ENGINE} {VOCABULARY}"
-        f" {SPEAKERS}"
+        f" {SPEAKERS} overwrite"
     ),
-    "stream": f"{CUES} split_channels output real_time track url api_key {DECODING} {VOCABULARY} {LIVE}",
-    "mic": f"{CUES} split_channels list_devices device output save_audio url api_key {DECODING} {VOCABULARY} {LIVE}",
+    "stream": f"{CUES} split_channels output overwrite real_time track url api_key {DECODING} {VOCABULARY} {LIVE}",
+    "mic": (
+        f"{CUES} split_channels list_devices device output overwrite save_audio url api_key {DECODING} {VOCABULARY}"
+        f" {LIVE}"
+    ),
     "bench": f"streams seconds stagger handshake json url api_key {DECODING} {SPEAKERS}",
     "build": "model lora output max_batch_size device compute_capability",
     "doctor": "json device backend precision",

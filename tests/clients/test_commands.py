@@ -101,7 +101,7 @@ def test_several_formats_with_openai_whispers_flags(server, tmp_path, capsys):
     command, out = ["transcribe", str(tmp_path / "a.wav"), "--url", server.url], tmp_path / "out"
     assert main([*command, "--format", "srt,vtt"]) == 2 and "--output-dir" in capsys.readouterr().err
     assert main([*command, "--format", "srt,vtt", "--output-dir", str(out)]) == 0
-    assert sorted(path.name for path in out.iterdir()) == ["a.srt", "a.vtt"]
-    narrow = ["--max-line-width", "20", "--max_line_count", "1", "--skip-existing"]
+    assert sorted(path.name for path in out.glob("a.*")) == ["a.srt", "a.vtt"]
+    narrow = ["--max-line-width", "20", "--max_line_count", "1", "--overwrite"]
     assert main([*command, "--output_format", "all", "--output_dir", str(out), *narrow]) == 0
-    assert len(list(out.iterdir())) == 6 and (out / "a.srt").read_text().count("-->") > 1
+    assert len(list(out.glob("a.*"))) == 6 and (out / "a.srt").read_text().count("-->") > 1

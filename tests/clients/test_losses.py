@@ -64,5 +64,5 @@ def test_the_transcribe_command_does_such_a_file_again(server, model, talk, tmp_
     assert main(resuming) == 1
     assert_json_accounts_for(talk[1], (out / "a.json.incomplete").read_text())
     model.engine.refuse = lambda request: None
-    assert main(resuming) == 0 and [path.name for path in out.iterdir()] == ["a.json"]
+    assert main(resuming) == 0 and [path.name for path in out.glob("a.*")] == ["a.json"]
     assert json.loads((out / "a.json").read_text())["text"].split() == talk[1]

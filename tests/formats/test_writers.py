@@ -1,3 +1,4 @@
+import csv
 import io
 import json
 import re
@@ -126,6 +127,13 @@ def test_words_do_not_show_across_a_long_pause_and_short_ones_linger():
 @pytest.mark.parametrize("format", FORMATS)
 def test_no_control_character_reaches_the_output(format):
     assert not re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", render(saying(MARKUP), format))
+
+
+def test_a_table_has_a_row_for_each_segment_and_no_formula():
+    plain, formulas = ['"Wait, he said.', 'A 5" nail', '"Yes"', "1+1=2"], ["=1+1", "+1 555", "- Hello.", "@sum", '="a"']
+    transcript = Transcript(tuple(Segment(0, 1, f" {text}") for text in plain + formulas), "en", 1)
+    rows = csv.DictReader(io.StringIO(render(transcript, "tsv")), delimiter="\t", strict=True)
+    assert [row["text"] for row in rows] == plain + [f"'{text}" for text in formulas]
 
 
 def test_markup_stays_text_in_tables():

@@ -8,7 +8,7 @@ from typing import Any
 from whisper_trt.clients.endpoint import DEFAULT_URL, KEY_VARIABLE
 from whisper_trt.errors import OptionError
 from whisper_trt.flags import add_flags, given_fields
-from whisper_trt.formats.saving import prepare_folder
+from whisper_trt.formats.saving import is_taken, prepare_folder
 from whisper_trt.formats.writers import FORMATS
 from whisper_trt.options import CueLayout, LiveOptions, TranscriptionOptions
 
@@ -54,14 +54,17 @@ def cue_layout(arguments: argparse.Namespace) -> CueLayout:
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", type=Path, metavar="FILE", help=f"save the text, as {extensions(FORMATS)}")
+    parser.add_argument("--overwrite", action="store_true", help="replace a file that exists (default: refuse to)")
     add_cue_arguments(parser)
 
 
-def check_destination(flag: str, path: Path | None, formats: tuple[str, ...] = FORMATS) -> None:
+def check_destination(flag: str, path: Path | None, overwrite: bool, formats: tuple[str, ...] = FORMATS) -> None:
     if path is None:
         return
     if path.suffix[1:].lower() not in formats or path.is_dir():
         raise OptionError(f"{flag} must name a file that ends in {extensions(formats)}, not {str(path)!r}.")
+    if is_taken(path) and not overwrite:
+        raise OptionError(f"{str(path)!r} already exists. Give {flag} another name, or --overwrite to replace it.")
     prepare_folder(path.parent)
 
 

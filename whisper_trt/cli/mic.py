@@ -41,8 +41,8 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     options, layout = live_options(arguments), cue_layout(arguments)
     client = AsyncClient(arguments.url, api_key=arguments.api_key)
-    check_destination("--output", arguments.output)
-    check_destination("--save-audio", arguments.save_audio, _AUDIO_FORMATS)
+    check_destination("--output", arguments.output, arguments.overwrite)
+    check_destination("--save-audio", arguments.save_audio, arguments.overwrite, _AUDIO_FORMATS)
     microphone = Microphone(arguments.microphone, arguments.save_audio, split=bool(arguments.split_channels))
     segments = client.stream(microphone.blocks(), sample_rate=microphone.sample_rate, **options)
     try:

@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     endpoint = Endpoint(arguments.url, arguments.api_key)
     options, layout = handshake_keys(live_options(arguments)), cue_layout(arguments)
-    check_destination("--output", arguments.output)
+    check_destination("--output", arguments.output, arguments.overwrite)
     source = MediaSource(arguments.source, options.pop("track", None), bool(arguments.split_channels))
     print_in_utf8()
     segments = AsyncStream(endpoint, source.blocks(paced=arguments.real_time), options, RETRY_SECONDS)

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from whisper_trt.clients.batch.run import Batch
     from whisper_trt.transcription.runtime import Runtime
 
-_RETRY_SECONDS = 3600  # A batch is left to run, and a full server may be working through hours of audio.
+_RETRY_SECONDS = 3600  # A batch is left to run, and a server may be full of long files, or being upgraded.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="write DIR/<stem>.<format> (default: standard output)",
     )
     add("--skip-existing", action="store_true", help="leave out inputs whose output is already in --output-dir")
+    add("--overwrite", action="store_true", help="replace files in --output-dir (default: refuse to)")
     add("--ray", metavar="ADDRESS", help="spread the files over this Ray cluster, such as auto or ray://host:10001")
     add_cue_arguments(parser)
     add_connection_arguments(parser, default_url=None)
@@ -69,6 +70,7 @@ def run(arguments: argparse.Namespace) -> int:
             cue_layout(arguments),
             arguments.output_dir,
             skip_existing=arguments.skip_existing,
+            overwrite=arguments.overwrite,
         )
         if batch.jobs:
             _run_batch(batch, arguments, engine, options, given)

@@ -21,8 +21,8 @@ from whisper_trt.results import Transcript, log_warnings
 class AsyncClient:
     """It holds no connection between calls, so it needs no closing, and calls may run at once.
 
-    `api_key` defaults to $WHISPER_TRT_API_KEY. `retry_seconds` is how long an upload waits for a busy server, and
-    how long a stream tries to reconnect. The keywords of each call are the fields of `TranscriptionOptions`, and
+    `api_key` defaults to $WHISPER_TRT_API_KEY. `retry_seconds` is how long a call waits for a server that is busy
+    or has gone away. The keywords of each call are the fields of `TranscriptionOptions`, and
     for a stream those of `LiveOptions` too.
     """
 

@@ -25,6 +25,9 @@ logger = logging.getLogger(__name__)
 _DECODING_FIGURES = ("temperature", "avg_logprob", "compression_ratio", "no_speech_prob")
 _SHORTEST_WAIT_SECONDS = 1
 _MOST_READERS_STOPPED = 3  # By then it is the file that gets them killed, as for using too much memory.
+_MOST_BREAKS = 5  # By then it is the file, as one that is too large or too slow for a proxy.
+_PROXY_LOST_SERVER = (502, 504)
+_PROBE_SECONDS = 10
 
 
 class Uploader:
@@ -35,7 +38,7 @@ class Uploader:
         # The answer comes only when the whole file is done, which may take hours.
         timeout, limits = httpx.Timeout(None, connect=10), httpx.Limits(max_connections=None)
         self._http = httpx.AsyncClient(headers=endpoint.headers, timeout=timeout, limits=limits)
-        self._told_of_waiting = self._told_of_model = False
+        self._has_answered = self._told_of_waiting = self._told_of_outage = self._told_of_model = False
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -65,20 +68,25 @@ class Uploader:
         return transcript
 
     async def _post(self, route: str, form: dict[str, Any], file: BinaryIO) -> httpx.Response:
-        deadline = time.monotonic() + self._retry_seconds
+        """Outlasts a busy server, a restart and a lost connection. An address that has never answered is a mistake."""
         name = os.path.basename(str(getattr(file, "name", "audio"))).encode(errors="replace").decode()
-        readers_stopped = 0
+        if not self._has_answered:
+            await self._is_ready()
+        patience, readers_stopped, breaks = self._retry_seconds, 0, 0  # Only waiting uses up patience.
         while True:
             try:
-                url = self._endpoint.http_url(route)
-                response = await self._while_reachable(self._http.post(url, data=form, files={"file": (name, file)}))
-            except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-                raise self._endpoint.unreachable(error) from error
-            except httpx.TransportError as error:
-                raise ServerError(f"The connection to {self._endpoint.name} was lost ({error!r}).") from error
+                response = await self._send(route, form, (name, file))
+            except UnavailableError as error:
+                if not self._has_answered:
+                    raise
+                breaks += not isinstance(error.__cause__, httpx.ConnectError | httpx.ConnectTimeout)
+                patience = await self._await_return(error, patience)
+                if breaks == _MOST_BREAKS:
+                    raise ServerError(f"{name} was sent {breaks} times, and never answered. {error}") from error
+                continue
             asked = response.headers.get("Retry-After", "")
             wait = max(int(asked) if asked.isdecimal() else 0, _SHORTEST_WAIT_SECONDS)
-            if response.status_code not in (429, 503) or time.monotonic() + wait > deadline:
+            if response.status_code not in (429, 503) or wait > patience:
                 return response
             readers_stopped += _read_error(response)[2] == "reader_stopped"
             if readers_stopped == _MOST_READERS_STOPPED:
@@ -87,6 +95,41 @@ class Uploader:
                 logger.warning("%s is busy. Waiting for a turn.", self._endpoint.name)
                 self._told_of_waiting = True
             await asyncio.sleep(wait)
+            patience -= wait
+
+    async def _send(self, route: str, form: dict[str, Any], file: tuple[str, BinaryIO]) -> httpx.Response:
+        try:
+            url = self._endpoint.http_url(route)
+            response = await self._while_reachable(self._http.post(url, data=form, files={"file": file}))
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise self._endpoint.unreachable(error) from error
+        except httpx.TransportError as error:
+            raise UnavailableError(f"The connection to {self._endpoint.name} was lost ({error!r}).") from error
+        self._has_answered = True
+        if response.status_code in _PROXY_LOST_SERVER:
+            raise self._refusal(response)
+        return response
+
+    async def _await_return(self, outage: UnavailableError, patience: float) -> float:
+        """Gives the patience that is left. Asking for health spares sending a large file to a proxy with no server."""
+        deadline = time.monotonic() + patience
+        while time.monotonic() + _SHORTEST_WAIT_SECONDS <= deadline:
+            if not self._told_of_outage:
+                logger.warning("%s Trying again for up to %.0f s.", outage, patience)
+                self._told_of_outage = True
+            await asyncio.sleep(_SHORTEST_WAIT_SECONDS)
+            if await self._is_ready():
+                self._told_of_outage = False
+                return deadline - time.monotonic()
+        raise UnavailableError(f"{outage} Gave up after waiting {self._retry_seconds:g} s.") from outage
+
+    async def _is_ready(self) -> bool:
+        try:
+            response = await self._http.get(self._endpoint.http_url("/health"), timeout=_PROBE_SECONDS)
+        except httpx.TransportError:
+            return False
+        self._has_answered = True
+        return not response.is_server_error  # A proxy may not pass this route on.
 
     async def _while_reachable(self, request: Coroutine[Any, Any, httpx.Response]) -> httpx.Response:
         """A server is silent while it works on a file, so its health is asked for. Any answer will do."""

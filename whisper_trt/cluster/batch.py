@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import os
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -152,7 +153,7 @@ async def _transcribe_on(actor: Any, number: int, path: Path) -> Transcript:
         with _as_our_errors():
             for piece in _pieces(path):
                 await actor.append.remote(number, piece)
-            return await actor.transcribe.remote(number, str(path))
+            return await actor.transcribe.remote(number, os.fsencode(path))  # Ray sends only text that is Unicode.
     finally:
         actor.discard.remote(number)
 

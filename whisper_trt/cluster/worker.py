@@ -1,6 +1,7 @@
 """The Ray actor that holds one copy of the model. Files are sent to it, as it may not share the caller's disk."""
 
 import asyncio
+import os
 import tempfile
 from dataclasses import replace
 from typing import IO
@@ -32,10 +33,10 @@ class Worker:
             self._files[number] = tempfile.TemporaryFile()  # noqa: SIM115
         await asyncio.to_thread(self._files[number].write, piece)
 
-    async def transcribe(self, number: int, name: str) -> Transcript:
+    async def transcribe(self, number: int, name: bytes) -> Transcript:
         self._files[number].flush()
         file = Descriptor(self._files[number].fileno())
-        return await self._recognizer.open_file(file, self._options, name=name).transcript()
+        return await self._recognizer.open_file(file, self._options, name=os.fsdecode(name)).transcript()
 
     async def discard(self, number: int) -> None:
         if file := self._files.pop(number, None):

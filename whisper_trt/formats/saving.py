@@ -20,6 +20,11 @@ def prepare_folder(folder: Path) -> None:
         raise OptionError(f"Files cannot be written in {folder}: {error.strerror}.") from error
 
 
+def is_taken(path: Path) -> bool:
+    """Whether saving there would replace something. A folder would only make it fail."""
+    return os.path.lexists(path) and not os.path.isdir(path)
+
+
 def save(transcript: Transcript, path: Path, layout: CueLayout, format: str | None = None) -> None:
     """By default, in the format of the extension."""
     check_choice("The file's extension", format := format or path.suffix[1:].lower(), FORMATS)

@@ -1,6 +1,8 @@
 """Writes a transcript as text, minutes, subtitles, a table or JSON. In each, what was said is never read as markup."""
 
+import csv
 import html
+import io
 import json
 import re
 from collections.abc import Callable
@@ -17,6 +19,8 @@ FORMATS = ("txt", "srt", "vtt", "tsv", "json", "md")
 # SubRip has no escapes, so an invisible word joiner breaks up what a player would take for a tag or a time line.
 _SUBRIP_MARKUP = re.compile(r"--(?=>)|[<{\\]|&(?=#?\w+;)")
 _WORD_JOINER = "\u2060"
+_FORMULA_START = re.compile(r"^(?=[-=+@])")
+_NOT_UNICODE = re.compile(r"[\ud800-\udfff]")  # As Python holds the bytes of a file name that is not in UTF-8.
 # A paragraph is one line that starts with its time, so only Markdown's inline markup can occur in what was said.
 _MARKDOWN_MARKUP = re.compile(
     r"""[\\`*~]
@@ -33,8 +37,10 @@ def render(transcript: Transcript, format: str, layout: CueLayout | None = None)
     """`format` is one of `FORMATS`."""
     check_choice("format", format, FORMATS)
     if format == "srt":
-        return _srt(cues(transcript, layout, labelled=True))
-    return _vtt(cues(transcript, layout)) if format == "vtt" else _OTHERS[format](transcript)
+        text = _srt(cues(transcript, layout, labelled=True))
+    else:
+        text = _vtt(cues(transcript, layout)) if format == "vtt" else _OTHERS[format](transcript)
+    return _NOT_UNICODE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
 def labelled_line(segment: Segment) -> str:
@@ -69,9 +75,12 @@ def _vtt(shown: list[Cue]) -> str:
 
 def _tsv(transcript: Transcript) -> str:
     columns = 4 if any(segment.speaker for segment in transcript.segments) else 3
-    segments = transcript.segments
-    rows = [(round(s.start * 1000), round(s.end * 1000), one_line(s.text), s.speaker or "") for s in segments]
-    return "".join("\t".join(map(str, row[:columns])) + "\n" for row in [("start", "end", "text", "speaker"), *rows])
+    writer = csv.writer(table := io.StringIO(), csv.excel_tab, lineterminator="\n")
+    writer.writerow(("start", "end", "text", "speaker")[:columns])
+    for segment in transcript.segments:
+        cells = (_FORMULA_START.sub("'", one_line(text)) for text in (segment.text, segment.speaker or ""))
+        writer.writerow((round(segment.start * 1000), round(segment.end * 1000), *cells)[:columns])
+    return table.getvalue()
 
 
 def _json(transcript: Transcript) -> str:

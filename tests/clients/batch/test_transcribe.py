@@ -2,15 +2,18 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
-from tests.clients.support import closed_port, write_talk
+from tests.audio.media import write_media
+from tests.clients.support import closed_port, talk, write_talk
 from tests.server.running import running, wait_until
 from tests.support import sample, sample_path, wer
 from whisper_trt.cli import main
-from whisper_trt.clients.batch.jobs import FileJob, name_outputs
+from whisper_trt.clients.batch.jobs import FileJob
+from whisper_trt.clients.batch.outputs import LEDGER, name_outputs
 from whisper_trt.formats.saving import write_atomically
 
 
@@ -23,6 +26,7 @@ def in_a_private_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def local(model, monkeypatch):
     monkeypatch.setattr("whisper_trt.cli.transcribe.load_model", lambda _: model)
+    monkeypatch.setattr("whisper_trt.cli.transcribe.closing", nullcontext)  # A test may run it several times.
     return ["transcribe"]
 
 
@@ -37,7 +41,8 @@ def command(request):
 
 
 def written(folder):
-    return {str(path.relative_to(folder)): path.read_text() for path in Path(folder).rglob("*") if path.is_file()}
+    files = [path for path in Path(folder).rglob("*") if path.is_file() and path.name != LEDGER]
+    return {str(path.relative_to(folder)): path.read_text() for path in files}
 
 
 def test_real_speech_as_json_with_words(tiny_model, monkeypatch, capsys):
@@ -124,6 +129,102 @@ def test_skip_existing_does_only_what_is_left(remote):
     assert main(["transcribe", "in", "--output-dir", "out", "--skip-existing"]) == 0  # With no model to load.
 
 
+RESUMING = ["--output-dir", "out", "--skip-existing"]
+
+
+@pytest.mark.parametrize("where", [[], ["--url", "ws://127.0.0.1:1"], ["--ray", "127.0.0.1:1"]])
+def test_a_file_that_exists_stops_the_batch_before_any_work(where, capsys):
+    write_talk(Path("media/A.wav"))
+    write_talk(Path("media/Film.wav"))
+    Path("media/Film.srt").write_text("By hand.")
+    assert main(["transcribe", "media", "--output-dir", "media", "--format", "txt,srt", *where]) == 2
+    assert "media/Film.srt already exists" in capsys.readouterr().err
+    assert len(os.listdir("media")) == 3 and Path("media/Film.srt").read_text() == "By hand."
+
+
+def test_only_overwrite_replaces_a_file(command):
+    text = write_talk(Path("media/Film.wav"))
+    Path("media/Film.srt").write_text("By hand.")
+    os.utime("media/Film.srt", (0, 0))
+    command += ["media", "--output-dir", "media", "--format", "txt,srt"]
+    assert main([*command, "--skip-existing"]) == 0
+    assert [Path(f"media/Film.{each}").read_text() for each in ("txt", "srt")] == [f"{text}\n", "By hand."]
+    assert main([*command, "--overwrite"]) == 0 and "-->" in Path("media/Film.srt").read_text()
+
+
+def test_a_file_that_appears_during_the_work_is_not_replaced(local, model, caplog):
+    write_talk(Path("a.wav"))
+    model.engine.refuse = lambda _: write_atomically(Path("out/a.txt"), "By hand.")
+    assert main([*local, "a.wav", "--output-dir", "out"]) == 1
+    assert written("out") == {"a.txt": "By hand."} and "appeared while" in caplog.text
+
+
+@pytest.mark.parametrize("command", ["stream a.wav --output a.txt", "mic --output a.txt", "mic --save-audio a.wav"])
+def test_a_live_command_refuses_a_file_that_exists(command, capsys):
+    Path(name := command.split()[-1]).write_text("Earlier.")
+    assert main([*command.split(), "--url", "ws://127.0.0.1:1"]) == 2 and "--overwrite" in capsys.readouterr().err
+    assert Path(name).read_text() == "Earlier."
+
+
+def test_a_stream_replaces_a_file_when_told_to(server):
+    text = write_talk(Path("a.wav"))
+    Path("a.txt").write_text("Earlier.")
+    assert main(["stream", "a.wav", "--url", server.url, "--output", "a.txt", "--overwrite"]) == 0
+    assert Path("a.txt").read_text().split() == text.split()
+
+
+@pytest.mark.parametrize("later", ["tue", "mon"])
+def test_an_output_does_not_pass_for_another_recordings(command, later, caplog):
+    monday = write_talk(Path("mon/call.wav"))
+    assert main([*command, "mon", *RESUMING]) == 0
+    tuesday, other = (write_talk(Path(later, name), seed=seed) for seed, name in ((1, "call.wav"), (2, "other.wav")))
+    os.utime(f"{later}/call.wav", (0, 0))
+    assert main([*command, later, *RESUMING]) == 1 and "out/call.txt is the transcript of" in caplog.text
+    assert written("out") == {"call.txt": f"{monday}\n", "other.txt": f"{other}\n"}
+    Path("out/other.txt").write_text("Corrected.")
+    assert main([*command, later, *RESUMING, "--overwrite"]) == 0
+    assert written("out") == {"call.txt": f"{tuesday}\n", "other.txt": "Corrected."}
+
+
+def test_moved_folders_and_a_torn_ledger_still_resume(remote, caplog):
+    write_talk(Path("in/a.wav"))
+    write_atomically(Path("first", LEDGER), '["b.txt", "/in/b')
+    assert main([*remote, "in", "--output-dir", "first"]) == 0
+    os.rename("in", "moved")
+    os.rename("first", "out")
+    os.utime("out/a.txt", (0, 0))
+    assert main(["transcribe", "moved", *RESUMING]) == 0 and "name alone" not in caplog.text
+
+
+def test_names_hold_when_files_are_added(remote):
+    texts = []
+    for names in (["b.wav", "B.wav", "c.wav"], ["a.wav", "c.flac"], ["A.wav", "B.WAV"]):
+        before = written("out")
+        texts += [write_talk(Path("in", name), seed=len(texts) + seed) + "\n" for seed, name in enumerate(names)]
+        assert main([*remote, "in", *RESUMING]) == 0
+        assert before.items() <= written("out").items() and sorted(written("out").values()) == sorted(texts)
+
+
+def test_an_output_of_unknown_source_counts_only_if_it_is_newer_than_the_recording(caplog):
+    write_talk(Path("in/a.wav"))
+    write_atomically(Path("out/a.txt"), "From an earlier release.")
+    assert main(["transcribe", "in", *RESUMING]) == 0 and "1 were matched by name alone" in caplog.text
+    os.utime("out/a.txt", (0, 0))
+    assert main(["transcribe", "in", *RESUMING]) == 1 and "out/a.txt is older" in caplog.text
+    assert written("out") == {"a.txt": "From an earlier release."}
+
+
+def test_a_warning_about_a_name_in_latin_1_is_written(command, capsys):
+    Path("in").mkdir()
+    write_media(Path("whole.mkv"), talk(4)[0], "flac")
+    whole = Path("whole.mkv").read_bytes()
+    Path("in", os.fsdecode(b"caf\xe9.mkv")).write_bytes(whole[: len(whole) // 2])
+    command += ["in", "--format", "json"]
+    assert [main(command), main([*command, *RESUMING]), main([*command, *RESUMING])] == [0, 0, 0]
+    for document in (capsys.readouterr().out, written("out")[os.fsdecode(b"caf\xe9.json")]):
+        assert json.loads(document)["warnings"][0].startswith("in/caf\ufffd.mkv")
+
+
 def test_a_file_that_cannot_be_saved_fails_alone(command, caplog):
     write_talk(Path("blocked.wav"))
     text = write_talk(Path("fine.wav"))
@@ -150,6 +251,7 @@ def test_what_no_file_can_survive_is_said_once(model, capsys, caplog):
         ("a.wav --language xx", 2, "Unknown language"),
         ("a.wav --output-dir b.wav/out", 2, "cannot be written in b.wav/out"),
         ("a.wav --skip-existing", 2, "needs --output-dir"),
+        ("a.wav --overwrite", 2, "needs --output-dir"),
         ("a.wav b.wav --format srt", 2, "Give --output-dir"),
         ("a.wav --api-key key", 2, "needs --url"),
         ("a.wav --url ws://127.0.0.1:1 --device cpu", 2, "--device cannot be used with --url"),
@@ -174,7 +276,7 @@ def test_mistakes_are_found_before_the_model_loads(arguments, status, problem, c
 )
 def test_no_two_inputs_share_an_output(expected):
     jobs = [FileJob(name, Path(name), Path(Path(name).name), 1) for name in expected]
-    assert {job.name: str(output) for job, output in name_outputs(jobs, "srt").items()} == expected
+    assert {job.name: str(output) for job, output in name_outputs(jobs, "srt", {}).items()} == expected
 
 
 def test_an_interrupted_write_leaves_the_old_file_whole(monkeypatch):

@@ -165,7 +165,7 @@ def test_no_server_leaves_earlier_files_alone(sound_system, tmp_path):
     earlier = [tmp_path / "talk.txt", tmp_path / "talk.wav"]
     for path in earlier:
         path.write_text("Earlier.")
-    status, message = attempt(sound_system, "--output", earlier[0], "--save-audio", earlier[1])
+    status, message = attempt(sound_system, "--output", earlier[0], "--save-audio", earlier[1], "--overwrite")
     assert status == 1 and "No server answers" in message
     assert [path.read_text() for path in earlier] == ["Earlier."] * 2
 

@@ -1,12 +1,10 @@
-"""Finds the recordings that a command line names, and gives each an output of its own."""
+"""Finds the recordings that a command line names."""
 
 import logging
 import os
 import shutil
 import sys
-import unicodedata
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,7 +42,8 @@ def find_jobs(inputs: Sequence[str], scratch: Path, on_problem: OnProblem) -> li
                 on_problem(f"{name} is not a regular file. To read a pipe, name it on the command line.")
                 continue
             try:
-                path = _regular_file(name, scratch / f"pipe-{len(jobs) + 1}")
+                # Only its extension tells the format of a file of bare samples.
+                path = _regular_file(name, scratch / f"pipe-{len(jobs) + 1}{Path(name).suffix}")
                 size = path.stat().st_size
             except OSError as error:
                 on_problem(f"{name} cannot be read: {error.strerror}.")
@@ -56,36 +55,6 @@ def find_jobs(inputs: Sequence[str], scratch: Path, on_problem: OnProblem) -> li
             else:
                 on_problem(f"{name} is empty.")
     return list(jobs.values())
-
-
-def name_outputs(jobs: Sequence[FileJob], format: str) -> dict[FileJob, Path]:
-    """`<stem>.<format>`. Jobs that would share that keep their extension, or failing that their folders too."""
-    choices = {job: _output_names(job, number, format) for number, job in enumerate(jobs, start=1)}
-    outputs = {job: next(names) for job, names in choices.items()}
-    while True:
-        counts = Counter(map(_on_any_disk, outputs.values()))
-        clashing = [job for job, output in outputs.items() if counts[_on_any_disk(output)] > 1]
-        if not clashing:
-            return outputs
-        outputs |= {job: next(choices[job]) for job in clashing}
-
-
-def _output_names(job: FileJob, number: int, format: str) -> Iterator[Path]:
-    yield job.relative.with_suffix(f".{format}")
-    yield Path(f"{job.relative}.{format}")
-    folders = Path(os.path.abspath(job.name)).parts[1:-1]
-    if Path(job.name) == job.path:
-        for depth in range(len(job.relative.parts), len(folders) + 1):
-            yield Path(*folders[-depth:], job.relative.name).with_suffix(f".{format}")
-    numbered = str(job.relative)
-    while True:
-        numbered += f".{number}"
-        yield Path(f"{numbered}.{format}")
-
-
-def _on_any_disk(path: Path) -> str:
-    """Many file systems ignore case and Unicode normalisation."""
-    return unicodedata.normalize("NFC", str(path)).casefold()
 
 
 def _regular_file(name: str, copy: Path) -> Path:

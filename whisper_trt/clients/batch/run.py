@@ -4,18 +4,18 @@ import asyncio
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from whisper_trt.clients.batch.jobs import FileJob, find_jobs, name_outputs
+from whisper_trt.clients.batch.jobs import FileJob, find_jobs
+from whisper_trt.clients.batch.outputs import OutputFolder
 from whisper_trt.clients.batch.printer import OrderedPrinter
 from whisper_trt.clients.batch.progress import BatchProgress, OnProgress
 from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableServerError
 from whisper_trt.clients.terminal import printable
 from whisper_trt.errors import AudioError, DecodingError, IncompleteError, OptionError, OutputError
-from whisper_trt.formats.saving import prepare_folder, save
 from whisper_trt.options import CueLayout
 from whisper_trt.results import Transcript, check_whole
 
@@ -46,16 +46,17 @@ class Batch:
         folder: Path | None,
         *,
         skip_existing: bool = False,
+        overwrite: bool = False,
     ) -> None:
         self.failed = self._written = self._warned = 0
-        self._formats, self._layout, format = formats, layout, formats[0]
+        format = formats[0]
         self.jobs = find_jobs(inputs, scratch, self._report)
-        self._outputs: dict[FileJob, list[Path]] = {}
+        self._folder = OutputFolder(folder, formats, layout, overwrite=overwrite) if folder else None
         several = len(inputs) > 1 or len(self.jobs) > 1 or os.path.isdir(inputs[0])
-        if folder:
-            self._plan_outputs(folder, skip_existing)
-        elif skip_existing:
-            raise OptionError("--skip-existing needs --output-dir.")
+        if self._folder:
+            self.jobs = self._folder.plan(self.jobs, skip_existing, self._report)
+        elif skip_existing or overwrite:
+            raise OptionError(f"{'--skip-existing' if skip_existing else '--overwrite'} needs --output-dir.")
         elif len(formats) > 1:
             raise OptionError("Several formats cannot share standard output. Give --output-dir.")
         elif len(self.jobs) > 1 and format not in _FORMATS_THAT_JOIN:
@@ -79,29 +80,25 @@ class Batch:
         done = f"{self._written} transcribed" + (f" ({self._warned} with warnings)" if self._warned else "")
         logger.info("Files: %s, %d failed. %s.", done, self.failed, self._progress.summary())
 
-    def _plan_outputs(self, folder: Path, skip_existing: bool) -> None:
-        prepare_folder(folder)
-        for job, name in name_outputs(self.jobs, self._formats[0]).items():
-            self._outputs[job] = [folder / name.with_suffix(f".{format}") for format in self._formats]
-            if name != job.relative.with_suffix(name.suffix):
-                logger.info("%s goes to %s, as another input has its name.", printable(job.name), printable(str(name)))
-        if skip_existing:
-            self.jobs = [job for job in self.jobs if not all(map(os.path.isfile, self._outputs[job]))]
-            logger.info("Files already transcribed, skipped: %d.", len(self._outputs) - len(self.jobs))
-
     async def _work(self, source: TranscriptSource, remaining: Iterator[FileJob]) -> None:
         for job in remaining:
             transcript = await self._transcribe(source, job)
             self._progress.finish(job, transcript.duration if transcript else 0)
             is_whole = transcript is not None and self._is_whole(job, transcript)
-            if job not in self._outputs:
+            if not self._folder:
                 self._printer.add(job, transcript)
                 self._written += is_whole
             elif transcript:
-                await self._save(transcript, self._outputs[job], is_whole)
+                try:
+                    await asyncio.to_thread(self._folder.save, job, transcript, is_whole)
+                    self._written += is_whole
+                except OutputError as error:
+                    self._report(str(error))
 
     async def _transcribe(self, source: TranscriptSource, job: FileJob) -> Transcript | None:
         try:
+            if self._folder:  # Now, so that a file that is still growing is not recorded as done at its later length.
+                await asyncio.to_thread(self._folder.digest, job)
             transcript = await source.transcribe(job.path, await self._progress.follow(job))
         except (UnavailableError, UnusableServerError):
             raise
@@ -117,32 +114,15 @@ class Batch:
         try:
             check_whole(transcript.losses)
         except IncompleteError as error:
-            kept = f" The rest is in {_incomplete(self._outputs[job][0])}." if job in self._outputs else ""
+            kept = f" The rest is in {self._folder.incomplete_output(job)}." if self._folder else ""
             self._report(f"{job.name}: {error}{kept}")
             return False
         self._warned += bool(transcript.warnings)
         return True
 
-    async def _save(self, transcript: Transcript, paths: Sequence[Path], is_whole: bool) -> None:
-        try:
-            for path in paths:
-                target = path if is_whole else _incomplete(path)
-                await asyncio.to_thread(save, transcript, target, self._layout, path.suffix[1:])
-                if is_whole:
-                    with suppress(OSError):
-                        _incomplete(path).unlink()
-            self._written += is_whole
-        except OutputError as error:
-            self._report(str(error))
-
     def _report(self, problem: str) -> None:
         self.failed += 1
         logger.error("whisper-trt: %s", printable(problem))
-
-
-def _incomplete(output: Path) -> Path:
-    """Only whole text gets an output's own name, since `--skip-existing` goes by that."""
-    return output.with_name(f"{output.name}.incomplete")
 
 
 def _about(job: FileJob, message: str) -> str:
