@@ -217,7 +217,8 @@ def holds_a_copy(worker, folder):
 def test_a_folder_survives_a_bad_file_and_a_killed_worker(cluster, tmp_path):
     inputs, outputs = tmp_path / "in", tmp_path / "out"
     inputs.mkdir()
-    shutil.copy(sample_path("garden"), inputs)
+    latin_1 = os.fsdecode(b"caf\xe9")
+    shutil.copy(sample_path("garden"), inputs / f"{latin_1}.ogg")
     soundfile.write(inputs / "big.wav", np.concatenate([silence(70), sample("weather")[0]]), 16000)  # Sent in pieces.
     soundfile.write(inputs / "talk.wav", two_voices(), 16000)
     (inputs / "notes.mp3").write_text("These are notes, and not audio.")
@@ -233,7 +234,7 @@ def test_a_folder_survives_a_bad_file_and_a_killed_worker(cluster, tmp_path):
     assert (run.returncode, printed) == (1, ""), log
     assert "on 2 Ray workers" in log and "will be tried again" in log
     assert f"{inputs / 'notes.mp3'} is not an audio or video file" in log and "3 transcribed, 1 failed" in log
-    for stem, name in {"big": "weather", "garden": "garden"}.items():
+    for stem, name in {"big": "weather", latin_1: "garden"}.items():
         assert_every_word(json.loads((outputs / f"{stem}.json").read_text())["text"], name)
     assert len({each["speaker"] for each in json.loads((outputs / "talk.json").read_text())["segments"]}) == 2
     until(lambda: not cluster.processes("ray::Worker"))
