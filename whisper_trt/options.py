@@ -13,6 +13,7 @@ from whisper_trt.schema import Schema, option, refusal
 from whisper_trt.vocabulary import GivenReplacements, GivenTerms, Term, checked_replacements, checked_terms
 
 MAX_BEAM_SIZE = 8
+OLDEST_FP8_CAPABILITY = (8, 9)
 MAX_BATCH_SIZE = 256
 MOST_SPEAKERS = 64
 _MOST_ENGINES = 64
@@ -169,7 +170,11 @@ class EngineOptions(Schema):
     )
     backend: str = option("auto", "auto times both on this GPU and keeps the faster", choices=BACKENDS)
     device: str = option("auto", "cpu, cuda, cuda:N, all, or a list such as cuda:0,cuda:1", clean=_checked_devices)
-    precision: str = option("float16", "on a GPU; fp8 needs compute capability 8.9", choices=("float16", "fp8"))
+    precision: str = option(
+        "auto",
+        "on a GPU; auto is float16, with partials in fp8 from compute capability 8.9",
+        choices=("auto", "float16", "fp8"),
+    )
     max_batch_size: int | None = option(None, "windows in the decoder at once", within=(1, MAX_BATCH_SIZE))
     gpu_memory_gb: float | None = option(None, "use no more GPU memory than this", "GB", within=(1, 4096))
     lora: _Path | None = option(None, "a PEFT adapter to merge into the weights", "DIR", clean=_path)

@@ -39,10 +39,10 @@ def tiny_engine(max_batch_size=8, full_windows=True):
     engine = Engine(checkpoint, max_batch_size, full_windows)
     run = engine.runner._encoder_pass.run
 
-    def encode_once(encoder, samples, frames, attend, kept=None):
+    def encode_once(encoder, samples, frames, attend, kept=None, pairs=None):
         """The tests decode the same few clips many times, and the encoder would take most of their time."""
         if frames[:, FRAME_FIRST_PAGE].max() >= 0:  # A partial's pass also keeps its frames.
-            return run(encoder, samples, frames, attend, kept)
+            return run(encoder, samples, frames, attend, kept, pairs)
         heard = samples[: frames[:, FRAME_SAMPLE].max() + FRAME_REACH]
         key = hashlib.sha256(heard.numpy().tobytes() + frames[:, FRAME_FIRST:].numpy().tobytes()).digest()
         if key not in encoded:

@@ -100,7 +100,7 @@ def test_kept_frames(cross_dtype):
     if cross_dtype == FP8 and DEVICE.type == "cuda" and torch.cuda.get_device_capability() < (8, 9):
         pytest.skip("this GPU has no FP8")
     comparison = Comparison(DIMENSIONS, VOCABULARY, [Search((1,), 1)] * 3, torch.float16, cross_dtype)
-    comparison.run_kept_frames()
+    comparison.run_kept_frames(cross_dtype)
     assert comparison.failures == {}
 
 
@@ -142,7 +142,7 @@ def test_a_loop_is_cut():
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
 def test_packed_attention(lengths, dtype):
     comparison = Comparison(DIMENSIONS, VOCABULARY, [Search((1,), 1)], dtype, dtype)
-    comparison.run_packed_attention(lengths)
+    comparison.run_packed_attention(dtype, lengths)
     assert comparison.failures == {}
 
 

@@ -31,7 +31,7 @@ def running(model, *, port=0, tls=None, capacity=32, **settings):
     """`settings` are the fields of ServerSettings. The model is left open, and requests still open are cut off."""
     host = Host(create_app(model, ServerSettings(**settings)), tls)
     # The measured capacity depends on how busy the machine is, and tests must not.
-    host.service.measured_streams = capacity or model.stream_capacity
+    host.service.measured_streams = lambda: capacity or model.stream_capacity
     with bind("127.0.0.1", port) as listener:
         port, secure = listener.getsockname()[1], "s" if tls else ""
         thread = threading.Thread(target=host.run, args=([listener],), name="test-server", daemon=True)

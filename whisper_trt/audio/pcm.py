@@ -83,8 +83,7 @@ class PcmDecoder:
         if pcm.encoding == "float32":
             samples = np.frombuffer(data, "<f4")
             self._floats.check(samples)
-            if pcm.channels > 1 or pcm.sample_rate != SAMPLE_RATE:
-                samples = sanitize(samples)  # Mixing and filtering would spread a NaN to its neighbours.
+            samples = sanitize(samples)  # First, since mixing and filtering would spread a NaN to its neighbours.
         elif pcm.encoding == "int16":
             samples = np.frombuffer(data, "<i2") * np.float32(1 / 32768)
         else:

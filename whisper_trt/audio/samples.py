@@ -55,12 +55,12 @@ class SampleBuffer:
     """The recent part of an endless recording, addressed by sample count from its beginning."""
 
     def __init__(self) -> None:
-        self._chunks: deque[Samples] = deque()
+        self._chunks: deque[memoryview] = deque()
         self.start = 0
         self.end = 0
 
     def append(self, samples: Samples) -> None:
-        self._chunks.append(np.ascontiguousarray(samples, np.float32))
+        self._chunks.append(np.ascontiguousarray(samples, np.float32).data)
         self.end += len(samples)
 
     def read(self, start: int, end: int) -> Samples:
@@ -72,7 +72,7 @@ class SampleBuffer:
                 break
             position -= len(chunk)
             if position < end:
-                parts.append(chunk[max(start - position, 0) : end - position].data)
+                parts.append(chunk[max(start - position, 0) : end - position])
         # numpy would hand the interpreter to another thread, and wait to get it back, once for every chunk.
         return np.frombuffer(bytearray().join(reversed(parts)), np.float32)
 

@@ -1,6 +1,8 @@
 """One model on one device, as its callers see it."""
 
+from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any, Protocol
 
 import torch
@@ -21,11 +23,12 @@ class Engine(Protocol):
     """What callers may ask of an engine, whether it is in their process or, as a `RemoteEngine`, in another."""
 
     checkpoint: Checkpoint
-    speed: Speed
     limits: Limits
     device: str
     backends: dict[str, str]
 
+    @property
+    def speed(self) -> Speed: ...
     @property
     def failure(self) -> EngineError | None: ...
     @property
@@ -49,11 +52,15 @@ class EngineCore:
         self, runner: ModelRunner, checkpoint: Checkpoint, speed: Speed, device: str | DeviceThread = "cpu"
     ) -> None:
         """Models that are given one thread take turns on it, share its speaker models, and fail and close as one."""
-        self.checkpoint, self.speed, self.limits = checkpoint, speed, runner.limits
+        self.checkpoint, self.limits = checkpoint, runner.limits
         self.backends = {"encoder": runner.encoder.name, "decoder": runner.decoder.name}
         self._thread = DeviceThread(device) if isinstance(device, str) else device
         self._lane = self._thread.add_model(runner, speed)
         self.device = self._thread.device
+
+    @property
+    def speed(self) -> Speed:
+        return self._lane.speed
 
     @property
     def failure(self) -> EngineError | None:
@@ -94,6 +101,11 @@ class EngineCore:
     def run(self, plan: Plan[Outcome]) -> Future[Outcome]:
         searches = plan()
         return self.submit(next(searches), searches.send)
+
+    def time_streams(self, time_a_stream: Callable[[], float]) -> None:
+        """Now, while the device has no work, and again from time to time."""
+        self._lane.speed = replace(self.speed, stream_seconds=time_a_stream())
+        self._lane.time_a_stream = time_a_stream
 
     def use_speakers(self, model: SpeakerModel) -> None:
         self._thread.voices.model, self._thread.has_speakers = model, True

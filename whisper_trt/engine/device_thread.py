@@ -5,8 +5,9 @@ import logging
 import threading
 import time
 from collections import deque
-from dataclasses import dataclass
-from queue import SimpleQueue
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from queue import Empty, SimpleQueue
 
 import torch
 
@@ -21,29 +22,38 @@ from whisper_trt.errors import EngineError
 
 logger = logging.getLogger(__name__)
 
+# Another program may have had the device at start-up. So it is timed again when it is idle, at intervals that double.
+_FIRST_TIMING_SECONDS = 30.0
+
 
 @dataclass(frozen=True)
 class Speed:
-    """Measured at start-up, on the batches that live streams make."""
+    """Measured on the batches that live streams make."""
 
     encode_seconds: float  # For each full window.
     step_seconds: float  # For a step of one such batch.
+    stream_seconds: float = 0.0  # On a GPU: for one second of a stream, at the best that has been timed.
 
 
 class Lane:
     """One model's work on the device."""
 
     def __init__(self, runner: Device, speed: Speed) -> None:
-        self.scheduler, self._speed = Scheduler(runner), speed
+        self.scheduler, self.speed = Scheduler(runner), speed
+        self.time_a_stream: Callable[[], float] | None = None
         self.arrivals: deque[Sequence | int] = deque()  # A number is an utterance to forget.
 
     @property
     def most_urgent(self) -> Priority | None:
         return self.scheduler.most_urgent
 
+    def time_again(self) -> None:
+        if self.time_a_stream:
+            self.speed = replace(self.speed, stream_seconds=min(self.speed.stream_seconds, self.time_a_stream()))
+
     def take_turn(self) -> float:
         """Returns the seconds that the device should need for it. A GPU has only been given the work by then."""
-        scheduler, speed = self.scheduler, self._speed
+        scheduler, speed = self.scheduler, self.speed
         frames_before = scheduler.statistics.encoded_frames
         scheduler.step(decision := scheduler.schedule())
         if isinstance(decision, EncoderBatch):
@@ -63,6 +73,8 @@ class DeviceThread:
         self._inbox: SimpleQueue[Lane | VoicesJob | None] = SimpleQueue()  # A lane comes once for each arrival.
         self._failing = threading.Lock()  # No work may enter the inbox after it has been emptied for the last time.
         self._turn_began: float | None = None
+        self._started = time.monotonic()
+        self._timing_due = self._started + _FIRST_TIMING_SECONDS
         self._thread = threading.Thread(target=self._run, name="whisper-trt-engine", daemon=True)
         self._thread.start()
 
@@ -113,7 +125,12 @@ class DeviceThread:
     def _take_inbox(self) -> bool:
         """Waits only when there is nothing else to do. False once the thread is closed."""
         while not self._inbox.empty() or not (self._turns.busy or self.voices):
-            match self._inbox.get():
+            try:
+                message = self._inbox.get(timeout=max(self._timing_due - time.monotonic(), 0))
+            except Empty:
+                self._time_again()
+                continue
+            match message:
                 case None:
                     return False
                 case VoicesJob() as job:
@@ -121,6 +138,12 @@ class DeviceThread:
                 case lane:
                     self._take_arrival(lane)
         return True
+
+    def _time_again(self) -> None:
+        self._turn_began = now = time.monotonic()
+        for lane in self._lanes:
+            lane.time_again()
+        self._turn_began, self._timing_due = None, 2 * now - self._started
 
     def _take_arrival(self, lane: Lane) -> None:
         if isinstance(work := lane.arrivals.popleft(), int):
@@ -157,4 +180,5 @@ class DeviceThread:
             while lane.arrivals:
                 if isinstance(sequence := lane.arrivals.popleft(), Sequence):
                     sequence.settle(failure)
+            lane.time_a_stream = None
             lane.scheduler.fail_all(failure)

@@ -39,11 +39,14 @@ class EncoderPass:
         frames: Tensor,
         attend: Attend | None = None,
         kept: KeptFrames | None = None,
+        pairs: Tensor | None = None,
     ) -> Tensor:
-        """[rows, width], for the table of `frames`. Without `attend`, every window must be full."""
+        """[rows, width], for the table of `frames`, or of `pairs`. Without `attend`, every window must be full."""
         attend = attend or (lambda _, projected: self.attend_in_full_windows(encoder, projected))
         hidden, projected = encoder.run_stage(0, self._convolve(self.log_mel(samples, frames, kept), frames), None)
         for index in range(1, self._dimensions.encoder_layers + 1):
+            if kept and pairs is not None and index - 1 == kept.first_paired_layer:
+                hidden, projected = kept.pair_up(pairs, hidden, projected)
             hidden, projected = encoder.run_stage(index, hidden, attend(index - 1, projected))
         return projected
 

@@ -23,11 +23,13 @@ _PADDING, _LIGHT_PADDING = 25, 10  # The frames just after the audio are unlike 
 # Beyond this, torch's attention for full windows makes up for their extra rows.
 _MOST_FOLDED_ROWS = 1250
 _MOST_ROUNDS = 30
+HIDDEN = -1e4  # As a key's bias.
 
 
 def own_frames(samples: int, *, light: bool = False) -> int:
-    """Those of a folded window that stand for themselves."""
-    return max(math.ceil(samples / FRAME_SAMPLES) + (_LIGHT_PADDING if light else _PADDING), FIRST_GROUPED)
+    """Those of a folded window that stand for themselves. A light partial's come in pairs."""
+    frames = max(math.ceil(samples / FRAME_SAMPLES) + (_LIGHT_PADDING if light else _PADDING), FIRST_GROUPED)
+    return frames + frames % 2 * light
 
 
 def folded_rows(samples: int, *, light: bool = False) -> int:
@@ -41,11 +43,12 @@ class Groups:
     medoids: tuple[int, ...]  # The frame that is most typical of each group, in order. The last is the window's last.
     labels: tuple[int, ...]  # The group of each frame from FIRST_GROUPED on.
 
-    def rows(self, own: int) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+    def rows(self, own: int, *, every_group: bool = False) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
         """Each row's position, and its bias as a key, in a window with this many frames of its own."""
         members = np.bincount(self.labels[own - FIRST_GROUPED :], minlength=len(self.medoids))
-        positions = np.concatenate([np.arange(own), np.array(self.medoids)[members > 0]])
-        biases = np.concatenate([np.zeros(own), np.log(members[members > 0])])
+        has_row = (members > 0) | every_group
+        positions = np.concatenate([np.arange(own), np.array(self.medoids)[has_row]])
+        biases = np.concatenate([np.zeros(own), np.where(members, np.log(members.clip(1)), HIDDEN)[has_row]])
         return positions.astype(np.int32), biases.astype(np.float32)
 
 

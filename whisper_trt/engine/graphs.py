@@ -1,6 +1,7 @@
 """The runner for a GPU: each encoder batch and each decoder step is one CUDA graph replay."""
 
 import bisect
+import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,15 +12,16 @@ from torch import Tensor
 
 from whisper_trt.audio.samples import SAMPLE_RATE, WINDOW_SAMPLES
 from whisper_trt.engine.folding import FULL_FRAMES
-from whisper_trt.engine.packing import Placed
-from whisper_trt.engine.runner import Model, ModelRunner
+from whisper_trt.engine.packing import Keeping, Placed
+from whisper_trt.engine.runner import Model, ModelRunner, Pass
 from whisper_trt.errors import StartupError
 from whisper_trt.kernels.state import Aligned, DecoderState, Hypothesis, Search, Start
 
 # Steps are padded to one of these. Up to 64 rows, a step's time goes to reading weights whatever its size.
 _ROW_BUCKETS = (16, 64, 128, 192, 320, 512, 768, 1024, 1344)
-# Passes over folded windows are padded to one of these. TensorRT prepares each size once, for full windows too.
-_PACKED_BUCKETS = (250, 500, 750, 1125, 1500, 2250, 3000, 3750, 4500, 5250, 6000)
+# Passes over folded windows are padded to one of these. TensorRT takes long to prepare each size, so it has fewer.
+_PACKED_BUCKETS = (250, *range(375, 6001, 375))
+_FEW_PACKED_BUCKETS = (250, 500, 750, 1125, 1500, 2250, 3000, 3750, 4500, 5250, 6000)
 # The host stays this many decoder layers ahead, and at least two steps: enough that the GPU does not wait while the
 # host waits for the interpreter, little enough that a new window is not kept long.
 _LAYERS_AHEAD = 32
@@ -35,8 +37,9 @@ class GraphRunner(ModelRunner):
         self._launched: deque[torch.cuda.Event] = deque()
         self._most_launched = max(_LAYERS_AHEAD // state.dimensions.decoder_layers, 2)
         self._row_buckets = [rows for rows in _ROW_BUCKETS if rows < state.capacity.rows] + [state.capacity.rows]
-        self._packed_buckets = [rows for rows in _PACKED_BUCKETS if rows <= self._most_packed_rows and model.folds]
-        self._encoder_runs: dict[tuple[int, bool], Callable[[], None]] = {}
+        buckets = _PACKED_BUCKETS if model.encoder.name.startswith("torch") else _FEW_PACKED_BUCKETS
+        self._packed_buckets = [rows for rows in buckets if rows <= self._most_packed_rows and model.folds]
+        self._encoder_runs: dict[tuple[int, Pass], Callable[[], None]] = {}
         self._step_runs: dict[int, Callable[[], None]] = {}
         self.wait()
         self._prepare_all()
@@ -62,8 +65,8 @@ class GraphRunner(ModelRunner):
     def _padded(self, rows: int) -> int:
         return self._packed_buckets[bisect.bisect_left(self._packed_buckets, rows)]
 
-    def _run_encoder(self, rows: int, *, packed: bool) -> None:
-        self._encoder_runs[rows, packed]()
+    def _run_encoder(self, rows: int, kind: Pass) -> None:
+        self._encoder_runs[rows, kind]()
 
     def _run_step(self, rows: int) -> None:
         self._step_runs[self._row_buckets[bisect.bisect_left(self._row_buckets, rows)]]()
@@ -88,12 +91,15 @@ class GraphRunner(ModelRunner):
         with torch.cuda.stream(self._stream):
             noise = np.random.default_rng(0).normal(0, 0.05, WINDOW_SAMPLES).astype(np.float32)
             # Largest first, so that the smaller graphs fit in the memory that it took.
-            passes = [(count * FULL_FRAMES, False) for count in range(1, self.limits.encoder_batch + 1)]
-            for rows, packed in sorted([*passes, *((rows, True) for rows in self._packed_buckets)], reverse=True):
+            passes = [(count * FULL_FRAMES, Pass.FULL) for count in range(1, self.limits.encoder_batch + 1)]
+            kinds = (Pass.FOLDED, Pass.PARTIALS) if self.limits.keeps_frames else (Pass.FOLDED,)
+            passes += itertools.product(self._packed_buckets, kinds)
+            for rows, kind in sorted(passes, key=lambda each: -each[0]):
                 whole = [Placed(slot, noise, folded=False) for slot in range(rows // FULL_FRAMES)]
-                self._upload([Placed(0, noise[:SAMPLE_RATE], folded=True)] if packed else whole, rows)
-                run = partial(ModelRunner._run_encoder, self, rows, packed=packed)
-                self._encoder_runs[rows, packed] = self._prepare(run, reset_encoder, pool, f"encoder at {rows} rows")
+                short = Placed(0, noise[:SAMPLE_RATE], True, Keeping(0, 0, ()) if kind is Pass.PARTIALS else None)
+                self._upload(whole if kind is Pass.FULL else [short], rows)
+                run = partial(ModelRunner._run_encoder, self, rows, kind)
+                self._encoder_runs[rows, kind] = self._prepare(run, reset_encoder, pool, f"encoder at {rows} rows")
             state.lay_out([(0, probe.first_rows)])
             for rows in self._row_buckets[::-1]:
                 run = partial(ModelRunner._run_step, self, rows)

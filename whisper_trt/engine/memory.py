@@ -34,6 +34,7 @@ _ADDED_MODELS_PART = 0.25  # Of the memory for kept frames. Most streams are the
 class Demand(NamedTuple):
     checkpoint: Checkpoint
     built_for: int = MAX_BATCH_SIZE  # The most slots that its TensorRT engines can take.
+    kept_dtype: torch.dtype = torch.float16
 
 
 class ModelMemory(NamedTuple):
@@ -100,7 +101,7 @@ def plan(
 ) -> list[ModelMemory]:
     """Shares out the bytes that are left after all the weights. The first model is the default."""
     checkpoints, wanted = [demand.checkpoint for demand in demands], []
-    for checkpoint, built_for in demands:
+    for checkpoint, built_for, _ in demands:
         if streams:
             slots = asked_slots or live_gpu_slots(available // len(demands), checkpoint, cross_dtype)
         else:
@@ -113,7 +114,7 @@ def plan(
         held = " and ".join(map(str, fitted))
         logger.warning("GPU memory holds %s windows at once, not the %d asked for. More will queue.", held, max(wanted))
     spare = available - _total_needed(fitted, checkpoints, cross_dtype)
-    pages = _share_pages(streams, spare, [checkpoint.dimensions for checkpoint in checkpoints])
+    pages = _share_pages(streams, spare, [(each.checkpoint.dimensions, each.kept_dtype) for each in demands])
     return list(map(ModelMemory, fitted, pages))
 
 
@@ -145,11 +146,11 @@ def _total_needed(slots: Sequence[int], checkpoints: Sequence[Checkpoint], cross
     return sum(bytes_needed(*each, cross_dtype) for each in zip(slots, checkpoints, strict=True))
 
 
-def _share_pages(streams: int, spare: int, models: Sequence[Dimensions]) -> list[int]:
+def _share_pages(streams: int, spare: int, models: Sequence[tuple[Dimensions, torch.dtype]]) -> list[int]:
     default, *added = models
-    pages = [pages_for(streams, spare * _ADDED_MODELS_PART / len(added), each, torch.float16) for each in added]
-    taken = sum(count * page_bytes(each, torch.float16) for count, each in zip(pages, added, strict=True))
-    return [pages_for(streams, spare - taken / _KEPT_PART, default, torch.float16), *pages]
+    pages = [pages_for(streams, spare * _ADDED_MODELS_PART / len(added), *each) for each in added]
+    taken = sum(count * page_bytes(*each) for count, each in zip(pages, added, strict=True))
+    return [pages_for(streams, spare - taken / _KEPT_PART, *default), *pages]
 
 
 def _least_bytes(checkpoint: Checkpoint, cross_dtype: torch.dtype) -> int:

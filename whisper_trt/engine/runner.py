@@ -4,7 +4,7 @@ import bisect
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from enum import Enum, auto
 
 import numpy as np
 import torch
@@ -33,21 +33,33 @@ class Model:
     decoder: Decoder
     plugins: Plugins
     folds: Folds | None  # None runs every window in full.
+    partials_encoder: Encoder | None = None  # If partials that keep frames have another,
+    kept_dtype: torch.dtype | None = None  # and if those are kept in another type than the model's.
+
+
+class Pass(Enum):
+    """What an encoder pass holds."""
+
+    FULL = auto()
+    FOLDED = auto()
+    PARTIALS = auto()  # That keep their frames.
 
 
 class ModelRunner:
     def __init__(self, model: Model, state: DecoderState, encoder_batch: int, pages: int = 0) -> None:
         self.encoder, self.decoder, self.plugins, self.state = model.encoder, model.decoder, model.plugins, state
         positions, folds, slots = state.dimensions.text_positions, model.folds is not None, state.capacity.slots
-        light = state.dimensions.traits.folds_lightly
+        light = state.dimensions.traits.light_partials
         self.limits = Limits(state.capacity, positions, encoder_batch, encoder_batch, folds, folds, light, pages)
         self._encoder_pass, self._packer = model.encoder_pass, Packer(model.folds, slots, light)
-        self._kept = KeptFrames(state.dimensions, slots, pages, state.hidden.dtype, state.device)
+        self._kept = KeptFrames(state.dimensions, slots, pages, model.kept_dtype or state.hidden.dtype, state.device)
+        self._partials_encoder = model.partials_encoder or model.encoder
         self._most_packed_rows = min(encoder_batch * FULL_FRAMES, _MOST_PACKED_ROWS)
         self._samples = torch.zeros(encoder_batch * (WINDOW_SAMPLES + MARGINS), device=state.device)
         self._frames = torch.zeros(
             encoder_batch * FULL_FRAMES, fields.FRAME_SIZE, dtype=torch.int32, device=state.device
         )
+        self._pairs = torch.zeros_like(self._frames)
         self._layout: list[tuple[int, int]] = []
         self._starts: list[Start] = []  # They go to the device together, with the next step.
         self._tickets = itertools.count()
@@ -56,17 +68,18 @@ class ModelRunner:
         self._stopped_tickets_view = self._stopped_tickets.numpy()
 
     def encode(self, windows: Sequence[Placed]) -> None:
-        """One pass for the full windows, and as few as hold the folded ones."""
+        """One pass for the full windows, and as few as hold the folded ones, and the partials."""
         if full := [window for window in windows if not window.folded]:
             self._upload(full, len(full) * FULL_FRAMES)
-            self._run_encoder(len(full) * FULL_FRAMES, packed=False)
-        folded = [window for window in windows if window.folded]
-        while folded:
-            totals = list(itertools.accumulate(map(self._packer.rows, folded)))
-            count = bisect.bisect_right(totals, self._most_packed_rows)
-            self._upload(folded[:count], rows := self._padded(totals[count - 1]))
-            self._run_encoder(rows, packed=True)
-            del folded[:count]
+            self._run_encoder(len(full) * FULL_FRAMES, Pass.FULL)
+        for kind in (Pass.FOLDED, Pass.PARTIALS):
+            own = [window for window in windows if window.folded and bool(window.keeping) == (kind is Pass.PARTIALS)]
+            totals, first = [0, *itertools.accumulate(map(self._packer.rows, own))], 0
+            while first < len(own):
+                end = bisect.bisect_right(totals, totals[first] + self._most_packed_rows) - 1
+                self._upload(own[first:end], rows := self._padded(totals[end] - totals[first]))
+                self._run_encoder(rows, kind)
+                first = end
 
     def begin(self, slot: int, search: Search, first_cell: int, first_node: int = 0) -> None:
         ticket = self._awaited_tickets[slot] = next(self._tickets) % 2**30 + 1
@@ -109,24 +122,34 @@ class ModelRunner:
         self._samples[: len(staged)].copy_(staged, non_blocking=True)
         frames, pages = self._packer.tables(windows, rows)
         upload(self._frames[:rows], frames)
-        upload(self._kept.table, pages)
+        if windows[0].keeping:
+            upload(self._kept.table, pages)
+            if self.limits.light_partials:
+                upload(self._pairs[:rows], self._packer.pair_table(windows, rows, pages))
 
-    def _run_encoder(self, rows: int, *, packed: bool) -> None:
-        frames, kept = self._frames[:rows], self._kept if packed and self._kept.pages else None
-        attend = partial(self._attend_packed, frames) if packed else None
-        encoded = self._encoder_pass.run(self.encoder, self._samples, frames, attend, kept)
+    def _run_encoder(self, rows: int, kind: Pass) -> None:
+        frames, kept = self._frames[:rows], self._kept if kind is Pass.PARTIALS else None
+        pairs = self._pairs[:rows] if kept and self.limits.light_partials else None
+        encoder, last = self._partials_encoder if kept else self.encoder, frames if pairs is None else pairs
+        heads, width = self.state.dimensions.encoder_heads, self.state.dimensions.width
+
+        def attend(layer: int, projected: Tensor) -> Tensor:
+            pool, own = self._kept.encoder[layer], frames if layer < self._kept.first_paired_layer else last
+            if kept:
+                self.plugins.keep_frames(pool.keys_values, own, projected[:, width:])
+            return self.plugins.packed_attention(projected, own, heads, pool, self._kept.table)
+
+        if kept:
+            kept.note_biases(kept.encoder[0], frames)
+            kept.note_biases(kept.cross[0], last)
+        packed = None if kind is Pass.FULL else attend
+        encoded = self._encoder_pass.run(encoder, self._samples, frames, packed, kept, pairs)
         for layer in range(self.state.dimensions.decoder_layers):
-            keys_values = self.encoder.project_cross(layer, encoded)
-            self.plugins.store_cross(self.state, layer, frames, keys_values)
+            keys_values = encoder.project_cross(layer, encoded)
+            self.plugins.store_cross(self.state, layer, last, keys_values)
             if kept:
                 self.plugins.restore_cross(self.state, layer, kept.cross[layer], kept.table)
-                self.plugins.keep_frames(kept.cross[layer], frames, keys_values)
-
-    def _attend_packed(self, frames: Tensor, layer: int, projected: Tensor) -> Tensor:
-        dimensions, pool = self.state.dimensions, self._kept.encoder[layer]
-        if self._kept.pages:
-            self.plugins.keep_frames(pool, frames, projected[:, dimensions.width :])
-        return self.plugins.packed_attention(projected, frames, dimensions.encoder_heads, pool, self._kept.table)
+                self.plugins.keep_frames(kept.cross[layer].keys_values, last, keys_values)
 
     def _run_step(self, rows: int) -> None:
         state, decoder, plugins = self.state, self.decoder, self.plugins

@@ -80,8 +80,12 @@ FRAME_KEPT = 8  # How many kept frames come before the window's rows.
 FRAME_KEEP_AT = 9  # Its own place in the pool of kept frames, or -1.
 FRAME_FIRST_PAGE = 10  # Of its utterance, or -1.
 FRAME_SIZE = 12
+# A table of pairs has the same columns, but for these.
+PAIR_FIRST = 3  # The two rows of the lower half whose mean it is. Negative if that was kept.
+PAIR_SECOND = 4
+PAIR_PLACE = 5  # Where that mean is kept, or -1.
 
-# A slot's entry in the table of pages: how many kept frames it has in this pass, and then their pages.
+# A slot's entry in the table of pages: how many kept rows its cross-attention has in this pass, and then their pages.
 PAGE_FRAMES = 64
 PAGE_TABLE_KEPT = 0
 PAGE_TABLE_PAGES = 1

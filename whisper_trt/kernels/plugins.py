@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from whisper_trt.kernels.kept import Pool
 from whisper_trt.kernels.reference.fp8 import RowScaled
 from whisper_trt.kernels.state import DecoderState
 from whisper_trt.model.layers import Linear, Norm
@@ -14,9 +15,9 @@ from whisper_trt.model.layers import Linear, Norm
 
 @dataclass(frozen=True)
 class Plugins:
-    packed_attention: Callable[[Tensor, Tensor, int, Tensor, Tensor], Tensor]
+    packed_attention: Callable[[Tensor, Tensor, int, Pool, Tensor], Tensor]
     keep_frames: Callable[[Tensor, Tensor, Tensor], None]
-    restore_cross: Callable[[DecoderState, int, Tensor, Tensor], None]
+    restore_cross: Callable[[DecoderState, int, Pool, Tensor], None]
     embed: Callable[[DecoderState, Tensor, Tensor, int], Tensor]
     self_attention: Callable[[DecoderState, int, Tensor], Tensor]
     store_cross: Callable[[DecoderState, int, Tensor, Tensor], None]

@@ -1,7 +1,7 @@
 """Runs each Triton kernel beside its reference, on the same made-up searches, and compares all that they write."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from whisper_trt.kernels import fields
+from whisper_trt.kernels.kept import Pool
 from whisper_trt.kernels.plugins import Plugins, gpu_plugins, reference_plugins
 from whisper_trt.kernels.reference.fp8 import FP8, RowScaled
 from whisper_trt.kernels.state import Capacity, DecoderState, Search, Start, Vocabulary
@@ -40,7 +41,9 @@ _STARTUP_SEARCHES = (
 _LONE_SEARCH = Search(prompt=tuple(range(17)), max_tokens=2, min_tokens=2)
 
 
-def verified_plugins(dimensions: Dimensions, vocabulary: Vocabulary, cross_dtype: torch.dtype) -> Plugins:
+def verified_plugins(
+    dimensions: Dimensions, vocabulary: Vocabulary, cross_dtype: torch.dtype, kept_dtype: torch.dtype = torch.float16
+) -> Plugins:
     """The Triton kernels, except that any which fails on this GPU gives way to its reference, with a warning."""
     searches = (*_STARTUP_SEARCHES, search_with_terms(vocabulary))
     comparison = Comparison(dimensions, vocabulary, searches, torch.float16, cross_dtype)
@@ -49,10 +52,10 @@ def verified_plugins(dimensions: Dimensions, vocabulary: Vocabulary, cross_dtype
     alone = Comparison(dimensions, vocabulary, [_LONE_SEARCH], torch.float16, cross_dtype)
     alone.run_searches()
     comparison.failures |= alone.failures
-    comparison.run_norms(fp8=cross_dtype == FP8)
+    comparison.run_norms(fp8=FP8 in (cross_dtype, kept_dtype))
     comparison.run_projections()
-    comparison.run_packed_attention()
-    comparison.run_kept_frames()
+    comparison.run_packed_attention(kept_dtype)
+    comparison.run_kept_frames(kept_dtype)
     comparison.run_alignment()
     for name, reason in comparison.failures.items():
         logger.warning(
@@ -136,22 +139,24 @@ class Comparison:
             self._compare("update_beams", rows)
             layout = [(slot, search.later_rows) for slot, search in slots]
 
-    def run_packed_attention(self, lengths: Sequence[int] = (150, 7, 1, 70, 90)) -> None:
+    def run_packed_attention(self, kept_dtype: torch.dtype, lengths: Sequence[int] = (150, 7, 1, 70, 90)) -> None:
         """Every other window has kept frames."""
         dimensions, frames = self.state.dimensions, self._frames(list(enumerate(lengths)))
-        pool, table = self._kept(frames, [(70, 0, 64, 0, 1)[slot % 5] for slot in range(len(lengths))])
         projected = self._random(len(frames), 3 * dimensions.width)
-        self._compare_plain("packed_attention", projected, frames, dimensions.encoder_heads, pool, table)
+        for pool, table in self._kept(
+            frames, [(70, 0, 64, 0, 1)[slot % 5] for slot in range(len(lengths))], kept_dtype
+        ):
+            self._compare_plain("packed_attention", projected, frames, dimensions.encoder_heads, pool, table)
 
-    def run_kept_frames(self) -> None:
+    def run_kept_frames(self, kept_dtype: torch.dtype) -> None:
         width, slots = self.state.dimensions.width, self.state.capacity.slots
         frames = self._frames([(slot, 9) for slot in range(slots)])
-        pool, table = self._kept(frames, [(70, 0, 3)[slot % 3] for slot in range(slots)])
-        self._compare("store_cross", 0, frames, self._random(len(frames), 2 * width))
-        self._compare("restore_cross", 0, pool, table)
+        for pool, table in self._kept(frames, [(70, 0, 3)[slot % 3] for slot in range(slots)], kept_dtype):
+            self._compare("store_cross", 0, frames, self._random(len(frames), 2 * width))
+            self._compare("restore_cross", 0, pool, table)
         frames[2:7, fields.FRAME_KEEP_AT] = torch.arange(62, 67)
         for keys_values in (self._random(len(frames), 3 * width)[:, width:], self._random(len(frames), 2 * width)):
-            self._compare_plain("keep_frames", pool, frames, keys_values)
+            self._compare_plain("keep_frames", pool.keys_values, frames, keys_values * 200)  # Beyond FP8's range.
 
     def run_alignment(self, rows: int = 6) -> None:
         most = self.state.dimensions.audio_positions
@@ -195,13 +200,17 @@ class Comparison:
         frames.view(torch.float32)[:, fields.FRAME_BIAS] = self._random(len(frames)).abs()
         return frames
 
-    def _kept(self, frames: Tensor, counts: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """A pool and a table that give each slot this many kept frames, in two pages that are out of order."""
-        table = torch.zeros(len(counts), fields.PAGE_TABLE_SIZE, dtype=torch.int32)
-        table[:, :3] = torch.tensor([(count, len(counts) + slot, slot) for slot, count in enumerate(counts)])
+    def _kept(self, frames: Tensor, counts: Sequence[int], dtype: torch.dtype) -> Iterator[tuple[Pool, Tensor]]:
+        """Pools of frames and of pairs, and a table that gives each slot this many rows, in pages out of order."""
+        table, slots = torch.zeros(len(counts), fields.PAGE_TABLE_SIZE, dtype=torch.int32), len(counts)
+        table[:, :4] = torch.tensor(
+            [(count, slots + slot, slot, 2 * slots + slot) for slot, count in enumerate(counts)]
+        )
         table = table.to(self.state.device)
         frames[:, fields.FRAME_KEPT] = table[frames[:, fields.FRAME_SLOT], fields.PAGE_TABLE_KEPT]
-        return self._random(2 * len(counts) * fields.PAGE_FRAMES, 2 * self.state.dimensions.width), table
+        for rows in (fields.PAGE_FRAMES, fields.PAGE_FRAMES // 2):
+            keys_values = self._random(3 * slots, rows, 2 * self.state.dimensions.width).to(dtype)
+            yield Pool(keys_values, self._random(3 * slots, rows).abs().float()), table
 
     def _logits(self, rows: int) -> Tensor:
         """The likely tokens have distinct logits, because the order of equals is not defined."""

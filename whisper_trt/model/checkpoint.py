@@ -31,7 +31,7 @@ class Traits:
     """All that is done differently by a model's size."""
 
     pads_with_zeros: bool  # It hears short audio better if the spectrogram ends in zeros, and not in silence.
-    folds_lightly: bool  # Its partials do as well with less padding and fewer stand-ins. Otherwise they stop early.
+    light_partials: bool  # They do as well with less padding, in pairs and in FP8. Otherwise they stop early.
     lead_in_seconds: float  # It gains nothing from a lead-in that makes a window longer than this.
     hides_languages: bool  # An utterance in a second language leaves only a trace among those of its window.
     guesses_icelandic: bool  # For poor audio, and then it spells any language in that way.
@@ -40,7 +40,7 @@ class Traits:
 
 _TINY_AND_BASE = Traits(
     pads_with_zeros=True,
-    folds_lightly=False,
+    light_partials=False,
     lead_in_seconds=30,
     hides_languages=False,
     guesses_icelandic=False,
@@ -48,7 +48,7 @@ _TINY_AND_BASE = Traits(
 )
 _LARGER = Traits(
     pads_with_zeros=False,
-    folds_lightly=True,
+    light_partials=True,
     lead_in_seconds=12,
     hides_languages=True,
     guesses_icelandic=True,

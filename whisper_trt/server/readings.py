@@ -17,6 +17,7 @@ _ENGINE_TOTALS = {
     "encoded_windows": "Windows in those passes.",
     "encoded_frames": "Their 20 ms frames: 1500 for a full window, and fewer for a folded one.",
     "kept_frames_read": "Frames that partials did not have to encode again.",
+    "rough_partials": "Partials that were made more cheaply, because the engine was behind.",
     "decoder_steps": "Steps of the decoder.",
     "stepped_windows": "Windows in those steps.",
     "queue_wait_seconds": "Time that windows waited for the encoder.",

@@ -37,7 +37,7 @@ class Service:
         self._fault: str | None = None
         self._drain_deadline: float | None = None
         self._streams_end = math.inf
-        self.measured_streams, self.surcharge = runtime.stream_capacity, counts["surcharge"]
+        self.surcharge = counts["surcharge"]
         self.streams = Limit("streams", counts["streams"], self._most_streams, surcharge=self.surcharge)
 
         def limit(noun: str, most: float) -> Limit:
@@ -108,8 +108,12 @@ class Service:
             await asyncio.sleep(WATCH_SECONDS)
             self.check_running()
 
+    def measured_streams(self) -> int:
+        """It rises if a device is timed again, and found faster."""
+        return self.runtime.stream_capacity
+
     def _most_streams(self) -> int:
-        return math.ceil((self.settings.max_clients or self.measured_streams) * self.runtime.working_part) or 1
+        return math.ceil((self.settings.max_clients or self.measured_streams()) * self.runtime.working_part) or 1
 
     def limit_of(self, key: Key, noun: str) -> Limit:
         """On a key's own streams or files. They are counted even with no limit, since one may be set later."""

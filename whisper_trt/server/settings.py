@@ -14,7 +14,7 @@ from whisper_trt.vocabulary import GivenReplacements, GivenTerms, checked_terms,
 
 MEGABYTE = 2**20
 _USUAL_UPLOAD_DISK_MB = 16_384
-_MOST_USUAL_STREAMS = 1200
+_MOST_USUAL_STREAMS = 2000
 _YEAR_SECONDS = 365 * 24 * 3600
 _COUNT, _SECONDS = (1, 100_000), (0.1, _YEAR_SECONDS)
 

@@ -1,12 +1,11 @@
 """Whether the GPU, the driver, torch and the options suit each other. Nothing here runs on the GPU."""
 
-from whisper_trt.options import EngineOptions
+from whisper_trt.options import OLDEST_FP8_CAPABILITY, EngineOptions
 from whisper_trt.startup.driver import ON_CPU, Gpu, dotted
 from whisper_trt.startup.findings import Finding, Severity
 from whisper_trt.startup.packages import TorchBuild, has_tensorrt
 
 OLDEST_CAPABILITY = (7, 5)
-_OLDEST_FP8_CAPABILITY = (8, 9)
 _FIRST_DRIVERS = {12: 525, 13: 580}
 
 
@@ -47,8 +46,8 @@ def check_options(options: EngineOptions, gpu: Gpu | None) -> list[Finding]:
             )
         else:
             findings.append(Finding("back end", Severity.FAILED, "TensorRT is not installed.", fix))
-    if options.precision == "fp8" and (gpu is None or gpu.capability < _OLDEST_FP8_CAPABILITY):
+    if options.precision == "fp8" and (gpu is None or gpu.capability < OLDEST_FP8_CAPABILITY):
         has = f"{gpu.name} has {dotted(gpu.capability)}" if gpu else "this run is on the CPU"
-        found = f"fp8 needs a GPU of compute capability {dotted(_OLDEST_FP8_CAPABILITY)} or newer, and {has}."
+        found = f"fp8 needs a GPU of compute capability {dotted(OLDEST_FP8_CAPABILITY)} or newer, and {has}."
         findings.append(Finding("precision", Severity.FAILED, found, "Leave out --precision fp8."))
     return findings

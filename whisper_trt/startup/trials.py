@@ -123,7 +123,7 @@ def compare_kernels(options: EngineOptions) -> str:
     end, first_timestamp, size = 2100, 2112, 2112 + 1501
     # Any narrower, and the projection would go to cuBLAS and its kernel would not be tried.
     dimensions = Dimensions(80, 4 * _WIDTH, 1, 4, 1, 4, audio_positions=1500, text_positions=448, vocabulary=size)
-    flags = torch.zeros(size, dtype=torch.int8, device=options.device)
+    flags = torch.zeros(size, dtype=torch.int32, device=options.device)
     vocabulary = Vocabulary(flags, end, end + 10, first_timestamp, first_timestamp + 50)
     with torch.cuda.device(options.device if options.device != "cpu" else -1):
         plugins = verified_plugins(dimensions, vocabulary, FP8 if options.precision == "fp8" else torch.float16)

@@ -29,7 +29,7 @@ from whisper_trt.kernels.state import DecoderState, Vocabulary
 from whisper_trt.kernels.verification import verified_plugins
 from whisper_trt.model.checkpoint import Checkpoint
 from whisper_trt.model.layers import decoder_layers, encoder_layers
-from whisper_trt.options import MAX_BATCH_SIZE, EngineOptions
+from whisper_trt.options import MAX_BATCH_SIZE, OLDEST_FP8_CAPABILITY, EngineOptions
 from whisper_trt.speakers.model import GPU_BYTES
 
 logger = logging.getLogger(__name__)
@@ -42,6 +42,7 @@ class _Prepared(NamedTuple):
     options: EngineOptions
     vocabulary: Vocabulary
     plugins: Plugins
+    kept_dtype: torch.dtype
 
 
 class _Weights(NamedTuple):
@@ -49,6 +50,7 @@ class _Weights(NamedTuple):
     decoder: Decoder
     encoder_pass: EncoderPass
     store: EngineStore | None
+    partials_encoder: Encoder | None
 
 
 def load_on_gpu(
@@ -59,7 +61,7 @@ def load_on_gpu(
     if len(checkpoints) > 1:  # Or the weights alone could run out of memory, with no advice.
         memory.check_fit(checkpoints, budget.available(), _cross_dtype(options))
     added = replace(options, engine_dir=None)
-    models = [_prepare(each, added if index else options, device) for index, each in enumerate(checkpoints)]
+    models = [_prepare(each, added if index else options, device, streams) for index, each in enumerate(checkpoints)]
 
     def choose() -> Choice:
         chosen = choose_backends(checkpoints[0], load_flavour(), models[0].plugins, device)
@@ -76,10 +78,18 @@ def _cross_dtype(options: EngineOptions) -> torch.dtype:
     return FP8 if options.precision == "fp8" else torch.float16
 
 
-def _prepare(checkpoint: Checkpoint, options: EngineOptions, device: torch.device) -> _Prepared:
+def _name(dtype: torch.dtype) -> str:
+    return "fp8" if dtype == FP8 else "float16"
+
+
+def _prepare(checkpoint: Checkpoint, options: EngineOptions, device: torch.device, streams: int) -> _Prepared:
+    """Partials are in FP8 if there will be any, and the card and the model can do with it."""
     vocabulary = Vocabulary.of(checkpoint.tokenizer, checkpoint.dimensions.vocabulary, device)
-    plugins = verified_plugins(checkpoint.dimensions, vocabulary, _cross_dtype(options))
-    return _Prepared(checkpoint, options, vocabulary, plugins)
+    has_light_partials = streams and checkpoint.dimensions.traits.light_partials and not options.full_windows
+    may_use_fp8 = options.precision != "float16" and torch.cuda.get_device_capability(device) >= OLDEST_FP8_CAPABILITY
+    kept_dtype = FP8 if has_light_partials and may_use_fp8 else torch.float16
+    plugins = verified_plugins(checkpoint.dimensions, vocabulary, _cross_dtype(options), kept_dtype)
+    return _Prepared(checkpoint, options, vocabulary, plugins, kept_dtype)
 
 
 def _assemble(models: list[_Prepared], streams: int, budget: memory.MemoryBudget, chosen: Choice) -> list[ModelRunner]:
@@ -88,7 +98,9 @@ def _assemble(models: list[_Prepared], streams: int, budget: memory.MemoryBudget
     # Before the engines run, since the plan counts their scratch memory itself.
     available = budget.available(sum(weights.store.bytes_read for _, weights in loaded if weights.store))
     demands = [
-        memory.Demand(model.checkpoint, weights.store.max_batch_size if weights.store else MAX_BATCH_SIZE)
+        memory.Demand(
+            model.checkpoint, weights.store.max_batch_size if weights.store else MAX_BATCH_SIZE, model.kept_dtype
+        )
         for model, weights in loaded
     ]
     streams = 0 if options.full_windows else streams
@@ -103,8 +115,8 @@ def _assemble(models: list[_Prepared], streams: int, budget: memory.MemoryBudget
 
 def _load_weights(model: _Prepared, chosen: Choice) -> _Weights:
     """Each part's weights go to the GPU through one back end alone."""
-    checkpoint, options, vocabulary, plugins = model
-    store, device = None, vocabulary.flags.device
+    checkpoint, options, vocabulary, plugins, kept_dtype = model
+    store, partials_encoder, device = None, None, vocabulary.flags.device
     if "tensorrt" in chosen.values():
         given = Path(options.engine_dir) if options.engine_dir else None
         store = EngineStore(checkpoint, load_flavour(), torch.cuda.get_device_capability(device), given=given)
@@ -116,39 +128,42 @@ def _load_weights(model: _Prepared, chosen: Choice) -> _Weights:
     if store and chosen["encoder"] == "tensorrt":
         encoder = TensorRTEncoder(store, device)
     else:
-        encoder_class = Fp8Encoder if options.precision == "fp8" else TorchEncoder
-        encoder = encoder_class(placed(encoder_layers(checkpoint), device), plugins)
+        layers = placed(encoder_layers(checkpoint), device)
+        encoder = (Fp8Encoder if options.precision == "fp8" else TorchEncoder)(layers, plugins)
+        if kept_dtype == FP8 and options.precision != "fp8":  # They share the weights that are not quantised.
+            partials_encoder = Fp8Encoder(layers, plugins)
     if store and chosen["decoder"] == "tensorrt":
         decoder = TensorRTDecoder(store, device)
     else:
         decoder = TorchDecoder(placed(decoder_layers(checkpoint), device), plugins)
-    return _Weights(encoder, decoder, EncoderPass(checkpoint, device), store)
+    return _Weights(encoder, decoder, EncoderPass(checkpoint, device), store, partials_encoder)
 
 
 def _checked(model: _Prepared, weights: _Weights, chosen: Choice) -> Model:
-    encoder, decoder, encoder_pass, _ = weights
+    encoder, decoder, encoder_pass, _, partials_encoder = weights
     if chosen["encoder"] == "tensorrt":
         check_encoder(encoder, model.checkpoint, encoder_pass)
     if chosen["decoder"] == "tensorrt":
         check_decoder(decoder, model.checkpoint)
     folds = None if model.options.full_windows else load_folds(model.checkpoint, encoder, encoder_pass)
-    return Model(encoder_pass, encoder, decoder, model.plugins, folds)
+    return Model(encoder_pass, encoder, decoder, model.plugins, folds, partials_encoder, model.kept_dtype)
 
 
 def _runner(prepared: _Prepared, model: Model, share: memory.ModelMemory, available: int) -> ModelRunner:
-    checkpoint, options, vocabulary, _ = prepared
+    checkpoint, options, vocabulary, _, kept_dtype = prepared
     dimensions, cross_dtype, slots = checkpoint.dimensions, _cross_dtype(options), share.slots
     capacity = memory.capacity_for(slots, dimensions)
     capacity = replace(capacity, rows=min(capacity.rows, model.decoder.max_rows))
     encoder_batch = memory.encoder_batch_for(min(slots, model.encoder.max_rows // dimensions.audio_positions))
-    needed, kept = memory.bytes_needed(slots, checkpoint, cross_dtype), share.pages * page_bytes(dimensions, torch.half)
+    needed, kept = memory.bytes_needed(slots, checkpoint, cross_dtype), share.pages * page_bytes(dimensions, kept_dtype)
     logger.info(
-        "Plan: %s on %s, encoder on %s, decoder on %s, cross-attention cache in %s. Up to %d windows at once, "
-        "%d rows in a step and %d cached tokens take %.1f GB of the %.1f GB left after the weights. "
-        "Kept frames take %.1f GB.",
+        "Plan: %s on %s, encoder on %s, partials on %s, decoder on %s, cross-attention cache in %s. "
+        "Up to %d windows at once, %d rows in a step and %d cached tokens take %.1f GB of the %.1f GB left after "
+        "the weights. Kept frames, in %s, take %.1f GB.",
         *(checkpoint.name, torch.cuda.get_device_name(vocabulary.flags.device)),
-        *(model.encoder.name, model.decoder.name, options.precision, slots, capacity.rows, capacity.cells),
-        *(each / memory.GIB for each in (needed, available, kept)),
+        *(model.encoder.name, (model.partials_encoder or model.encoder).name, model.decoder.name, _name(cross_dtype)),
+        *(slots, capacity.rows, capacity.cells, needed / memory.GIB, available / memory.GIB),
+        *(_name(kept_dtype), kept / memory.GIB),
     )
     state = DecoderState(dimensions, vocabulary, checkpoint.alignment_heads, capacity, torch.float16, cross_dtype)
     return GraphRunner(model, state, encoder_batch, share.pages)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 
@@ -13,7 +14,7 @@ from whisper_trt.engine.encoding import EncoderPass
 from whisper_trt.engine.load.checkpoints import Source, find_sources
 from whisper_trt.engine.load.gpu import load_on_gpu
 from whisper_trt.engine.load.grouping import load_folds
-from whisper_trt.engine.load.speed import measure_speed
+from whisper_trt.engine.load.speed import measure_speed, time_a_stream
 from whisper_trt.engine.load.warm_up import warm_up, warm_up_speakers
 from whisper_trt.engine.runner import Model, ModelRunner
 from whisper_trt.engine.threads import in_passing_thread
@@ -80,6 +81,10 @@ def _start(sources: list[Source], options: EngineOptions, streams: int) -> list[
             engine.close()
             problem = f"The warm-up decode failed for {engine.checkpoint.name}."
             raise StartupError(f"{problem} {error} Run `whisper-trt doctor` to find why.") from error
+    if options.device != "cpu":  # After the warm-up, which may have turned savings off.
+        with torch.cuda.device(options.device):
+            for engine, runner in zip(engines, runners, strict=True):
+                engine.time_streams(partial(time_a_stream, runner))
     return engines
 
 

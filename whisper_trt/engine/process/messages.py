@@ -47,6 +47,7 @@ class Status(NamedTuple):
     streams: int  # Of this model.
     gpu_memory_bytes: int
     load_of_others: int = 0  # The streams that other connections have on this engine, of any model.
+    speed: "Speed | None" = None
 
 
 class Streams(NamedTuple):

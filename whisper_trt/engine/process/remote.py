@@ -172,6 +172,7 @@ class RemoteEngine:
                     call.is_accused = True
                 return
             took_work, self.status, self.is_up, self._silent_seconds = self.takes_work, message, True, 0
+            self.speed = message.speed or self.speed
             self._windows_of_others = max(message.windows - len(self._calls), 0)
         if not took_work:
             self.add_streams(0)

@@ -61,6 +61,7 @@ class EngineServer:
                 engine.windows,
                 sum(caller.streams for caller in callers if caller.model == name),
                 memory,
+                speed=engine.speed,
             )
             for name, engine in self._engines.items()
         }

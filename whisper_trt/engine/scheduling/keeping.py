@@ -5,12 +5,11 @@ import time
 from dataclasses import dataclass, field
 
 from whisper_trt.audio.mel import FRAME_SAMPLES
-from whisper_trt.engine.packing import Keeping
+from whisper_trt.engine.folding import LIGHT_GROUPS
+from whisper_trt.engine.packing import LIGHTLY_REDONE_FRAMES, REDONE_FRAMES, Keeping
 from whisper_trt.engine.requests import OpenUtterance
 from whisper_trt.kernels.fields import PAGE_FRAMES
 
-# The newest frames change most with the audio that follows them, so each partial encodes them again.
-_UNSETTLED_FRAMES = 50
 _ABANDONED_SECONDS = 30.0  # An utterance that has had no partial for so long has lost its owner.
 
 
@@ -18,11 +17,13 @@ _ABANDONED_SECONDS = 30.0  # An utterance that has had no partial for so long ha
 class _Kept:
     used: float
     frames: int = 0
+    stand_ins: int = 0
     pages: list[int] = field(default_factory=list)
 
 
 class PagePool:
-    def __init__(self, pages: int) -> None:
+    def __init__(self, pages: int, light_partials: bool = False) -> None:
+        self._is_light = light_partials
         self._free = list(range(pages))[::-1]
         self._utterances: dict[int, _Kept] = {}  # The one that was used longest ago comes first.
         self._pages = pages
@@ -48,12 +49,23 @@ class PagePool:
         kept = self._utterances.get(utterance.key)
         return utterance.kept_frames <= (kept.frames if kept else 0)
 
-    def extend(self, utterance: OpenUtterance, samples: int) -> Keeping:
-        """For a partial with this much audio that is about to be encoded. It keeps as much as there are pages for."""
+    def kept_stand_ins(self, utterance: OpenUtterance) -> int:
+        kept = self._utterances.get(utterance.key)
+        return kept.stand_ins if kept and utterance.kept_frames else 0
+
+    def extend(self, utterance: OpenUtterance, samples: int, *, rough: bool = False) -> Keeping:
+        """For a partial with this much audio that is about to be encoded. It keeps as much as there are pages for.
+
+        If an utterance's first partial is `rough`, so are the rest.
+        """
         if (kept := self._utterances.get(utterance.key)) is None:
             return Keeping(0, 0, ())
-        wanted = utterance.skipped_frames + samples // FRAME_SAMPLES - _UNSETTLED_FRAMES
-        while len(kept.pages) < math.ceil(wanted / PAGE_FRAMES) and self._free:
+        frames = utterance.skipped_frames + samples // FRAME_SAMPLES
+        wanted = frames // 2 * 2 - LIGHTLY_REDONE_FRAMES if self._is_light else frames - REDONE_FRAMES
+        if not utterance.kept_frames:
+            kept.stand_ins = LIGHT_GROUPS * (rough and self._is_light and len(kept.pages) + len(self._free) > 1)
+        reserved = 2 * kept.stand_ins  # In frames. Where rows are pairs, each takes the room of two.
+        while len(kept.pages) < math.ceil((reserved + max(wanted, 0)) / PAGE_FRAMES) and self._free:
             kept.pages.append(self._free.pop())
-        kept.frames = max(min(wanted, len(kept.pages) * PAGE_FRAMES), utterance.kept_frames)
-        return Keeping(utterance.kept_frames, kept.frames, tuple(kept.pages))
+        kept.frames = max(min(wanted, len(kept.pages) * PAGE_FRAMES - reserved), utterance.kept_frames)
+        return Keeping(utterance.kept_frames, kept.frames, tuple(kept.pages), kept.stand_ins)

@@ -63,6 +63,7 @@ class Statistics:
     stepped_windows: int = 0
     queue_wait_seconds: float = 0.0
     kept_frames_read: int = 0
+    rough_partials: int = 0
     pages_in_use: int = 0  # Now, and not a total.
 
 
@@ -87,7 +88,7 @@ class Scheduler:
         self._free_slots = list(range(self._capacity.slots))[::-1]
         self._cells = CellPool(self._capacity.cells)
         self._term_nodes = CellPool(self._capacity.term_nodes)
-        self._pages = PagePool(runner.limits.pages)
+        self._pages = PagePool(runner.limits.pages, runner.limits.light_partials)
         self._beam_rows = self._free_beam_rows = self._capacity.rows - runner.limits.longest_first_step
         self._steps_since_encode = 0
         self._encodes_since_file = 0
@@ -206,7 +207,8 @@ class Scheduler:
             return folded_rows(len(request.audio))
         samples = request.utterance.skipped_frames * FRAME_SAMPLES + len(request.audio)
         rows = folded_rows(samples, light=limits.light_partials)
-        return rows if rows == FULL_FRAMES else rows - max(request.utterance.kept_frames - 1, 0)
+        kept = max(request.utterance.kept_frames - 1, 0) + self._pages.kept_stand_ins(request.utterance)
+        return rows if rows == FULL_FRAMES else rows - kept
 
     def _can_go_on(self, sequence: Sequence, utterance: OpenUtterance) -> bool:
         return not utterance.kept_frames or (self._pages.holds(utterance) and self._frames(sequence) < FULL_FRAMES)
@@ -256,7 +258,9 @@ class Scheduler:
         self.statistics.encoded_frames += (frames := self._frames(sequence))
         sequence.folded = frames < FULL_FRAMES
         if request.utterance and sequence.folded and self._runner.limits.keeps_frames:
-            keeping = self._pages.extend(request.utterance, len(request.audio))
+            is_behind = bool(self._waiting[Priority.PARTIAL])  # This batch has left some out.
+            keeping = self._pages.extend(request.utterance, len(request.audio), rough=is_behind)
+            self.statistics.rough_partials += bool(keeping.stand_ins)
             sequence.kept_frames = keeping.after
             self.statistics.kept_frames_read += keeping.before
         return Placed(sequence.slot, request.audio, sequence.folded, keeping)

@@ -6,6 +6,7 @@ from triton.language.target_info import cuda_capability_geq
 
 from whisper_trt.kernels import fields
 from whisper_trt.kernels.gpu.cache_key import FIELDS_DIGEST
+from whisper_trt.kernels.kept import Pool
 
 _LAUNCH = {"QUERIES": 64, "KEYS": 64, "num_warps": 4, "num_stages": 3}
 # Before compute capability 8.0, Triton multiplies without tensor cores, and wider blocks spill out of the registers.
@@ -27,7 +28,8 @@ def _attend(
     HEAD_SIZE: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Adds one block of keys to a running softmax. `tile` points at the keys, and their values lie a width further."""
-    keys, values = tl.load(tile, inside[:, None], 0.0), tl.load(tile + WIDTH, inside[:, None], 0.0)
+    keys = tl.load(tile, inside[:, None], 0.0).to(query.dtype)
+    values = tl.load(tile + WIDTH, inside[:, None], 0.0).to(query.dtype)
     scores = tl.dot(query, tl.trans(keys), input_precision="ieee") * (HEAD_SIZE**-0.5 * _LOG2_E) + bias[None, :]
     scores = tl.where(visible, scores, -1e30)  # In base 2. Finite, since a whole block may be another window's.
     new_peak = tl.maximum(peak, tl.max(scores, 1))
@@ -42,11 +44,13 @@ def _packed_attention(
     frames: tl.tensor,
     biases: tl.tensor,
     pool: tl.tensor,
+    pool_biases: tl.tensor,
     table: tl.tensor,
     attended: tl.tensor,
     rows: int,
     HEADS: tl.constexpr,
     HEAD_SIZE: tl.constexpr,
+    PAGE_ROWS: tl.constexpr,
     QUERIES: tl.constexpr,
     KEYS: tl.constexpr,
 ) -> None:
@@ -77,20 +81,19 @@ def _packed_attention(
         kept = tl.load(its_first_row + fields.FRAME_KEPT)
         pages = table + tl.load(its_first_row + fields.FRAME_SLOT) * fields.PAGE_TABLE_SIZE + fields.PAGE_TABLE_PAGES
         for start in range(0, kept, KEYS):
-            page = tl.load(pages + start // fields.PAGE_FRAMES).to(tl.int64)
-            places = start % fields.PAGE_FRAMES + tl.arange(0, KEYS)
-            in_page = (
-                pool + page * fields.PAGE_FRAMES * 2 * WIDTH + head * HEAD_SIZE + places[:, None] * 2 * WIDTH + columns
-            )
-            inside = start + tl.arange(0, KEYS) < kept
-            visible, bias = (first == window)[:, None] & inside[None, :], tl.zeros([KEYS], tl.float32)
+            others = start + tl.arange(0, KEYS)
+            inside = others < kept
+            places = tl.load(pages + others // PAGE_ROWS, inside, 0).to(tl.int64) * PAGE_ROWS + others % PAGE_ROWS
+            in_page = pool + head * HEAD_SIZE + places[:, None] * 2 * WIDTH + columns
+            visible = (first == window)[:, None] & inside[None, :]
+            bias = tl.load(pool_biases + places, inside, 0.0) * _LOG2_E
             peak, total, mixed = _attend(query, in_page, inside, visible, bias, peak, total, mixed, WIDTH, HEAD_SIZE)
         window = tl.load(its_first_row + fields.FRAME_END)
     in_rows = (own[:, None] * HEADS + head) * HEAD_SIZE + columns
     tl.store(attended + in_rows, mixed / total[:, None], (own < rows)[:, None])
 
 
-def packed_attention(projected: Tensor, frames: Tensor, heads: int, pool: Tensor, table: Tensor) -> Tensor:
+def packed_attention(projected: Tensor, frames: Tensor, heads: int, pool: Pool, table: Tensor) -> Tensor:
     rows, width = len(projected), projected.shape[1] // 3
     launch = _TURING_LAUNCH if cuda_capability_geq(7) and not cuda_capability_geq(8) else _LAUNCH
     attended = projected.new_empty(rows, width)
@@ -98,12 +101,13 @@ def packed_attention(projected: Tensor, frames: Tensor, heads: int, pool: Tensor
         projected,
         frames,
         frames.view(torch.float32),
-        pool,
+        *pool,
         table,
         attended,
         rows,
         HEADS=heads,
         HEAD_SIZE=width // heads,
+        PAGE_ROWS=pool.biases.shape[1],
         **launch,
     )
     return attended

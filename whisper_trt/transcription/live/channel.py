@@ -113,14 +113,19 @@ class LiveChannel:
             self._owner.spawn(self._complete(work, work.window.read(self.buffer)))
         elif not self._partial and policy.partial_due and self._owner.is_being_read:
             self._partial = self._owner.spawn(self._revise())
+        self._start_detecting()
         self._owner.publish(self._number, ready)
 
     def close(self) -> None:
         self._seat.close()
         self._partial = None  # Once cancelled, its traceback would hold this channel's audio in a cycle.
 
+    @property
+    def _needs_detection(self) -> bool:
+        return bool(self._orders) or self.buffer.end >= max(self._detected + 1, self.policy.undisturbed_until)
+
     def _start_detecting(self) -> None:
-        if not self.detecting:
+        if not self.detecting and self._needs_detection:
             self.detecting = True
             self._owner.spawn(self._detect())
 
@@ -133,7 +138,7 @@ class LiveChannel:
                 self._detected = end
             elif self._orders:
                 self._orders.popleft()[1]()
-            self.detecting = bool(self._orders) or self._detected < self.buffer.end
+            self.detecting = self._needs_detection
             self.step()
 
     async def _complete(self, work: Work, audio: Samples) -> None:

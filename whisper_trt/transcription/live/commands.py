@@ -9,7 +9,7 @@ from whisper_trt.transcription.live.settings import LiveSettings
 
 @dataclass(slots=True)
 class Audio:
-    samples: Samples  # [samples], or [samples, channels] if they are split.
+    samples: Samples  # [samples], or [samples, channels] if they are split. They have been sanitized.
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,15 @@ class LivePolicy:
     def owes_closed_text(self) -> bool:
         return any(each.state is State.CLOSED for each in self._owed)
 
+    @property
+    def undisturbed_until(self) -> int:
+        """No audio before this can make anything due, so the VAD may take it in one piece. That is much cheaper."""
+        if len(self._owed) != 1 or not self._utterances.open:
+            return 0
+        settings, asked_at = self.config.settings, self._open_text.asked_at
+        pause_at = self._tracker.speech_end + to_samples(settings.pause_seconds)
+        return min(pause_at, asked_at and asked_at + _PARTIAL_INTERVAL) if settings.partials else pause_at
+
     def hear(self, samples: int, probabilities: Iterable[float]) -> None:
         self._endpointer.hear(samples, probabilities, self._unsure_of_language)
         self._settle()

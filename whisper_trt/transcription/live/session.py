@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
-from whisper_trt.audio.samples import SAMPLE_RATE, each_channel, sanitize, to_samples
+from whisper_trt.audio.samples import SAMPLE_RATE, each_channel, to_samples
 from whisper_trt.transcription.events import Event, Lost, Partial, Reason, Text
 from whisper_trt.transcription.live.channel import LiveChannel, SharedBySessions
 from whisper_trt.transcription.live.commands import Audio, Clear, Command, Commit, Configure, End, Tick
@@ -55,7 +55,7 @@ class Session:
         """`Audio` waits while too much is undecoded or unread. `Configure` may raise OptionError and change nothing."""
         match command:
             case Audio(samples):
-                for channel, own in zip(self._channels, each_channel(sanitize(samples)), strict=True):
+                for channel, own in zip(self._channels, each_channel(samples), strict=True):
                     channel.hear(own)
                 self.seconds = self._channels[0].buffer.end / SAMPLE_RATE
                 self._idle_seconds = -min(len(samples) / SAMPLE_RATE, _LONGEST_EXPECTED_CHUNK_SECONDS)

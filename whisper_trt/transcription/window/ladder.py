@@ -69,7 +69,7 @@ class Ladder:
         self.unheard: list[Loss] = []
         self.probabilities: dict[str | None, float] = {}  # Of each language that was written.
         self.flawed = False  # Some text was kept only as the least bad.
-        self._written: dict[tuple[Span, ...], dict[str | None, Attempt]] = {}  # By a window's pieces and the language.
+        self._written: dict[tuple[Span, ...], dict[str, Attempt]] = {}  # By a window's pieces and the language.
 
     async def detect_language(
         self, window: Window, audio: Samples, stretches: list[Span], belief: Belief | None
@@ -79,7 +79,10 @@ class Ladder:
         request = request if belief else replace(request, full_window=False, terms=b"")
         plan = LanguageDetection(request, describe(window, stretches), belief, self._searcher.spelling)
         hearings, found = await self._run(plan)
-        attempts = {each.request.language: await self._attempt(window, each) for each in found}
+        attempts = {
+            each.language: await self._attempt(window, plan.spelling.applied(request, each.language), each)
+            for each in found
+        }
         self._written[window.pieces] = attempts
         texts = {
             code: Written(each.result.hypothesis.score, each.poor or each.useless) for code, each in attempts.items()
@@ -95,7 +98,7 @@ class Ladder:
             audio = audio + np.random.default_rng(0).standard_normal(len(audio), np.float32) * _NOISE * audio.std()
         return (await self.detect_language(window, audio, [stretch], belief))[0]
 
-    def written(self, window: Window) -> Mapping[str | None, Attempt]:
+    def written(self, window: Window) -> Mapping[str, Attempt]:
         """What has been written for the whole window while its language was heard."""
         return self._written.get(window.pieces, {})
 
@@ -103,7 +106,7 @@ class Ladder:
         self, window: Window, audio: Samples, belief: Belief, lead_in: LeadIn | None = None
     ) -> list[Segment]:
         """The window's text in the belief's language."""
-        alone = self._written.pop(window.pieces, {}).get(belief.language)
+        alone = self._written.pop(window.pieces, {}).get(belief.language or "")
         self.probabilities[belief.language] = belief.probability
         usual = self._searcher.request(window, audio, belief.language)
 
@@ -213,10 +216,10 @@ class Ladder:
         return affordable
 
     async def _search(self, window: Window, request: Request) -> Attempt:
-        return await self._attempt(window, await self._run(partial(search, request)))
+        return await self._attempt(window, request, await self._run(partial(search, request)))
 
-    async def _attempt(self, window: Window, found: Found) -> Attempt:
-        request, result, hidden = found
+    async def _attempt(self, window: Window, request: Request, found: Found) -> Attempt:
+        _, result, hidden = found
         attempt = Attempt(request, result, read_words(self._tokenizer, window, result), window.speech, hidden)
         if not (hidden and owes_little_to_audio(result.hypothesis, hidden)) or attempt.blank:
             return attempt

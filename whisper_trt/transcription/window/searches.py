@@ -55,7 +55,7 @@ class Searcher:
 
 
 class Found(NamedTuple):
-    request: Request
+    language: str
     result: Result
     hidden: Hypothesis | None = None  # The same text, as probable as it is with its own audio hidden.
 
@@ -98,9 +98,9 @@ def search(request: Request) -> Searches[Found]:
         or not 0 < len(text) <= _MOST_INVENTED_TOKENS
         or len(request.audio) > _LONGEST_HIDDEN
     ):
-        return Found(request, result)
+        return Found(request.language or "", result)
     hidden = yield replace(request, given=text, focus=(0, request.prefix_samples), timestamps=False, align=False)
-    return Found(request, result, hidden.hypothesis)
+    return Found(request.language or "", result, hidden.hypothesis)
 
 
 def in_silence(request: Request, text: tuple[int, ...]) -> Searches[Hypothesis]:
