@@ -68,7 +68,7 @@ _SECTIONS: dict[str, Callable[[Setting], Figures]] = {
     **{name: partial(_import_and_measure, name) for name in _SCRIPTED},
 }
 _HEADLINE = ["windows", "files", "streams"]
-_STREAM_COUNTS = {"auto": (800, 1000, 1200), "tensorrt": (400, 500, 600), streams.PEER: (1, 5, 10, 20, 40)}
+_STREAM_COUNTS = {"auto": (1200, 1400, 1600), "tensorrt": (500, 650, 800), streams.PEER: (1, 5, 10, 20, 40)}
 _PACKAGES = {"torch", "triton", "tensorrt", "tensorrt-rtx-cu13", "ctranslate2", "faster-whisper", "whisper-live"}
 
 

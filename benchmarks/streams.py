@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from benchmarks.checkpoints import for_ctranslate2
+from benchmarks.deepgram import open_deepgram
 from benchmarks.servers import Server, our_server, resident_memory, whisperlive_server
 from benchmarks.setting import Figures, Setting, in_own_process, peak_gpu_memory
 from benchmarks.speech import Recording, call_sides, normalizer, readings
@@ -17,7 +18,7 @@ from whisper_trt.transcription.speech.spans import SpeechTracker
 
 PEER = "whisperlive"
 # By default it completes a segment only after ten passes have given the same text.
-_PEER_HANDSHAKE = {"same_output_threshold": 2}
+_PEER_CLIENT = {"handshake": {"same_output_threshold": 2}}
 
 
 def measure(setting: Setting) -> Figures:
@@ -25,26 +26,29 @@ def measure(setting: Setting) -> Figures:
 
 
 def measure_calls(setting: Setting) -> Figures:
-    return _measure(setting, as_clips(call_sides(setting.speech)))
+    """Through Deepgram's route, which always has word times."""
+    return _measure(replace(setting, peers=False), as_clips(call_sides(setting.speech)), {"connect": open_deepgram})
 
 
 def measure_with_terms(setting: Setting) -> Figures:
     """Each stream has 100 terms that nobody says."""
     terms = (setting.speech / "terms/distractors.txt").read_text().split()[:100]
     return _measure(
-        replace(setting, peers=False), as_clips(readings(setting.speech, setting.seconds)), {"hotwords": terms}
+        replace(setting, peers=False),
+        as_clips(readings(setting.speech, setting.seconds)),
+        {"handshake": {"hotwords": terms}},
     )
 
 
 def measure_with_speakers(setting: Setting) -> Figures:
     clips = as_clips(readings(setting.speech, setting.seconds))
-    return _measure(replace(setting, peers=False), clips, {"enable_diarization": True}, speakers=True)
+    return _measure(replace(setting, peers=False), clips, {"handshake": {"enable_diarization": True}}, speakers=True)
 
 
 def measure_with_whole_sentences(setting: Setting) -> Figures:
     """Text is completed late on purpose, so judge it by `held_on_lag`."""
     clips = as_clips(readings(setting.speech, setting.seconds))
-    return _measure(replace(setting, peers=False), clips, {"whole_sentences": True})
+    return _measure(replace(setting, peers=False), clips, {"handshake": {"whole_sentences": True}})
 
 
 def measure_overload(setting: Setting) -> Figures:
@@ -54,33 +58,31 @@ def measure_overload(setting: Setting) -> Figures:
         return {"capacity": capacity} | load(server, as_clips(readings(setting.speech, setting.seconds)), 2 * capacity)
 
 
-def _measure(
-    setting: Setting, clips: Sequence[Clip], handshake: dict[str, Any] | None = None, **changes: Any
-) -> Figures:
+def _measure(setting: Setting, clips: Sequence[Clip], client: dict[str, Any] | None = None, **changes: Any) -> Figures:
     figures = {}
     for name in (name for name in setting.variants if name in setting.streams):
         with (
             peak_gpu_memory(setting) as peak,
-            our_server(setting.options(name, **changes), "--max-clients=2000") as server,
+            our_server(setting.options(name, **changes), "--max-clients=2500") as server,
         ):
             figures[name] = (
-                climb(server, clips, setting.streams[name], handshake) | server.get("/health").json()["backends"] | peak
+                climb(server, clips, setting.streams[name], client) | server.get("/health").json()["backends"] | peak
             )
     if setting.peers:
         converted = in_own_process(setting, _convert, setting)["folder"]
         with peak_gpu_memory(setting) as peak, whisperlive_server(converted) as server:
             run_load(server.url, [Clip(clips[0].audio[: 2 * SAMPLE_RATE])], 1, 0)  # Its first client loads the model.
-            figures[PEER] = climb(server, clips, setting.streams[PEER], _PEER_HANDSHAKE) | peak
+            figures[PEER] = climb(server, clips, setting.streams[PEER], _PEER_CLIENT) | peak
     return figures
 
 
 def climb(
-    server: Server, clips: Sequence[Clip], counts: Sequence[int], handshake: dict[str, Any] | None = None
+    server: Server, clips: Sequence[Clip], counts: Sequence[int], client: dict[str, Any] | None = None
 ) -> Figures:
     """Up to the first count whose lag is too long. The first, a stream for each clip, sets the standard of WER."""
     runs: list[Figures] = []
     for count in sorted({min(len(clips), *counts), *counts}):
-        runs.append(load(server, clips, count, runs[0]["wer"] if runs else None, handshake))
+        runs.append(load(server, clips, count, runs[0]["wer"] if runs else None, client))
         if not _keeps_up(runs[-1]):
             break
     return {
@@ -95,11 +97,11 @@ def load(
     clips: Sequence[Clip],
     count: int,
     usual_wer: float | None = None,
-    handshake: dict[str, Any] | None = None,
+    client: dict[str, Any] | None = None,
 ) -> Figures:
     rows_before = _encoded_rows(server)
     with resident_memory(server) as memory:
-        records = run_load(server.url, clips, count, 0, handshake=handshake)
+        records = run_load(server.url, clips, count, 0, **client or {})
     spoken = sum(record.speech[-1][1] for record in records if record.admitted and record.speech)
     memory["encoder_rows_a_second_of_audio"] = (_encoded_rows(server) - rows_before) / max(spoken, 1)
     report = score(records, cache(normalizer()))

@@ -68,7 +68,7 @@ class DecoderLayers:
     stages: tuple[Stage, ...]  # Self-attention follows the even stages, cross-attention the odd. The last gives logits.
 
 
-class _Reader:
+class _LayerReader:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
 
@@ -108,13 +108,13 @@ def padded_vocabulary(size: int) -> int:
 
 
 def encoder_stem(checkpoint: Checkpoint) -> Stem:
-    read = _Reader(checkpoint)
+    read = _LayerReader(checkpoint)
     convolutions = read.convolution("encoder.conv1"), read.convolution("encoder.conv2")
     return Stem(convolutions, read.tensor("encoder.embed_positions.weight"))
 
 
 def encoder_layers(checkpoint: Checkpoint) -> EncoderLayers:
-    read, dimensions = _Reader(checkpoint), checkpoint.dimensions
+    read, dimensions = _LayerReader(checkpoint), checkpoint.dimensions
     stages = []
     attention_output, feed_forward = None, None
     for layer in (f"encoder.layers.{index}" for index in range(dimensions.encoder_layers)):
@@ -128,7 +128,7 @@ def encoder_layers(checkpoint: Checkpoint) -> EncoderLayers:
 
 
 def decoder_layers(checkpoint: Checkpoint) -> DecoderLayers:
-    read = _Reader(checkpoint)
+    read = _LayerReader(checkpoint)
     stages = []
     attention_output, feed_forward = None, None
     for layer in (f"decoder.layers.{index}" for index in range(checkpoint.dimensions.decoder_layers)):

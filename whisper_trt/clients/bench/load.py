@@ -7,9 +7,9 @@ import math
 import multiprocessing
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
+from contextlib import AbstractAsyncContextManager, closing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -114,6 +114,7 @@ async def run_streams(
     stagger_seconds: float = 5.0,
     trailing_seconds: float = 2.0,
     patience_seconds: float = 30.0,
+    connect: Callable[[Endpoint, Mapping[str, Any]], AbstractAsyncContextManager[Any]] = open_connection,
 ) -> list[StreamRecord]:
     """Stream `n` speaks whole clips from clip `n` on, a second apart, for as near to `seconds` as they allow.
 
@@ -127,7 +128,7 @@ async def run_streams(
         frames += [_SILENT_FRAME] * round(trailing_seconds / FRAME_SECONDS)
         await asyncio.sleep(index * _GOLDEN_RATIO % 1 * stagger_seconds)
         try:
-            async with open_connection(endpoint, handshake or {}) as connection:
+            async with connect(endpoint, handshake or {}) as connection:
                 record.admitted = True
                 async with asyncio.timeout(len(frames) * FRAME_SECONDS + patience_seconds):
                     await _converse(connection, frames, record)

@@ -30,7 +30,7 @@ class _Buffers:
         return fitting[:size].view(shape)
 
 
-class _Engine:
+class _StageEngine:
     def __init__(self, flavour: Flavour, plan: bytes, buffers: _Buffers) -> None:
         self._flavour, self._buffers = flavour, buffers
         self._engine = engine = flavour.checked(flavour.runtime.deserialize_cuda_engine(plan), "load an engine")
@@ -68,8 +68,8 @@ class _Engine:
         return self._contexts[size]
 
 
-def _load(store: EngineStore, part: str, buffers: _Buffers) -> list[_Engine]:
-    return [_Engine(store.flavour, plan, buffers) for plan in store.read(part)]
+def _load(store: EngineStore, part: str, buffers: _Buffers) -> list[_StageEngine]:
+    return [_StageEngine(store.flavour, plan, buffers) for plan in store.read(part)]
 
 
 class TensorRTEncoder:
@@ -99,7 +99,9 @@ class TensorRTDecoder:
         return _run_stage(self._stages, index, hidden, attended=attended, embeddings=self.embeddings)
 
 
-def _run_stage(stages: list[_Engine], index: int, hidden: Tensor, **inputs: Tensor | None) -> tuple[Tensor, Tensor]:
+def _run_stage(
+    stages: list[_StageEngine], index: int, hidden: Tensor, **inputs: Tensor | None
+) -> tuple[Tensor, Tensor]:
     """Stages alternate lanes, because an engine may not write over its own input."""
     outputs = stages[index](index % 2, hidden=hidden, **inputs)
     return outputs.get("next_hidden", hidden), outputs["projected"]
