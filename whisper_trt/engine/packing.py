@@ -87,8 +87,8 @@ class Packer:
         described, row = [], 0
         for window in windows:
             before, after, _, stand_ins = window.keeping or _NOTHING_KEPT
-            pairs = self._own(window) // 2, _kept_pairs(before), _kept_pairs(after), stand_ins
-            described.append((*pairs, before // 2, after // 2, row - max(before - 1, 0)))
+            in_pairs = self._own(window) // 2, _kept_pairs(before), _kept_pairs(after), stand_ins
+            described.append((*in_pairs, before // 2, after // 2, row - max(before - 1, 0)))
             row += len(self._template_of(window))
         table, by_row = _joined(windows, [*map(self._pair_template_of, windows)], described, rows)
         own, before, after, stand_ins, first_new, last_settled, row_of_frame_0 = by_row
