@@ -62,6 +62,7 @@ def test_a_new_connection_has_the_agreed_terms_and_only_unsteady_words_are_dim(b
 
         for terms in ("second", "bad"):
             page.goto(f"{server.url}/?#terms={terms}")
+            expect(page.get_by_label("Terms")).to_have_value(terms)  # Or the page may see only the last address.
         expect(page.get_by_role("alert")).to_contain_text("No.")
         sockets[0].close(code=1011)
         wait_until(lambda: page.wait_for_timeout(20) or len(asked) == 5)
