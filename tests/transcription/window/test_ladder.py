@@ -251,6 +251,21 @@ def test_text_for_a_doubtful_sound_must_outweigh_the_doubt(words, seconds, doubt
     )
 
 
+@pytest.mark.parametrize(("first", "kept"), [(0.9, True), (0.05, False)])
+def test_doubtful_words_that_were_accepted_are_not_lost_by_hearing_more(first, kept):
+    def unsure(text, seconds, confidence):
+        answer = said(0, text, seconds)
+        logprobs = (math.log(confidence), *answer.hypothesis.logprobs[1:])
+        return replace(answer, hypothesis=replace(answer.hypothesis, logprobs=logprobs))
+
+    answers = iter([unsure(" 1 2", 1, first), unsure(" 1-2-8-3-0-3-6", 3, 0.1)])
+    engine = decoding_with(lambda _: next(answers), [], scoring())
+    transcriber = WindowTranscriber(engine, tiny_checkpoint(), TranscriptionOptions(language="en"))
+    for speech in ([(0, 1, 0.3)], [(0, 1, 0.3), (1.2, 3, 0.3)]):
+        text = asyncio.run(transcriber.live_final(*window_of(speech), Priority.FINAL))
+    assert texts(text) == [" 1-2-8-3-0-3-6"] * kept
+
+
 def test_a_phrase_for_a_murmur_must_be_probable_throughout():
     answer = said(0, " I love that picture.", 1.5, logprob=-0.65)
     assert texts(decode(answer, speech=[(0, 1.5, 0.1)])[0]) == []

@@ -16,7 +16,9 @@ from whisper_trt.results import Loss, Segment
 from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import Window
 from whisper_trt.transcription.text.draft import Draft
+from whisper_trt.transcription.text.timing import stretch_of
 from whisper_trt.transcription.text.unheard import reportable
+from whisper_trt.transcription.window.guards import without_doubt
 from whisper_trt.transcription.window.ladder import Ladder, Run
 from whisper_trt.transcription.window.language import Belief, Hearing, LanguageTracker, joined, language_stretches
 from whisper_trt.transcription.window.lead_in import LeadIn
@@ -58,6 +60,7 @@ class WindowTranscriber:
         # One untranslated word in a lead-in makes the model stop translating.
         self._lead_in = LeadIn(to_samples(self._traits.lead_in_seconds) if options.task == "transcribe" else 0)
         self._last_final: tuple[Window, Samples, tuple[Segment, ...]] | None = None
+        self._accepted: list[Span] = []  # Where the last live final found words.
         self.configure(options)
 
     @property
@@ -142,7 +145,9 @@ class WindowTranscriber:
             done = [segment for segment in segments if to_samples((segment.start + segment.end) / 2) < window.start]
             self._lead_in = self._lead_in.after(earlier, its_audio[: earlier.offset(window.start)], done)
         self._last_final, lead_in = None, self._lead_in.fitted_to(len(audio))
+        window = replace(window, speech=without_doubt(window.speech, self._accepted))
         text = await self.final(window, audio, priority, lead_in if lead_in.language else None)
+        self._accepted = [stretch_of([segment]) for segment in text.segments]
         if text.flawed or any(each.kind == "unheard" for each in text.unheard):  # The next would take after it.
             self._lead_in = LeadIn(self._lead_in.longest)
         else:

@@ -158,3 +158,11 @@ def is_invented(words: Sequence[Word], speech: Sequence[Span]) -> bool:
     spoken = min(sum(span.length for span in speech), _WORD_SAMPLES * len(words))
     odds = sum(span.doubt / max(1 - span.doubt, 0.01) * span.length for span in speech) / spoken
     return math.exp(words[0].logprobs[0]) < min(_WEIGHT_OF_DOUBT * odds, 0.5)
+
+
+def without_doubt(speech: Sequence[Span], accepted: Sequence[Span]) -> tuple[Span, ...]:
+    """A sound whose words were `accepted` once is speech, when it is decoded again with what follows.
+
+    Otherwise every pass would be another chance to lose them, and a longer text has more spellings to be unsure of.
+    """
+    return tuple(span._replace(doubt=0.0) if any(map(span.overlap, accepted)) else span for span in speech)
