@@ -38,6 +38,7 @@ def unusual(option):
         value = next(each for each in (2, 1, 0.25) if each <= option.within[1] and each != option.default)
     else:
         value = option.choices[-1] if option.choices else option.kind is bool or EXAMPLES.get(option.name, "text")
+        value = [value] if option.choices and option.repeated else value
     return {option.name: value} | ({"speakers": True} if option.name == "max_speakers" else {})
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from whisper_trt.errors import OptionError
 from whisper_trt.languages import LANGUAGE_NAMES, language_tags
@@ -20,6 +21,7 @@ _MOST_ENGINES = 64
 _MOST_ADDED_MODELS = 32
 _ALIASED = re.compile(r"([^/=]*)=(.*)", re.DOTALL)  # A folder may have = in its name, after a slash.
 BACKENDS = ("auto", "tensorrt", "torch")
+REDACTIONS = ("numbers", "aggressive_numbers", "pci")
 _Path = str | os.PathLike[str]
 
 
@@ -63,6 +65,15 @@ def checked_replace(given: GivenReplacements) -> GivenReplacements | None:
     return checked_replacements(given) or None
 
 
+def checked_redact(given: str | Sequence[str]) -> tuple[str, ...] | None:
+    """Deepgram's clients turn it off with false."""
+    listed: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
+    kinds = [kind for kind in listed if kind not in (False, "false", "False")]
+    for kind in kinds:
+        check_choice("redact", kind, REDACTIONS)
+    return tuple(dict.fromkeys(kinds)) or None
+
+
 @dataclass(frozen=True, kw_only=True)
 class TranscriptionOptions(Schema):
     """How to transcribe one file or stream. Requests with different options share a batch."""
@@ -81,6 +92,10 @@ class TranscriptionOptions(Schema):
     )
     replace: GivenReplacements | None = option(
         None, "whole words to replace", "FROM=TO", clean=checked_replace, repeated=True, changeable=True
+    )
+    numerals: bool = option(False, "write numbers in digits, and dictated digits as one number", changeable=True)
+    redact: str | Sequence[str] | None = option(
+        None, "hide numbers, in digits or in words", choices=REDACTIONS, clean=checked_redact, repeated=True
     )
     word_timestamps: bool = option(False, "give each word's time and probability")
     vad_threshold: float = option(0.5, "of the speech detector; 0 takes every sound for speech", within=(0, 1))

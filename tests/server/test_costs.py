@@ -88,7 +88,7 @@ ACCENTS = "\u0301\u0316"  # Normalizing swaps each such pair.
 REQUESTS = {
     "a boost": (400, lambda: request(f"POST /v1/listen?keywords=a:{'1' * 60_000}x")),
     "a number": (400, lambda: request(f"POST /v1/listen?endpointing=1.{'1' * 60_000}x")),
-    "many options": (400, lambda: request(f"POST /v1/listen?{'tag&' * 15_000}redact=pci")),
+    "many options": (400, lambda: request(f"POST /v1/listen?{'tag&' * 15_000}redact=ssn")),
     "commas in a query": (400, lambda: request(f"POST /v1/listen?language={',' * 60_000}xx")),
     "a deep path": (404, lambda: request(f"GET /page/{'a/' * 30_000}a")),
     "an endless path": (400, lambda: request(f"GET /{'a' * 60 * MB}")),

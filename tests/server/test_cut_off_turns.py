@@ -42,7 +42,7 @@ def test_deepgram_gets_a_final_result_but_no_end_of_speech(server, parts, words)
         send(live, raw(audio := spoken("apple bread", 2, *parts)))
         drain_after(server, audio)
         messages = [each for each in until_closed(live) if each]
-    results = finals(messages)
+    results, words = finals(messages), words.replace("five", "5").replace(" nine", "9")
     assert [(text_of([each]), each.speech_final) for each in results] == [("apple bread", True), (words, False)]
     assert [each.last_word_end < 1 for each in messages if each.type == "UtteranceEnd"] == [True]
 

@@ -144,7 +144,7 @@ def test_what_clients_send_by_default_is_taken_and_each_answer_has_its_id(server
     for answer, summary in (live, (response, response.json()["metadata"])):
         assert answer.headers["dg-request-id"] == summary["request_id"]
         assert [each["parameter"] for each in summary["warnings"]] == ["profanity_filter"]
-    refused = HTTP.post(f"{server.url}/v1/listen?redact=pci")
+    refused = HTTP.post(f"{server.url}/v1/listen?redact=ssn")
     assert refused.headers["dg-request-id"] == refused.json()["request_id"]
 
 
@@ -341,7 +341,7 @@ def test_without_punctuate_only_marks_and_capitals_go(written, bare):
 
 @pytest.mark.parametrize(
     "option",
-    "redact=pci diarize_model=latest callback=x replace=:b search=a summarize=v2 new_option=1 keywords=a:-2 "  # noqa: SIM905
+    "redact=ssn diarize_model=latest callback=x replace=:b search=a summarize=v2 new_option=1 keywords=a:-2 "  # noqa: SIM905
     "encoding=g729 encoding=linear16 endpointing=soon punctuate=yes language=xx alternatives=3".split(),
 )
 def test_what_cannot_be_done_is_refused_by_name(server, option):

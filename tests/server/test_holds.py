@@ -33,6 +33,7 @@ def dictation():
 
 
 WHOLE, SPLIT = ["apple five seven nine", "bread"], ["apple five", "seven", "nine", "bread"]
+DIGITS = ["apple 5", "7", "9", "bread"]
 
 
 def texts(segments):
@@ -120,11 +121,11 @@ def test_a_hold_on_one_channel_keeps_the_order_and_the_words_of_both(server, dra
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({"smart_format": "true"}, WHOLE),
-        ({"numerals": "true"}, WHOLE),
+        ({"smart_format": "true"}, ["apple 579", "bread"]),
+        ({"numerals": "true"}, ["apple 579", "bread"]),
         ({"punctuate": "true"}, SPLIT),
-        ({"smart_format": "true", "request_options": {"additional_query_parameters": {"no_delay": "true"}}}, SPLIT),
-        ({"smart_format": "true", "endpointing": 500}, SPLIT),
+        ({"smart_format": "true", "request_options": {"additional_query_parameters": {"no_delay": "true"}}}, DIGITS),
+        ({"smart_format": "true", "endpointing": 500}, DIGITS),
     ],
 )
 def test_deepgram_gives_a_number_in_one_result_when_it_formats_numbers(server, options, expected):
@@ -141,7 +142,7 @@ def test_deepgrams_utterance_end_waits_for_a_held_number(server):
         send(live, raw(spoken("apple five", 1.3, "nine", 2)))
         *before, final, end = until(live, lambda message: message.type == "UtteranceEnd")
         assert [each.type for each in finish(live)] == ["Metadata"]
-    assert not finals(before) and (text_of([final]), final.speech_final) == ("apple five nine", True)
+    assert not finals(before) and (text_of([final]), final.speech_final) == ("apple 59", True)
     assert end.last_word_end == pytest.approx(2.2, abs=0.1)
 
 
@@ -153,9 +154,9 @@ def test_finalize_ends_the_hold_of_its_channel_alone(server):
         send(live, encoded(np.stack([spoken("nine")] * 2, axis=1), "RAW"))
         results = sorted(finals(finish(live)), key=lambda each: each.channel_index)
     assert [(text_of([each]), each.from_finalize) for each in results] == [
-        ("apple five", True),
-        ("nine", False),
-        ("bread seven nine", False),
+        ("apple 5", True),
+        ("9", False),
+        ("bread 79", False),
     ]
 
 

@@ -134,8 +134,8 @@ def test_a_deepgram_stream_changes_and_outlives_bad_changes(server, accepted, mo
         assert configure(keyterms=MANY * 3).code == "CONFIGURE_KEYTERM_LIMIT_EXCEEDED"
         for bad in ({"language": "yue"}, {"features": {"redact": True}}, {"encoding": "mulaw"}, {"replace": "a:b"}):
             assert configure(keyterms=[], **bad).code == "INVALID_REQUEST"
-        answer = configure(features={"punctuate": True, "numerals": True})
-        assert answer.keyterms is None and answer.warnings[0]["parameter"] == "numerals"
+        answer = configure(features={"punctuate": True, "numerals": True, "filler_words": True})
+        assert answer.keyterms is None and answer.warnings[0]["parameter"] == "filler_words"
         live.send_media(raw(np.concatenate([AUDIO, say("chair")])))
         live.send_close_stream()
         words = live.recv().channel.alternatives[0].words

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from whisper_trt.errors import OptionError
-from whisper_trt.options import LiveOptions, TranscriptionOptions
+from whisper_trt.options import LiveOptions, TranscriptionOptions, checked_redact
 from whisper_trt.schema import Option, options_of
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.wire_names import WireNames
@@ -61,6 +61,7 @@ def read_request(
         settings.check_prompt("initial_prompt", values.get("initial_prompt"))
         values |= settings.vocabulary_for(values.get("hotwords"), values.get("replace"))
         values["language"] = settings.language_for(values.get("language"))
+        values["redact"] = [*(settings.redact or ()), *(checked_redact(values.get("redact", ())) or ())]
         values.setdefault("beam_size", settings.beam_size)
         return TranscriptionOptions(**values), live
 

@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from whisper_trt.errors import OptionError
-from whisper_trt.options import MAX_BEAM_SIZE, TranscriptionOptions, checked_language, checked_replace
+from whisper_trt.options import (
+    MAX_BEAM_SIZE,
+    REDACTIONS,
+    TranscriptionOptions,
+    checked_language,
+    checked_redact,
+    checked_replace,
+)
 from whisper_trt.schema import Schema, option
 from whisper_trt.server.access.keys import SECRET_PREFIX
 from whisper_trt.vocabulary import GivenReplacements, GivenTerms, checked_terms, merged_replacements, merged_terms
@@ -50,6 +57,9 @@ class ServerSettings(Schema):
     )
     replace: GivenReplacements | None = option(
         None, "words to replace", "FROM=TO", clean=checked_replace, repeated=True
+    )
+    redact: str | Sequence[str] | None = option(
+        None, "hide numbers, whatever a client asks", choices=REDACTIONS, clean=checked_redact, repeated=True
     )
     raw_pcm_input: bool = False  # Streams that name no format send int16, not float32.
     api_key: str | None = option(None, "require this key (default: $WHISPER_TRT_API_KEY, which `ps` does not show)")

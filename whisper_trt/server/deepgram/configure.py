@@ -11,7 +11,7 @@ from whisper_trt.server.fields import given, listed_texts
 from whisper_trt.server.refusals import Refusal
 from whisper_trt.wire_names import DEEPGRAM
 
-_FEATURES = ("punctuate", "smart_format", *UP_TO_WHISPER)
+_FEATURES = ("punctuate", "smart_format", "numerals", *UP_TO_WHISPER)
 # For each key, the parameter that it sets, and then any others that it replaces.
 _PARAMETERS: dict[str, tuple[str, ...]] = {name: (name,) for name in DEEPGRAM.changeable if name != "keyterm"} | {
     "keyterms": ("keyterm", "keywords"),

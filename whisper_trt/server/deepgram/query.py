@@ -24,7 +24,6 @@ _WITHOUT_EFFECT = ("version", "tier", "mip_opt_out", "token", "callback_method",
 # Frameworks turn these on by default, so they get a warning and not a refusal.
 UP_TO_WHISPER = {
     "filler_words": "Whisper decides which filler words to write, and leaves most of them out.",
-    "numerals": "Whisper decides which numbers to write as digits.",
     "profanity_filter": "Profanity is not filtered: Whisper writes what it hears.",
 }
 # Deepgram's clients ask for as little as 10 ms. Whisper would then hear every few words apart, and mishear them.
@@ -60,7 +59,6 @@ class _Parameters(FileParameters):
     no_delay: bool = False
     utterance_end_ms: float = option(math.inf, within=(0, 60_000))
     filler_words: bool = False
-    numerals: bool = False
     profanity_filter: bool = False
 
 
@@ -103,6 +101,7 @@ def read_query(query: QueryParams, settings: ServerSettings, has_speakers: bool 
         language=_language(query.get("language"), own),
         hotwords=[*query.getlist("keyterm"), *filter(None, map(_boosted, own.keywords))],
         replace=[each.partition(":")[::2] for each in query.getlist("replace") if not _is_off("replace", each)],
+        numerals=fields.get("numerals") or own.smart_format,
         word_timestamps=True,
         speakers=diarize and has_speakers,
         pause_seconds=pause_seconds,
@@ -115,7 +114,7 @@ def read_query(query: QueryParams, settings: ServerSettings, has_speakers: bool 
     live = LiveSettings(
         **asked,
         holds=pause_seconds is None and not own.no_delay,
-        holds_numbers=own.smart_format or own.numerals,
+        holds_numbers=options.numerals,
         long_pause_seconds=own.utterance_end_ms / 1000,
         partials=own.interim_results,
         separate_turns=True,

@@ -18,7 +18,6 @@ from whisper_trt.transcription.speech.windows import PADDING, SEAM, Window, plan
 from whisper_trt.transcription.text.draft import Draft
 from whisper_trt.transcription.text.seams import Stitcher
 from whisper_trt.transcription.text.segments import joined
-from whisper_trt.transcription.text.timing import follow
 
 if TYPE_CHECKING:
     from whisper_trt.transcription.window.finals import WindowText
@@ -54,7 +53,7 @@ class LivePolicy:
         self._endpointer = Endpointer(config, self._utterances)
         self._tracker, self._owed = self._endpointer.tracker, self._utterances.owed
         self.config = config  # Of the text that is now being written.
-        self._stitcher = Stitcher(tokenizer, config.options)
+        self._stitcher = Stitcher(tokenizer, config.options, live=True)
         self._announced = config.options.forced_language
         self._unsure_of_language = not config.options.forced_language
         self.floor = 0  # The audio before this is done with.
@@ -223,10 +222,9 @@ class LivePolicy:
 
     def _show(self, segment: Segment, steady: int, language_probability: float) -> None:
         if self.config.settings.partials:
-            replacer, (turn, _) = self._stitcher.replacer, self._utterances.turn_at(0)
+            turn, _ = self._utterances.turn_at(0)
             self._note_language(segment, language_probability, turn)
-            shown = replacer.apply(follow(segment, self._stitcher.end))
-            self.events.append(Partial(shown, replacer.steady_length(segment.text, steady), turn=turn))
+            self.events.append(Partial(*self._stitcher.preview(segment, steady), turn=turn))
 
     def _complete(self, work: Work, text: "WindowText") -> None:
         window, earlier_pass = work.window, self._open_text.segment

@@ -2,14 +2,12 @@
 
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
-from itertools import accumulate, pairwise
-from typing import NamedTuple
 
 import regex
 
-from whisper_trt.results import Segment, Word
+from whisper_trt.results import Segment
+from whisper_trt.transcription.text.edits import Edit, edited
 from whisper_trt.transcription.text.korean import agreeing, is_hangul, particles_at
 from whisper_trt.transcription.text.words import ends_sentence, plural
 
@@ -20,17 +18,10 @@ _UNIT = regex.compile(
     rf"(?:[\w--[{_UNSPACED}]]|(?<=\d)[.,:](?=\d))+(?:['’](?i:t|d|m|ll|re|ve)\b)?|['’][sS]\b|\S\p{{M}}*", regex.V1
 )
 _INSIDE_WORD = regex.compile(r"(?<=\w[-‐‑'’])\w|(?<=\w)[-‐‑'’]\w")
-_SPACED_WORD = regex.compile(r"\s*\S+")
 # Two letters on each side, or "I phone" would become "iPhone".
 _JOINT = regex.compile(r"(?<=\p{L}\p{Ll})(?=\p{Lu}\p{L})")
 _COMMAS, _STOPS = ",;:，、；：،", ".?!…。？！؟।"
 _OPENERS = "\"'“‘«„([「『（¿¡"
-
-
-class _Edit(NamedTuple):
-    start: int
-    end: int
-    text: str
 
 
 class Replacer:
@@ -48,13 +39,7 @@ class Replacer:
 
     def apply(self, segment: Segment) -> Segment:
         """Tokens stay as they were decoded. The text is empty if all of it was replaced with nothing."""
-        if not (edits := self._edits(segment.text)):
-            return segment
-        words = segment.words
-        if words:
-            joined = "".join(word.word for word in words)
-            words = _edit_words(words, edits if joined == segment.text else self._edits(joined))
-        return replace(segment, text=_edit_text(segment.text, edits), words=words)
+        return edited(segment, self._edits)
 
     def steady_length(self, text: str, steady: int) -> int:
         """How much of the replaced text holds still, if `text`'s first `steady` characters do. They end a word."""
@@ -70,13 +55,13 @@ class Replacer:
             growth += len(edit.text) - (edit.end - edit.start)
         return end + growth
 
-    def _edits(self, text: str) -> list[_Edit]:
+    def _edits(self, text: str) -> list[Edit]:
         """In order, with no overlaps."""
         found = list(self._replacements.find(text, 0, len(text)))
         edges = [0, *(edge for edit in found for edge in edit[:2]), len(text)]
         for start, end in zip(edges[::2], edges[1::2], strict=True):
             found += (_with_opening_capital(text, edit) for edit in self._spellings.find(text, start, end))
-        edits: list[_Edit] = []
+        edits: list[Edit] = []
         for edit in sorted(found):
             if not edit.text:
                 edit = _tidy_deletion(text, edit, edits)
@@ -101,7 +86,7 @@ class _Phrases:
     def __bool__(self) -> bool:
         return bool(self._new)
 
-    def find(self, text: str, start: int, end: int) -> Iterator[_Edit]:
+    def find(self, text: str, start: int, end: int) -> Iterator[Edit]:
         units = [unit.span() for unit in _UNIT.finditer(text, start, end)] if self else []
         for index, (first, first_end) in enumerate(units):
             if first < start or not (reach := self._reach.get(_fold(text[first:first_end]))):
@@ -111,7 +96,7 @@ class _Phrases:
                 if len(key := _fold(text[first:last])) > reach:
                     break
                 if key in self._new:
-                    longest = _as_whole_word(text, _Edit(first, last, self._new[key])) or longest
+                    longest = _as_whole_word(text, Edit(first, last, self._new[key])) or longest
             if longest:
                 start = longest.end
                 yield longest
@@ -140,7 +125,7 @@ def _term_phrases(terms: tuple[str, ...], known_words: frozenset[str]) -> _Phras
     return _Phrases([*derived, *zip(rare, rare, strict=True)])
 
 
-def _as_whole_word(text: str, edit: _Edit) -> _Edit | None:
+def _as_whole_word(text: str, edit: Edit) -> Edit | None:
     """None if it would leave a piece of a word, as of "Uh-huh". It takes in Korean particles, to make them agree."""
     start, end, new = edit
     if not new and (_INSIDE_WORD.match(text, start) or _INSIDE_WORD.match(text, end)):
@@ -151,7 +136,7 @@ def _as_whole_word(text: str, edit: _Edit) -> _Edit | None:
         return edit
     # One syllable and a particle too often spell another word.
     particles = particles_at(text, end) if new and end - start > 1 else ""
-    return _Edit(start, end + len(particles), new + agreeing(new, particles)) if particles else None
+    return Edit(start, end + len(particles), new + agreeing(new, particles)) if particles else None
 
 
 def _first_unit(text: str) -> str:
@@ -176,7 +161,7 @@ def _skip(text: str, position: int, characters: str) -> int:
     return position
 
 
-def _with_opening_capital(text: str, edit: _Edit) -> _Edit:
+def _with_opening_capital(text: str, edit: Edit) -> Edit:
     if edit.text.islower() and text[edit.start].isupper():
         before = _skip_back(text, edit.start, " -" + _OPENERS)
         if not before or ends_sentence(text[max(before - 4, 0) : before]):
@@ -184,7 +169,7 @@ def _with_opening_capital(text: str, edit: _Edit) -> _Edit:
     return edit
 
 
-def _tidy_deletion(text: str, deletion: _Edit, edits: list[_Edit]) -> _Edit:
+def _tidy_deletion(text: str, deletion: Edit, edits: list[Edit]) -> Edit:
     """Takes a space with it, and punctuation that would be left doubled or with nothing before it.
 
     A deletion at the end of `edits` that it touches is removed from there, and becomes part of it.
@@ -204,56 +189,4 @@ def _tidy_deletion(text: str, deletion: _Edit, edits: list[_Edit]) -> _Edit:
         start, end = (start - 1, end) if text[end] in _STOPS and start > limit else (start, marks_end)
     if text[start] == " " and text[end : end + 1].isalnum():  # The space still has two words to part.
         start += 1
-    return _Edit(start, end, "")
-
-
-def _edit_text(text: str, edits: Iterable[_Edit], start: int = 0, end: int | None = None) -> str:
-    pieces: list[str] = []
-    for edit in edits:
-        pieces += (text[start : max(edit.start, start)], edit.text)
-        start = edit.end
-    return "".join(pieces) + text[start:end]
-
-
-def _edit_words(words: Sequence[Word], edits: Sequence[_Edit]) -> tuple[Word, ...]:
-    text, edges = "".join(word.word for word in words), [0, *accumulate(len(word.word) for word in words)]
-    edited: list[Word] = []
-    first = first_edit = end_edit = 0
-    opening = ""  # Marks whose word was deleted, and that go with the next one.
-    for end, edge in enumerate(edges[1:], start=1):
-        while end_edit < len(edits) and edits[end_edit].start < edge:
-            end_edit += 1
-        own = edits[first_edit:end_edit]
-        runs_on = bool(own) and own[-1].end > edge
-        if runs_on and own[-1].text:  # The words that one match spans are replaced together.
-            continue
-        new = opening + _edit_text(text, own, edges[first], edge)
-        opening = ""
-        if not own:
-            edited.append(replace(words[first], word=new))
-        elif any(edit.text for edit in own) or any(map(str.isalnum, new)):
-            edited += _share_times(words[first:end], new)
-        elif edited and not new.startswith(" "):
-            edited[-1] = replace(edited[-1], word=edited[-1].word + new)
-        else:
-            opening = new
-        first, first_edit = end, end_edit - runs_on
-    if opening:
-        last = edited.pop() if edited else replace(words[-1], word="")
-        edited.append(replace(last, word=last.word + opening))
-    return tuple(edited)
-
-
-def _share_times(old: Sequence[Word], text: str) -> list[Word]:
-    """As many words as before keep their times. Otherwise the new ones share the span, by their lengths."""
-    texts = _SPACED_WORD.findall(text)
-    texts[-1] += text[len(text.rstrip()) :]
-    if len(texts) == len(old):
-        return [replace(word, word=new) for word, new in zip(old, texts, strict=True)]
-    start, span = old[0].start, old[-1].end - old[0].start
-    inner = (round(start + span * length / len(text), 3) for length in accumulate(map(len, texts[:-1])))
-    times = [start, *(min(max(time, start), old[-1].end) for time in inner), old[-1].end]
-    probability = sum(word.probability for word in old) / len(old)
-    new = [Word(*edges, each, probability) for edges, each in zip(pairwise(times), texts, strict=True)]
-    tokens = tuple(token for word in old for token in word.tokens)
-    return [replace(new[0], tokens=tokens, logprobs=tuple(each for word in old for each in word.logprobs)), *new[1:]]
+    return Edit(start, end, "")

@@ -10,10 +10,10 @@ from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Loss, Segment, Word
 from whisper_trt.transcription.speech.windows import SEAM, Window
-from whisper_trt.transcription.text.replacements import Replacer
+from whisper_trt.transcription.text.rewriting import Rewriter
 from whisper_trt.transcription.text.segments import slice_words, words_of
 from whisper_trt.transcription.text.timing import follow
-from whisper_trt.transcription.text.words import comparable, ends_sentence, known_words
+from whisper_trt.transcription.text.words import comparable, ends_sentence
 
 _WORDS_COMPARED = 3
 _SECONDS_A_MATCHING_WORD_IS_WORTH = 0.5
@@ -22,10 +22,14 @@ _AGREEING_CHARACTERS = 8  # Shorter matches between two passes happen by chance.
 
 
 class Stitcher:
-    """Takes each window's segments in order, and gives those that are final."""
+    """Takes each window's segments in order, and gives those that are final.
 
-    def __init__(self, tokenizer: Tokenizer, options: TranscriptionOptions) -> None:
-        self._tokenizer = tokenizer
+    All text that is shown must come from `add` or `preview`, since they are what redacts it.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, options: TranscriptionOptions, *, live: bool = False) -> None:
+        self._tokenizer, self._is_live = tokenizer, live
+        self._last: Segment | None = None
         self.configure(options)
         self._tail: list[Word] = []
         self.end = 0.0  # Of the last segment given out.
@@ -33,8 +37,7 @@ class Stitcher:
 
     def configure(self, options: TranscriptionOptions) -> None:
         self._keep_words = options.word_timestamps or options.speakers  # Speakers are given to words, by time.
-        known = known_words(self._tokenizer) if options.terms else frozenset()
-        self.replacer = Replacer(options.replacements, (term.text for term in options.terms), known)
+        self._rewriter = Rewriter(self._tokenizer, options)
 
     def add(
         self, window: Window, segments: Sequence[Segment], unheard: Sequence[Loss], earlier_pass: str | None = None
@@ -53,14 +56,21 @@ class Stitcher:
                 self._tail, own_until = words[first:end][-_WORDS_COMPARED:], self.seam
             segments = slice_words(segments, first, end)
 
-        final = []
-        for segment in segments:
-            segment = self.replacer.apply(follow(segment, max(self.end, window.start / SAMPLE_RATE), self._keep_words))
+        final, segments = [], self._rewriter.with_whole_numbers(segments)
+        for count, segment in enumerate(segments, start=1):
+            segment = follow(segment, max(self.end, window.start / SAMPLE_RATE), self._keep_words)
+            segment = self._rewriter.apply(segment, self._last, may_go_on=self._is_live and count == len(segments))
             if segment.text.strip():
                 final.append(segment)
-                self.end = segment.end
+                self.end, self._last = segment.end, segment
         own = (replace(each, start=max(each.start, own_from), end=min(each.end, own_until)) for each in unheard)
         return final, [each for each in own if each.start < each.end]
+
+    def preview(self, segment: Segment, steady: int = 0) -> tuple[Segment, int]:
+        """Text that is not final, as it may be shown, and how much of it holds still if `steady` characters did."""
+        segment = follow(segment, self.end)
+        shown = self._rewriter.apply(segment, self._last, may_go_on=True)
+        return shown, self._rewriter.steady_length(segment, self._last, steady)
 
     def unrepeated(self, window: Window, segments: Sequence[Segment]) -> Sequence[Segment]:
         """Without the words that have been given out. It gives nothing out itself."""
