@@ -27,6 +27,7 @@ from benchmarks import (
     startup,
     streams,
     terms,
+    turns,
     utterances,
     windows,
 )
@@ -46,6 +47,7 @@ _SECTIONS: dict[str, Callable[[Setting], Figures]] = {
     "streams": streams.measure,
     "calls": streams.measure_calls,
     "finalize": finalize.measure,
+    "turns": turns.measure,
     "utterances": utterances.measure,
     "folding": utterances.measure_folding,
     "accuracy": accuracy.measure,

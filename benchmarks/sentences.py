@@ -20,7 +20,7 @@ from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.recognizer import Recognizer
 from whisper_trt.transcription.text.words import comparable, ends_sentence
 
-_MODES = {"no holds": {"holds_numbers": False}, "default": {}, "whole sentences": {"whole_sentences": True}}
+_MODES = {"no holds": {"holds": False}, "default": {}, "whole sentences": {"whole_sentences": True}}
 _DIGIT = r"(?:zero|oh|one|two|three|four|five|six|seven|eight|nine)"
 _NUMBER_ENDS, _NUMBER_BEGINS = re.compile(rf"(\d|\b{_DIGIT})\W*$", re.I), re.compile(rf"\W*(\d|{_DIGIT}\b)", re.I)
 

@@ -70,7 +70,7 @@ WHISPERLIVE_FLAGS = (
 )
 ROUTES = (
     "/ /page /health /metrics /v1/models /v1/models/{name:path} /v1/audio/transcriptions /v1/audio/translations "
-    "/v1/realtime /v1/listen /v1/subtitles /{path:path}"
+    "/v1/realtime /v1/listen /v2/listen /v1/subtitles /{path:path}"
 )
 METRICS = (
     "streams max_streams files max_files requests_total errors_total audio_seconds_total partial_latency_seconds "

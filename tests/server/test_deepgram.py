@@ -148,11 +148,11 @@ def test_what_clients_send_by_default_is_taken_and_each_answer_has_its_id(server
     assert refused.headers["dg-request-id"] == refused.json()["request_id"]
 
 
-@pytest.mark.parametrize("path", ["/v2/listen?model=flux-general-en", "/v1/speak", "/v1/agent/converse/"])
+@pytest.mark.parametrize("path", ["/v1/speak", "/v1/agent/converse/"])
 def test_deepgrams_other_apis_are_refused_at_the_upgrade(server, path):
     with pytest.raises(InvalidStatus, match="404") as refused, connected(server, path):
         pass
-    assert "only /v1/listen" in refused.value.response.headers["dg-error"]
+    assert "/v1/listen and /v2/listen" in refused.value.response.headers["dg-error"]
 
 
 def test_any_mix_of_speech_pauses_and_finalize_keeps_every_word_in_order(server):

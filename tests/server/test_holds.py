@@ -123,12 +123,12 @@ def test_a_hold_on_one_channel_keeps_the_order_and_the_words_of_both(server, dra
     [
         ({"smart_format": "true"}, ["apple 579", "bread"]),
         ({"numerals": "true"}, ["apple 579", "bread"]),
-        ({"punctuate": "true"}, SPLIT),
+        ({}, WHOLE),
         ({"smart_format": "true", "request_options": {"additional_query_parameters": {"no_delay": "true"}}}, DIGITS),
         ({"smart_format": "true", "endpointing": 500}, DIGITS),
     ],
 )
-def test_deepgram_gives_a_number_in_one_result_when_it_formats_numbers(server, options, expected):
+def test_deepgram_gives_a_number_in_one_result_unless_the_client_sets_the_pause(server, options, expected):
     with listening(server, **RAW, language="en", vad_events="true", **options) as live:
         send(live, raw(dictation()))
         messages = finish(live)
@@ -181,11 +181,11 @@ def test_realtime_gives_a_number_in_one_turn(server, pause, expected):
     assert transcripts == expected and ends[-2:] == pytest.approx([3250, 5550], abs=150)
 
 
-@pytest.mark.parametrize(("eagerness", "seconds"), [("high", 2), ("auto", 4), ("low", 8)])
+@pytest.mark.parametrize(("eagerness", "seconds"), [("high", 2), ("auto", 3.05), ("low", 6)])
 def test_semantic_vad_waits_for_an_unfinished_turn_by_its_eagerness(server, eagerness, seconds):
     detection = {"type": "semantic_vad", "eagerness": eagerness}
     with realtime(server, transcription={"language": "en"}, turn_detection=detection) as session:
-        session.append(spoken("apple", seconds - 0.3, "bread done.", 0.7, "chair", seconds + 0.3, "done.", 0.7))
+        session.append(spoken("apple", seconds - 0.3, "bread done.", 1.1, "chair", seconds + 0.3, "done.", 1.1))
         assert turns(session, 3)[0] == ["apple bread done.", "chair", "done."]
 
 

@@ -86,6 +86,7 @@ ROUTES = {
     "events": by_upload(stream="true", include="logprobs"),
     "deepgram file": by_deepgram_file,
     "deepgram stream": by_deepgram_stream,
+    "flux": lambda server, options: by_deepgram_stream(server, options, RAW_PATH.replace("v1", "v2")),
     "whisperlive": by_whisperlive,
     "realtime": by_realtime,
     "client": by_client,

@@ -41,7 +41,7 @@ def update(**changes):
 
 HELLO = {"uid": "u", "audio_format": "int16", "send_last_n_segments": 1}
 COMMIT, CLEAR = ({"type": f"input_audio_buffer.{verb}", "event_id": "mine"} for verb in ("commit", "clear"))
-LISTEN = "/v1/listen?encoding=linear16&sample_rate=16000&language=en"
+LISTEN = "/v1/listen?encoding=linear16&sample_rate=16000&language=en&endpointing=500"
 CONVERSATIONS = {
     "whisperlive": (
         "/",

@@ -21,6 +21,7 @@ from whisper_trt.server.access.guard import AccessGuard
 from whisper_trt.server.counters import Shared
 from whisper_trt.server.deepgram.bodies import deepgram_error
 from whisper_trt.server.deepgram.files import DeepgramExchange
+from whisper_trt.server.deepgram.flux import serve_flux
 from whisper_trt.server.deepgram.grant import grant_token
 from whisper_trt.server.deepgram.live import serve_deepgram
 from whisper_trt.server.http.file_exchange import MODEL_HEADER, SUBSTITUTE_HEADER, FileEndpoint
@@ -43,8 +44,10 @@ from whisper_trt.transcription.runtime import Runtime
 _PAGE = Path(__file__).with_name("page")
 _ALWAYS_CHECK = {"Cache-Control": "no-cache"}  # Or a browser would mix the scripts of two releases.
 # WhisperLive takes every other path, and would leave these clients waiting while it waited for its handshake.
-_OTHER_DEEPGRAM_PATHS = ("/v2/listen", "/v1/speak", "/v2/speak", "/v1/agent/converse")
-_LIVE_PROTOCOLS = {"/v1/realtime": "realtime"} | dict.fromkeys(("/v1/listen", *_OTHER_DEEPGRAM_PATHS), "deepgram")
+_OTHER_DEEPGRAM_PATHS = ("/v1/speak", "/v2/speak", "/v1/agent/converse")
+_LIVE_PROTOCOLS = {"/v1/realtime": "realtime"} | dict.fromkeys(
+    ("/v1/listen", "/v2/listen", *_OTHER_DEEPGRAM_PATHS), "deepgram"
+)
 _FILE_PROTOCOLS = {"/v1/audio/transcriptions": "file", "/v1/audio/translations": "file", "/v1/listen": "deepgram_file"}
 _TOKEN_PROTOCOLS = {"/v1/auth/grant": "deepgram_token", "/v1/realtime/client_secrets": "realtime_token"}
 
@@ -59,7 +62,7 @@ class _PageFiles(StaticFiles):
 def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None = None) -> Starlette:
     """Runs under any ASGI host, in one event loop, with no lifespan event. `app.state.service` is its `Service`."""
     service = Service(model, settings, shared or Shared())
-    live = {"/v1/realtime": serve_realtime, "/v1/listen": serve_deepgram}
+    live = {"/v1/realtime": serve_realtime, "/v1/listen": serve_deepgram, "/v2/listen": serve_flux}
     live |= dict.fromkeys(_OTHER_DEEPGRAM_PATHS, _no_such_deepgram_api)
     routes = [
         *(WebSocketRoute(path + slash, serve) for path, serve in live.items() for slash in ("", "/")),
@@ -154,7 +157,7 @@ def _metrics(request: Request) -> Response:
 
 
 async def _no_such_deepgram_api(websocket: WebSocket) -> None:
-    problem = f"There is no {websocket.scope['path']} here. Of Deepgram's APIs, this server has only /v1/listen."
+    problem = f"There is no {websocket.scope['path']} here. Of Deepgram's, there are /v1/listen and /v2/listen."
     refusal = Visit.of(websocket).report(Refusal(Cause.NOT_FOUND, problem))
     await turn_away(deepgram_error(refusal), refusal, websocket.scope, websocket.receive, websocket.send)
 

@@ -50,6 +50,18 @@ class TurnResumed(Event):
 
 
 @dataclass
+class TurnJudged(Event):
+    """How likely it is that the first unsettled turn has ended, with the audio up to `time`. Sent only if asked for.
+
+    It is above 0 only in a pause whose careful text has been given as a partial.
+    """
+
+    time: float
+    confidence: float = 0.0
+    is_sure: bool = False  # It has reached the threshold.
+
+
+@dataclass
 class TurnEnded(Event):
     reason: Reason
     time: float

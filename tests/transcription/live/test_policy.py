@@ -29,6 +29,7 @@ from whisper_trt.transcription.events import (
 )
 from whisper_trt.transcription.live.commands import Audio, Clear, Commit, Configure, End
 from whisper_trt.transcription.live.settings import LiveSettings
+from whisper_trt.transcription.live.turn_ends import TurnLimits
 
 
 def conversation(generator):
@@ -52,7 +53,7 @@ MARKED = ["Five", "seven", "nine.", "Then", "Next", "done.", "over.", "um...", "
 
 
 def any_holds(generator):
-    return generator.choice([{}, {"whole_sentences": True}, {"unfinished_seconds": 4}, {"holds": False}])
+    return generator.choice([{}, {"whole_sentences": True}, {"turn_limits": TurnLimits()}, {"holds": False}])
 
 
 @pytest.mark.usefixtures("_numbers_and_marks")
@@ -159,7 +160,6 @@ def spoken(*parts):
         ({}, ["apple seven", 1.2, "nine.", 1.2, "Five", 1.7, "seven"], ["apple seven nine. Five", "seven"]),
         ({}, ["seven point", 1, "nine.", 1, "Then apple", 1, "chair"], ["seven point nine.", "Then apple", "chair"]),
         ({"holds": False}, ["apple seven", 1, "nine."], ["apple seven", "nine."]),
-        ({"holds_numbers": False}, ["apple seven", 1, "nine."], ["apple seven", "nine."]),
         ({"whole_sentences": True}, ["apple", 1, "done.", 1, "Then", 1, "chair"], ["apple done.", "Then chair"]),
         ({"whole_sentences": True}, ["apple", 1.7, "done."], ["apple", "done."]),
     ],
@@ -172,7 +172,7 @@ def test_what_is_held(settings, parts, expected):
 @pytest.mark.usefixtures("_numbers_and_marks")
 @pytest.mark.parametrize(("text", "turns"), [("apple um...", 1), ("apple", 1), ("apple done.", 2)])
 def test_an_unfinished_turn_goes_on_after_a_long_silence(text, turns):
-    rig = Rig(LiveSettings(unfinished_seconds=4), language="en").play(spoken(text, 3, "over.", 1))
+    rig = Rig(LiveSettings(turn_limits=TurnLimits()), language="en").play(spoken(text, 2.8, "over.", 1))
     assert len(rig.of(TurnEnded)) == turns and text_of(completed(rig.events)) == f"{text} over."
 
 

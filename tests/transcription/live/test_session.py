@@ -31,6 +31,7 @@ from whisper_trt.transcription.events import (
 from whisper_trt.transcription.live import session
 from whisper_trt.transcription.live.commands import Audio, Clear, Commit, Configure, End, Tick
 from whisper_trt.transcription.live.settings import LiveSettings
+from whisper_trt.transcription.live.turn_ends import TurnLimits
 
 LETTERS = {TurnStarted: "S", TurnPaused: "P", TurnResumed: "R", TurnEnded: "E", TurnSettled: "."}
 LETTERS |= {Partial: "p", Text: "t", Lost: "t"}
@@ -38,7 +39,8 @@ ANY_SETTINGS = st.builds(
     LiveSettings,
     pause_seconds=st.sampled_from([0.5, 0.1, 10]),
     whole_sentences=st.booleans(),
-    unfinished_seconds=st.sampled_from([0, 8]),
+    turn_limits=st.sampled_from([None, TurnLimits(), TurnLimits(1, 60)]),
+    follows_turns=st.booleans(),
     partials=st.booleans(),
     detects_turns=st.sampled_from([True, True, False]),
     separate_turns=st.booleans(),

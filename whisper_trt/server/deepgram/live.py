@@ -34,11 +34,16 @@ _MOST_WARNINGS = 20
 async def serve_deepgram(websocket: WebSocket) -> None:
     """A stream is refused in place of the upgrade, so that the client has sent no audio that would be lost."""
     visit = Visit.of(websocket)
-    await Runner(WebSocketTransport(websocket, _deny), DeepgramCodec(visit, websocket.query_params), visit).run()
+    await Runner(WebSocketTransport(websocket, deny), DeepgramCodec(visit, websocket.query_params), visit).run()
 
 
-def _deny(refusal: Refusal) -> Response:
+def deny(refusal: Refusal) -> Response:
     return deepgram_error(refusal, 503 if refusal.cause is Cause.OVERLOADED else None)  # Pipecat gives up after a 429.
+
+
+def stream_request(query: Query) -> StreamRequest:
+    pcm = query.pcm or PcmFormat(channels=query.channels)
+    return StreamRequest(query.options, pcm, query.live, None if query.pcm else "opus" if query.bare_opus else "any")
 
 
 class DeepgramCodec(Codec[_Asked]):
@@ -67,13 +72,7 @@ class DeepgramCodec(Codec[_Asked]):
     def read(self, change: Change) -> tuple[_Asked, StreamRequest]:
         parameters = changed_query(self._parameters, change.message)
         query = read_query(parameters, self._service.settings, self._service.has_speakers)
-        request = StreamRequest(
-            query.options,
-            query.pcm or PcmFormat(channels=query.channels),
-            query.live,
-            None if query.pcm else "opus" if query.bare_opus else "any",
-        )
-        return (parameters, query, change), request
+        return (parameters, query, change), stream_request(query)
 
     def adopt(self, asked: _Asked, model: ChosenModel) -> Sequence[Message]:
         self._parameters, self._query, change = asked

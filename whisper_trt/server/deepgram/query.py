@@ -16,6 +16,7 @@ from whisper_trt.server.fields import from_texts, read_request
 from whisper_trt.server.refusals import HOW_TO_GET_SPEAKERS
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.transcription.live.settings import LiveSettings
+from whisper_trt.transcription.live.turn_ends import TurnLimits
 from whisper_trt.vocabulary import MAX_BOOST, Term
 from whisper_trt.wire_names import DEEPGRAM
 
@@ -113,8 +114,8 @@ def read_query(query: QueryParams, settings: ServerSettings, has_speakers: bool 
         asked.setdefault("flush_after_seconds", _LONGEST_TIME_SLICE_SECONDS)
     live = LiveSettings(
         **asked,
-        holds=pause_seconds is None and not own.no_delay,
-        holds_numbers=options.numerals,
+        holds=(holds := pause_seconds is None and not own.no_delay),
+        turn_limits=TurnLimits(timeout_seconds=LiveSettings.hold_seconds) if holds else None,
         long_pause_seconds=own.utterance_end_ms / 1000,
         partials=own.interim_results,
         separate_turns=True,

@@ -31,6 +31,17 @@ def error_message(refusal: Refusal) -> Fields:
     return {"type": "Error", "variant": code, "code": code, "description": str(refusal)}
 
 
+def with_estimated_words(tokenizer: Tokenizer, partial: Segment, earliest: float) -> Segment:
+    """A partial is not aligned, so its tokens share its time evenly. LiveKit reads its end from its last word."""
+    start = min(max(partial.start, earliest), partial.end)
+    tokens, logprobs = partial.tokens, partial.logprobs
+    if tokenizer.decode(tokens) != partial.text:  # Words were replaced, and tokens stay as they were decoded.
+        tokens = tuple(tokenizer.encode(partial.text))
+        logprobs = (fmean(logprobs or [0]),) * len(tokens)
+    times = np.linspace(start, partial.end, len(tokens) + 1).round(3).tolist()
+    return replace(partial, words=tuple(split_words(tokenizer, tokens, logprobs, times)))
+
+
 class ResultWriter:
     """For one channel. Its final results follow one another with no gap, each from where the one before ended."""
 
@@ -61,7 +72,7 @@ class ResultWriter:
             case TurnStarted(time) if self.query.vad_events:
                 return [{"type": "SpeechStarted", "channel": self._index, "timestamp": round(time, 3)}]
             case Partial(segment):
-                return [self._result([self._with_estimated_words(segment)], segment.end)]
+                return [self._result([with_estimated_words(self._tokenizer, segment, self._covered)], segment.end)]
             case Text(segment, None):  # The speaker has gone on for long with no pause.
                 return [self._final([segment], segment.end, ends_speech=False)]
             case Text(segment):
@@ -76,16 +87,6 @@ class ResultWriter:
             case Lost(loss):
                 self._losses.append(loss)
         return []
-
-    def _with_estimated_words(self, partial: Segment) -> Segment:
-        """A partial is not aligned, so its tokens share its time evenly. LiveKit reads its end from its last word."""
-        start = min(max(partial.start, self._covered), partial.end)
-        tokens, logprobs = partial.tokens, partial.logprobs
-        if self._tokenizer.decode(tokens) != partial.text:  # Words were replaced, and tokens stay as they were decoded.
-            tokens = tuple(self._tokenizer.encode(partial.text))
-            logprobs = (fmean(logprobs or [0]),) * len(tokens)
-        times = np.linspace(start, partial.end, len(tokens) + 1).round(3).tolist()
-        return replace(partial, words=tuple(split_words(self._tokenizer, tokens, logprobs, times)))
 
     def _end_turn(self, ended: TurnEnded) -> list[Fields]:
         """A result for each voice, since LiveKit gives a whole result to the speaker of most of its words."""

@@ -12,6 +12,7 @@ from whisper_trt.server.live.codec import StreamRequest
 from whisper_trt.server.openai.form import language_choice
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.transcription.live.settings import LiveSettings
+from whisper_trt.transcription.live.turn_ends import TurnLimits
 from whisper_trt.wire_names import REALTIME
 
 _INPUT = "session.audio.input"
@@ -23,8 +24,12 @@ _DEFAULT_VAD: dict[str, Any] = {
     "prefix_padding_ms": 300,
     "silence_duration_ms": round(1000 * LiveOptions.pause_seconds),
 }
-# For each eagerness, the seconds of silence for which an unfinished turn is held. They are OpenAI's longest waits.
-_UNFINISHED_SECONDS = {"high": 2.0, "medium": 4.0, "auto": 4.0, "low": 8.0}
+_EAGERNESS = {  # The timeouts are OpenAI's.
+    "high": TurnLimits(0.5, 2.0),
+    "medium": TurnLimits(0.7, 4.0),
+    "auto": TurnLimits(0.7, 4.0),
+    "low": TurnLimits(0.9, 8.0),
+}
 _MODELS_WITHOUT_VAD = ("gpt-live-transcribe", "gpt-realtime-whisper")  # Their clients commit by hand.
 _LOGPROBS = "item.input_audio_transcription.logprobs"
 _TRANSCRIPTION = f"{_INPUT}.transcription."
@@ -106,7 +111,7 @@ class RealtimeConfig:
         live = LiveSettings(
             **asked,
             holds="pause_seconds" not in asked,
-            unfinished_seconds=_UNFINISHED_SECONDS[vad["eagerness"]] if "eagerness" in vad else 0.0,
+            turn_limits=_EAGERNESS[vad["eagerness"]] if "eagerness" in vad else None,
             partials=False,  # No event takes a delta back.
             separate_turns=True,
             takes_commits=True,
@@ -137,7 +142,7 @@ def _turn_detection(current: dict[str, Any], value: object) -> dict[str, Any] | 
     fields = current | given(name, value)
     check_choice(f"{name}.type", kind := fields.pop("type", "server_vad"), ("server_vad", "semantic_vad"))
     if kind == "semantic_vad":
-        check_choice(f"{name}.eagerness", eagerness := fields.get("eagerness", "auto"), tuple(_UNFINISHED_SECONDS))
+        check_choice(f"{name}.eagerness", eagerness := fields.get("eagerness", "auto"), tuple(_EAGERNESS))
         return {"type": kind, "eagerness": eagerness}
     for key in ("prefix_padding_ms", "silence_duration_ms"):
         check_number(f"{name}.{key}", fields.get(key, 0), 0, 10_000, whole=True)

@@ -26,7 +26,10 @@ class Clear:
 
 @dataclass(frozen=True)
 class Configure:
-    """From the next utterance on. One that is held ends now, and one that is open will not be held."""
+    """From the next utterance on. One that is held ends now, and one that is open will not be held.
+
+    With `follows_turns`, the turn goes on under the new limits, and the rest applies from the next turn.
+    """
 
     options: TranscriptionOptions
     settings: LiveSettings

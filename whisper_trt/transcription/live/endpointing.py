@@ -29,7 +29,7 @@ class Endpointer:
         may_be_committed = self.config.settings.takes_commits and not self.tracker.spans
         return self.tracker.next_start - (_LONGEST_UNHEARD_TURN if may_be_committed else PADDING_BEFORE)
 
-    def hear(self, samples: int, probabilities: Iterable[float], unsure_of_language: bool) -> None:
+    def hear(self, samples: int, probabilities: Iterable[float]) -> None:
         self.heard += samples
         tracker, utterance = self.tracker, self._utterances.open
         for probability in probabilities:
@@ -44,7 +44,7 @@ class Endpointer:
             elif not tracker.speaking:
                 quiet, settings = tracker.position - tracker.speech_end, utterance.config.settings
                 if quiet >= to_samples(settings.pause_seconds):
-                    holds = utterance.config is self.config and may_hold(settings, unsure_of_language)
+                    holds = (utterance.config is self.config or settings.follows_turns) and may_hold(settings)
                     end = tracker.speech_end + min(PADDING, quiet // 2)  # The next utterance gets the rest.
                     self._end(utterance, end, None if holds else Reason.PAUSE)
                     utterance = None
@@ -67,7 +67,8 @@ class Endpointer:
     def configure(self, config: Configure) -> None:
         self.config, self._utterances.detects_turns = config, config.settings.detects_turns
         self.tracker.set_threshold(config.options.vad_threshold)
-        if (owed := self._utterances.owed) and owed[-1].state in (State.PAUSED, State.HELD):
+        owed = self._utterances.owed
+        if owed and owed[-1].state in (State.PAUSED, State.HELD) and not config.settings.follows_turns:
             self._utterances.close(owed[-1], Reason.PAUSE, owed[-1].end)
 
     def _notice_speech(self) -> Utterance | None:

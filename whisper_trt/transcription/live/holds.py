@@ -5,29 +5,30 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
-from whisper_trt.results import Segment
 from whisper_trt.transcription.live.settings import LiveSettings
+from whisper_trt.transcription.live.turn_ends import Judgement, is_finished
 from whisper_trt.transcription.speech.windows import PADDING, SEAM, Window
-from whisper_trt.transcription.text.numbers import continues_number, ends_in_number, spells_on
+from whisper_trt.transcription.text.numbers import continues_number
 from whisper_trt.transcription.text.segments import LONGEST_SEGMENT_SECONDS, joined, words_of
-from whisper_trt.transcription.text.words import ends_sentence
 
 if TYPE_CHECKING:
     from whisper_trt.transcription.window.finals import WindowText
 
 
-def may_hold(settings: LiveSettings, unsure_of_language: bool) -> bool:
+def may_hold(settings: LiveSettings) -> bool:
     """Whether any text could be held. This is known before the text is."""
-    return bool(_silence(settings, number=True, unfinished=True, unsure_of_language=unsure_of_language))
+    is_longer = settings.hold_seconds > settings.pause_seconds
+    return bool(settings.turn_limits) or ((settings.holds or settings.whole_sentences) and is_longer)
 
 
-def hold_seconds(
-    settings: LiveSettings, last: Segment, held_before: str, unsure_of_language: bool, translated: bool
-) -> float:
-    """The silence that ends an utterance whose last segment this is. 0 if a pause does."""
-    language = "en" if translated else last.language
-    number = settings.holds_numbers and (ends_in_number(last.text, language) or spells_on(held_before, last.text))
-    return _silence(settings, number=number, unfinished=not _is_finished(last), unsure_of_language=unsure_of_language)
+def hold_seconds(settings: LiveSettings, judgement: Judgement, unsure_of_language: bool) -> float:
+    """The silence that ends an utterance. 0 if a pause does."""
+    limits = settings.turn_limits
+    needs_more = unsure_of_language or (judgement.after_number and not limits)
+    seconds = settings.hold_seconds * (settings.whole_sentences or (settings.holds and needs_more))
+    if limits:
+        seconds = min(max(seconds, judgement.silence_for(limits.threshold)), limits.timeout_seconds)
+    return seconds if seconds > settings.pause_seconds else 0.0
 
 
 def rejoined(settings: LiveSettings, text: "WindowText", translated: bool) -> "WindowText":
@@ -35,8 +36,8 @@ def rejoined(settings: LiveSettings, text: "WindowText", translated: bool) -> "W
     segments = list(text.segments[:1])
     for after in text.segments[1:]:
         before, language = segments[-1], "en" if translated else after.language
-        number = settings.holds and settings.holds_numbers and continues_number(before.text, after.text, language)
-        sentence = settings.whole_sentences and not _is_finished(before)
+        number = settings.holds and continues_number(before.text, after.text, language)
+        sentence = settings.whole_sentences and not is_finished(before.text)
         is_close = after.start - before.end <= settings.hold_seconds and before.language == after.language
         if is_close and (number or (sentence and after.end - before.start <= LONGEST_SEGMENT_SECONDS)):
             segments[-1] = replace(joined([before, after]), words=tuple(words_of([before, after])))
@@ -60,13 +61,3 @@ def at_last_break(window: Window, text: "WindowText") -> list[tuple[Window, "Win
                 (rest, replace(text, segments=text.segments[count:], unheard=later)),
             ]
     return []
-
-
-def _silence(settings: LiveSettings, *, number: bool, unfinished: bool, unsure_of_language: bool) -> float:
-    usual = settings.whole_sentences or (settings.holds and ((settings.holds_numbers and number) or unsure_of_language))
-    seconds = max(usual * settings.hold_seconds, unfinished * settings.unfinished_seconds)
-    return seconds if seconds > settings.pause_seconds else 0.0
-
-
-def _is_finished(segment: Segment) -> bool:
-    return ends_sentence(segment.text) and not segment.text.rstrip().endswith("..")

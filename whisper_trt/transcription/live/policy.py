@@ -4,14 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from whisper_trt.audio.samples import to_samples
+from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
 from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.results import Segment
-from whisper_trt.transcription.events import Event, LanguageDetected, Lost, Partial, Reason, Text
+from whisper_trt.transcription.events import Event, LanguageDetected, Lost, Partial, Reason, Text, TurnJudged
 from whisper_trt.transcription.live.commands import Configure
 from whisper_trt.transcription.live.endpointing import Endpointer
 from whisper_trt.transcription.live.holds import at_last_break, hold_seconds, rejoined
 from whisper_trt.transcription.live.steady import OpenText
+from whisper_trt.transcription.live.turn_ends import Judgement
 from whisper_trt.transcription.live.utterances import State, Utterance, Utterances
 from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import PADDING, SEAM, Window, plan_window
@@ -59,7 +60,7 @@ class LivePolicy:
         self.floor = 0  # The audio before this is done with.
         self._floor_in_speech = False
         self._open_text = OpenText()
-        self._held: tuple[Work, WindowText] | None = None  # The first utterance's final.
+        self._held: tuple[Work, WindowText, Judgement] | None = None  # The first utterance's final.
         self._stalled_at = -1
 
     @property
@@ -85,8 +86,10 @@ class LivePolicy:
         return min(pause_at, asked_at and asked_at + _PARTIAL_INTERVAL) if settings.partials else pause_at
 
     def hear(self, samples: int, probabilities: Iterable[float]) -> None:
-        self._endpointer.hear(samples, probabilities, self._unsure_of_language)
+        self._endpointer.hear(samples, probabilities)
         self._settle()
+        if not self._held:
+            self._report(TurnJudged(self._tracker.position / SAMPLE_RATE))
 
     def close(self, reason: Reason) -> None:
         self._endpointer.close(reason, self.floor)
@@ -94,6 +97,8 @@ class LivePolicy:
 
     def configure(self, config: Configure) -> None:
         self._endpointer.configure(config)
+        if self._held and (first := self._owed[0]).state is State.HELD:
+            self._utterances.hold(first, self._held_until(first, self._held[2]))
         self._settle()
 
     def stall(self) -> None:
@@ -164,7 +169,8 @@ class LivePolicy:
         settings = self.config.settings
         self._unsure_of_language &= text.unsure_of_language or not text.segments
         text = rejoined(settings, text, self.config.options.task == "translate")
-        until = self._held_until(work, text)
+        judgement = self._judge(work, text)
+        until = self._held_until(work.last, judgement) if work.last and judgement else 0
         is_too_long = settings.whole_sentences and not work.last and not work.backlogged
         if (until or is_too_long) and not self._unsure_of_language and (parts := at_last_break(work.window, text)):
             (first, done), (rest, text) = parts
@@ -172,10 +178,10 @@ class LivePolicy:
             work = replace(work, window=rest)
             if not until:  # The rest is decoded again with what follows.
                 return self._show_careful(work, text, steady=False)
-        if not (until and work.last):
+        if not (until and work.last and judgement):
             return self._complete(work, text)
         self._utterances.hold(work.last, until)
-        self._held = work, text
+        self._held = work, text, judgement
         self._show_careful(work, text, steady=True)
         self._settle()
 
@@ -200,17 +206,34 @@ class LivePolicy:
             return []
         return [span.after(start) for span in self._tracker.spans if span.end > start]
 
-    def _held_until(self, work: Work, text: "WindowText") -> int:
-        """0 if the text is not held."""
+    def _judge(self, work: Work, text: "WindowText") -> Judgement | None:
+        """None if there is no text, or the utterance has not just paused."""
         if not (last := work.last) or any(
             each.state is not State.PAUSED for each in self._owed if each.end <= last.end
         ):
-            return 0
+            return None
         if not self._as_partial(work, text):
-            return 0
-        before, translated = self._open_text.opening_text, self.config.options.task == "translate"
-        seconds = hold_seconds(self.config.settings, text.segments[-1], before, self._unsure_of_language, translated)
+            return None
+        return Judgement.of(text.segments[-1], self._open_text.opening_text, self.config.options.task == "translate")
+
+    def _held_until(self, last: Utterance, judgement: Judgement) -> int:
+        """0 if it is not held."""
+        config = self._endpointer.config if self.config.settings.follows_turns else self.config
+        seconds = hold_seconds(config.settings, judgement, self._unsure_of_language)
         return last.speech_end + to_samples(seconds) if seconds else 0
+
+    def _report_hold(self, judgement: Judgement, speech_end: int, position: int) -> None:
+        if limits := self._endpointer.config.settings.turn_limits:
+            is_sure = limits.threshold < 1 and position >= speech_end + to_samples(
+                judgement.silence_for(limits.threshold)
+            )
+            confidence = judgement.confidence((position - speech_end) / SAMPLE_RATE)
+            self._report(TurnJudged(position / SAMPLE_RATE, max(confidence, limits.threshold * is_sure), is_sure))
+
+    def _report(self, event: TurnJudged) -> None:
+        if self.config.settings.follows_turns:
+            event.turn = self._utterances.turn_at(0)[0]
+            self.events.append(event)
 
     def _as_partial(self, work: Work, text: "WindowText") -> Segment | None:
         segments = self._stitcher.unrepeated(work.window, text.segments)
@@ -248,10 +271,13 @@ class LivePolicy:
     def _settle(self) -> None:
         """Follows a hold, and lets go of silence and of the utterances that have had all their text."""
         if self._held:
-            (work, text), first, paused_at = self._held, self._owed[0], self._owed[0].end
-            if first.state is State.HELD and self._utterances.follow_hold(self._tracker.position):
+            (work, text, judgement), first = self._held, self._owed[0]
+            speech_end, paused_at, position = first.speech_end, first.end, self._tracker.position
+            if first.state is State.HELD and self._utterances.follow_hold(position):
                 self._held, self._open_text = None, OpenText(self._as_partial(work, text), paused_at)
-            elif first.state is State.CLOSED:
+                return
+            self._report_hold(judgement, speech_end, min(position, first.held_until))
+            if first.state is State.CLOSED:
                 self._held = None
                 self._complete(work, text)
             return

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 from whisper_trt.options import LiveOptions
 from whisper_trt.schema import option
+from whisper_trt.transcription.live.turn_ends import TurnLimits
 
 
 @dataclass(frozen=True, kw_only=True)
 class LiveSettings(LiveOptions):
     # An utterance may be held open past its pause, if its text needs the speech that follows.
-    holds: bool = True  # While the language is unsure,
-    holds_numbers: bool = True  # and, with `holds`, after a number or a spelled letter.
+    holds: bool = True  # While the language is unsure, and after a number or a spelled letter.
     hold_seconds: float = 1.5  # Of silence, after which those close too.
-    unfinished_seconds: float = 0.0  # The same, after text that is evidently unfinished, whatever `holds` is.
+    turn_limits: TurnLimits | None = option(None, "hold any text until its turn has ended", clean=lambda limits: limits)
+    follows_turns: bool = False  # Gives `TurnJudged`, and a `Configure` changes a turn's limits but does not end it.
     long_pause_seconds: float = math.inf
     partials: bool = True
     reports_progress: bool = False
