@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 
 import jiwer
 import numpy as np
@@ -20,7 +21,11 @@ from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.recognizer import Recognizer
 from whisper_trt.transcription.text.words import comparable, ends_sentence
 
-_MODES = {"no holds": {"holds": False}, "default": {}, "whole sentences": {"whole_sentences": True}}
+_MODES = {
+    "no holds": LiveSettings(holds=False),
+    "default": LiveSettings(),
+    "whole sentences": LiveSettings(whole_sentences=True),
+}
 _DIGIT = r"(?:zero|oh|one|two|three|four|five|six|seven|eight|nine)"
 _NUMBER_ENDS, _NUMBER_BEGINS = re.compile(rf"(\d|\b{_DIGIT})\W*$", re.I), re.compile(rf"\W*(\d|{_DIGIT}\b)", re.I)
 
@@ -55,8 +60,8 @@ async def measure_set(recognizer: Recognizer, clips: Sequence[Recording]) -> Fig
     """A CPU leaves out the partials, which would take it hours."""
     engine, options, figures = recognizer.runtime.engine, TranscriptionOptions(), {}
     files = await asyncio.gather(*(as_file(recognizer, clip.audio, options) for clip in clips))
-    for mode, changes in _MODES.items():
-        settings, rows = LiveSettings(partials=engine.device != "cpu", **changes), engine.statistics.encoded_frames
+    for mode, base in _MODES.items():
+        settings, rows = replace(base, partials=engine.device != "cpu"), engine.statistics.encoded_frames
         streams = await asyncio.gather(*(live_events(recognizer, clip.audio, options, settings) for clip in clips))
         timed = [[(now, each.segment) for now, each in events if isinstance(each, Text)] for events in streams]
         texts = [[segment for _, segment in stream] for stream in timed]
