@@ -52,6 +52,8 @@ FORMATTED = {
     "$132 and 50 cents": "$132.50",
     "two thousand euros or $2000": "€2,000 or $2,000",
     "one dollar": "$1",
+    "three point twenty five dollars": "3 point 25 dollars",
+    "some two, three, four of them": "some 2, 3, 4 of them",
     "2.5 million dollars": "$2.5 million",
     "one thirty two dollars": "1 32 dollars",
     "It's five. Oh, six then.": "It's 5. Oh, 6 then.",

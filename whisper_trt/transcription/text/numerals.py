@@ -26,7 +26,7 @@ _SHORTEST_TELEPHONE_NUMBER = 7
 _REPEATS = {"double": 2, "triple": 3}
 _SIGNS = {"dollar": "$", "euro": "€"}  # A pound may be a weight.
 _MONEY = regex.compile(
-    r"(?<![\w.,/:]|\d[ -])(?P<sign>[$€])?(?P<whole>[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d{0,14}|0)(?P<part>\.\d+)?(?![.,]?\d)"
+    r"(?<![\w.,/:]|\d[ -]|\d point )(?P<sign>[$€])?(?P<whole>[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d{0,14}|0)(?P<part>\.\d+)?(?![.,]?\d)"
     r"(?P<scale> [mb]illion)?(?: (?P<unit>dollar|euro)s?(?![\w'’]))?(?:,?(?: and)? (?P<cents>\d\d?) cents?\b)?",
     regex.IGNORECASE,
 )
@@ -165,8 +165,12 @@ def _is_run(text: str, chain: Sequence[Number], is_bare: bool) -> bool:
     )
     lengths = list(map(len, groups))
     if singles == sum(lengths):
-        is_pair = not regex.search(r"[,.-]", written) and not _NEXT_WORD.match(text, chain[-1].end)
-        return singles > 2 or is_pair or (is_bare and "-" not in written)
+        if singles > 3 or (is_bare and "-" not in written):
+            return True
+        counts_something = _NEXT_WORD.match(text, chain[-1].end)  # As in "two, three, four days".
+        if singles == 3:
+            return not (counts_something and "," in written)
+        return not (counts_something or regex.search(r"[,.-]", written))
     if _DATE.fullmatch(written) or max(lengths) > 16:
         return False
     if any(group.startswith("0") for group in groups if group != "0") and "000" not in groups:
