@@ -26,7 +26,8 @@ _SHORTEST_TELEPHONE_NUMBER = 7
 _REPEATS = {"double": 2, "triple": 3}
 _SIGNS = {"dollar": "$", "euro": "€"}  # A pound may be a weight.
 _MONEY = regex.compile(
-    r"(?<![\w.,/:]|\d[ -]|\d point )(?P<sign>[$€])?(?P<whole>[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d{0,14}|0)(?P<part>\.\d+)?(?![.,]?\d)"
+    r"(?<![\w.,/:]|\d[ -]|\d point )(?P<sign>[$€])?"
+    r"(?P<whole>[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d{0,14}|0)(?P<part>\.\d+)?(?![.,]?\d)"
     r"(?P<scale> [mb]illion)?(?: (?P<unit>dollar|euro)s?(?![\w'’]))?(?:,?(?: and)? (?P<cents>\d\d?) cents?\b)?",
     regex.IGNORECASE,
 )
