@@ -85,7 +85,8 @@ class PcmDecoder:
             self._floats.check(samples)
             samples = sanitize(samples)  # First, since mixing and filtering would spread a NaN to its neighbours.
         elif pcm.encoding == "int16":
-            samples = np.frombuffer(data, "<i2") * np.float32(1 / 32768)
+            samples = np.frombuffer(data, "<i2").astype(np.float32)
+            samples *= 1 / 32768
         else:
             samples = _byte_values(pcm.encoding)[np.frombuffer(data, np.uint8)]
         if self._split:

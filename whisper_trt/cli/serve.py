@@ -25,7 +25,7 @@ from whisper_trt.server.settings import ServerSettings
 
 logger = logging.getLogger(__name__)
 
-_CORES_A_FRONT_END = 2
+_CORES_A_FRONT_END = 1.5
 _MOST_FRONT_ENDS = 12  # For each engine.
 _MOST_FRONT_ENDS_IN_ALL = 128
 _ENOUGH_DESCRIPTORS = 2**16  # The usual 1,024 are fewer than one GPU's streams need.
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ssl-certfile", metavar="PEM", help="serve HTTPS and WSS with this certificate chain")
     add("--ssl-keyfile", metavar="PEM", help="its private key, if that is in another file")
     add("--url-file", type=Path, metavar="FILE", help="write the URL at which this machine reaches the server")
-    add("--front-ends", type=int, metavar="N", help="processes that take clients (default: on a GPU, 1 for 2 cores)")
+    add("--front-ends", type=int, metavar="N", help="processes that take clients (default: on a GPU, 2 for 3 cores)")
     add = parser.add_argument_group("log").add_argument
     add("--log-level", type=str.lower, choices=LEVELS, default="info", help="info has each request (default: info)")
     add("--log-format", choices=FORMATS, default="text", help="json is an object on each line (default: text)")
@@ -83,7 +83,7 @@ def _serve(
 
     engines = len(placed := each_device(options))
     if front_ends is None and is_on_gpu(placed[0]):
-        front_ends = min(usable_cores() // _CORES_A_FRONT_END, _MOST_FRONT_ENDS * engines, _MOST_FRONT_ENDS_IN_ALL)
+        front_ends = min(int(usable_cores() / _CORES_A_FRONT_END), _MOST_FRONT_ENDS * engines, _MOST_FRONT_ENDS_IN_ALL)
     if engines == 1 and (front_ends or 1) == 1:
         return _serve_alone(placed[0], settings, listeners, tls)
 

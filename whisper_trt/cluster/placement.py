@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 # Ray limits torch to the cores that a worker reserves, and past a few, a second copy makes better use of them.
 _MOST_CORES = 4
-_CORES_A_FRONT_END, _MOST_FRONT_ENDS, _STREAMS_A_FRONT_END = 2, 12, 130  # As without Ray.
+_CORES_A_FRONT_END, _MOST_FRONT_ENDS, _STREAMS_A_FRONT_END = 2, 12, 130  # Ray's proxy needs cores too.
 _RESOURCE_STEPS = 10_000  # Ray counts a resource to four decimal places.
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -44,31 +44,38 @@ class Placed(NamedTuple):
     keeping: Keeping | None = None
 
 
+class _Shape(NamedTuple):
+    own: int  # The window's frames that stand for themselves, kept or not.
+    frames: Table  # The templates of its rows, in the encoder's lower half
+    pairs: Table  # and in the upper.
+
+
 class Packer:
     """It makes few calls into numpy, whatever the number of windows: each could lose the interpreter's lock."""
 
     def __init__(self, folds: Folds | None, slots: int = 1, light_partials: bool = False) -> None:
         self._folds, self._slots, self._light_partials = folds, slots, light_partials
         self._template, self._pair_template = cache(self._make_template), cache(self._make_pair_template)
+        self._shape = lru_cache(2**14)(self._make_shape)
 
     def rows(self, window: Placed) -> int:
         """In either half of the encoder."""
-        rows = len(self._template_of(window))
-        return max(rows, len(self._pair_template_of(window))) if window.keeping and self._light_partials else rows
+        return max(map(len, self._shape_of(window)[1:]))
 
     def tables(self, windows: Sequence[Placed], rows: int) -> tuple[Table, Table]:
         """Of frames and of pages."""
         described, sample, pages = [], 0, np.zeros((self._slots, fields.PAGE_TABLE_SIZE), np.int32)
-        for window in windows:
+        shapes = list(map(self._shape_of, windows))
+        for window, shape in zip(windows, shapes, strict=True):
             before, after, own_pages, stand_ins = window.keeping or _NOTHING_KEPT
             if own_pages:
                 rows_kept = (_kept_pairs(before) if self._light_partials else before) + stand_ins * bool(before)
                 pages[window.slot, : 1 + len(own_pages)] = rows_kept, *own_pages
             skipped, first_page = skipped_frames(before) * FRAME_SAMPLES, own_pages[0] if own_pages else -1
             audio = sample - skipped, skipped + len(window.audio)
-            described.append((self._own(window), before, after, stand_ins, first_page, *audio))
+            described.append((shape.own, before, after, stand_ins, first_page, *audio))
             sample += len(window.audio) + MARGINS
-        table, by_row = _joined(windows, [*map(self._template_of, windows)], described, rows)
+        table, by_row = _joined(windows, [shape.frames for shape in shapes], described, rows)
         own, before, after, stand_ins, first_pages, starts, lengths = by_row
         frames = table[:, fields.FRAME_SAMPLE].copy()
         offsets = frames * FRAME_SAMPLES
@@ -84,13 +91,13 @@ class Packer:
 
     def pair_table(self, windows: Sequence[Placed], rows: int, pages: Table) -> Table:
         """For the encoder's upper half, in a pass of light partials."""
-        described, row = [], 0
-        for window in windows:
+        described, row, shapes = [], 0, list(map(self._shape_of, windows))
+        for window, shape in zip(windows, shapes, strict=True):
             before, after, _, stand_ins = window.keeping or _NOTHING_KEPT
-            in_pairs = self._own(window) // 2, _kept_pairs(before), _kept_pairs(after), stand_ins
+            in_pairs = shape.own // 2, _kept_pairs(before), _kept_pairs(after), stand_ins
             described.append((*in_pairs, before // 2, after // 2, row - max(before - 1, 0)))
-            row += len(self._template_of(window))
-        table, by_row = _joined(windows, [*map(self._pair_template_of, windows)], described, rows)
+            row += len(shape.frames)
+        table, by_row = _joined(windows, [shape.pairs for shape in shapes], described, rows)
         own, before, after, stand_ins, first_new, last_settled, row_of_frame_0 = by_row
         pairs, page_rows = table[:, fields.FRAME_SAMPLE].copy(), fields.PAGE_FRAMES // 2
         table[:, fields.FRAME_KEPT] = before + stand_ins * (first_new > 0)
@@ -102,25 +109,21 @@ class Packer:
         table[:, fields.PAIR_FIRST], table[:, fields.PAIR_SECOND] = firsts, firsts + (pairs < own)
         return table
 
-    def _own(self, window: Placed) -> int:
-        if not window.folded:
-            return FULL_FRAMES
+    def _shape_of(self, window: Placed) -> _Shape:
         if not window.keeping:
-            return own_frames(len(window.audio))
-        samples = skipped_frames(window.keeping.before) * FRAME_SAMPLES + len(window.audio)
-        return own_frames(samples, light=self._light_partials)
+            return self._shape(own_frames(len(window.audio)) if window.folded else FULL_FRAMES, 0, False, False)
+        (before, _, _, stand_ins), light = window.keeping, self._light_partials
+        own = own_frames(skipped_frames(before) * FRAME_SAMPLES + len(window.audio), light=light)
+        return self._shape(own, before, light, bool(before and stand_ins))
 
-    def _template_of(self, window: Placed) -> Table:
-        own = self._own(window)
-        if not window.keeping:
-            return self._template(own, False)
-        before, _, _, stand_ins = window.keeping
+    def _make_shape(self, own: int, kept: int, light: bool, has_kept_stand_ins: bool) -> _Shape:
         # The last kept frame is a row too, though hidden as a key: the convolutions of the next one read it.
-        return self._template(own, self._light_partials)[max(before - 1, 0) : own if before and stand_ins else None]
-
-    def _pair_template_of(self, window: Placed) -> Table:
-        own, (before, _, _, stand_ins) = self._own(window), window.keeping or _NOTHING_KEPT
-        return self._pair_template(own)[_kept_pairs(before) : own // 2 if before and stand_ins else None]
+        frames = self._template(own, light)[max(kept - 1, 0) : own if has_kept_stand_ins else None]
+        if not light:
+            return _Shape(own, frames, frames)
+        return _Shape(
+            own, frames, self._pair_template(own)[_kept_pairs(kept) : own // 2 if has_kept_stand_ins else None]
+        )
 
     def _make_template(self, own: int, light: bool) -> Table:
         """Its column of samples counts rows."""

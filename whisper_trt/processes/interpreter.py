@@ -10,6 +10,7 @@ def share_interpreter(*, engine_only: bool = False) -> None:
     # the engine that would be interrupted, by the threads that read its plans, and the GPU would run dry.
     if not engine_only:
         sys.setswitchinterval(0.0005)
+    gc.set_threshold(20_000)  # Requests in flight outlive the usual 700 allocations, and would be walked many times.
     gc.collect()
     gc.freeze()  # A full collection would otherwise walk all of torch's objects, with every stream waiting.
     gc.collect()  # Full collections are spaced by the size of the last one, which must not count the frozen objects.

@@ -19,7 +19,8 @@ from whisper_trt.kernels.state import Aligned, Capacity, Hypothesis, Search
 # While live windows are decoding, the decoder gets this many steps between encoder batches, or until they end.
 LIVE_STEPS_PER_ENCODE = 16
 # With a crowd waiting it gets fewer, which are enough for a partial. Finals then share more of their steps.
-_CROWD, _CROWDED_STEPS_PER_ENCODE = 32, 8
+_CROWD, _CROWDED_STEPS_PER_ENCODE = 32, 12
+_STEPS_PER_READING = 4  # Of finals' results, while those of other windows wait for the next encoder batch.
 # Files go first in one of this many encoder batches, so that live streams cannot starve them.
 FILE_TURN_EVERY = 10
 # For this long after a live window, files leave a part of the decoder free and are encoded in short batches.
@@ -144,6 +145,10 @@ class Scheduler:
         is_encoder_near = self._live_waiting and self._steps_since_encode <= self._steps_due
         if not (isinstance(decision, DecoderStep) and is_encoder_near):
             self._collect([held for held in self._held.values() if held.stopped])
+        elif (
+            self._steps_since_encode % _STEPS_PER_READING == 0
+        ):  # Each of a final's searches would lose a batch's time.
+            self._collect([held for held in self._held.values() if held.stopped and held.priority == Priority.FINAL])
 
     def fail_all(self, error: Exception) -> None:
         """The scheduler is finished after this, and lets go of the device so that its memory is freed."""
@@ -194,6 +199,7 @@ class Scheduler:
                     if not self._hold(queue[0]):
                         return admitted  # Nothing may overtake it, or a large request could wait for ever.
                     admitted.append(queue[0])
+                    queue[0].encoder_rows = frames
                     free_frames -= frames
                 queue.popleft()
         return admitted
@@ -255,8 +261,8 @@ class Scheduler:
 
     def _place(self, sequence: Sequence) -> Placed:
         request, keeping = sequence.request, None
-        self.statistics.encoded_frames += (frames := self._frames(sequence))
-        sequence.folded = frames < FULL_FRAMES
+        self.statistics.encoded_frames += sequence.encoder_rows
+        sequence.folded = sequence.encoder_rows < FULL_FRAMES
         if request.utterance and sequence.folded and self._runner.limits.keeps_frames:
             is_behind = bool(self._waiting[Priority.PARTIAL])  # This batch has left some out.
             keeping = self._pages.extend(request.utterance, len(request.audio), rough=is_behind)

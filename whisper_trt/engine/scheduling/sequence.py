@@ -38,7 +38,7 @@ class Sequence:
         self.submitted = time.monotonic()
         self.slot = self.first_cell = self.first_node = -1
         self.term_nodes = len(request.terms) // NODE_BYTES
-        self.kept_frames = 0
+        self.kept_frames = self.encoder_rows = 0
         self.folded = False  # As it was last encoded.
         self._begin(request)
         # Text usually follows a language, and its search has the same size in every one.

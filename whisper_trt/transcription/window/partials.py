@@ -21,6 +21,8 @@ from whisper_trt.transcription.window.searches import LanguageDetection, Searche
 
 Forget = Callable[[int], None]  # Tells the engine that an utterance's kept frames are no longer needed.
 
+_SECONDS_TO_HEAR_LANGUAGE = 0.6  # Less could not change one that has settled.
+
 
 @dataclass(frozen=True)
 class PartialText:
@@ -71,7 +73,8 @@ class PartialTranscriber:
         request = searcher.request(window, window.read(buffer, utterance.skipped_frames * FRAME_SAMPLES), None)
         request = replace(request, align=False, prefix=draft.steady, draft=draft.rest, utterance=utterance)
         fixed = Belief.of(draft.language) if draft.language else None
-        if (known := self.heard_in(window)) or belief.forced:
+        is_too_early = belief.settled and window.speech_seconds < _SECONDS_TO_HEAR_LANGUAGE
+        if (known := self.heard_in(window)) or belief.forced or is_too_early:
             belief = belief.after(known) if known else belief
             language = (fixed or belief).language or ""
             found = await self._run(partial(search, searcher.spelling.applied(request, language)))
