@@ -5,8 +5,8 @@ from typing import Protocol
 from whisper_trt.engine.core import Speed
 from whisper_trt.engine.scheduling.scheduler import LIVE_STEPS_PER_ENCODE, Limits
 
-# The timing leaves out retries, drafts and the gaps between batches, and a queue needs some room.
-_OVERHEAD = 1.5
+# The timing leaves out retries, drafts and the host's work between batches, and a queue needs some room.
+_OVERHEAD = 1.75
 _COST_WITHOUT_PAGES = 2.0  # Of a stream whose partials are encoded whole.
 _PAGES_A_STREAM = 4  # Of kept frames, on average.
 # A CPU cannot give partials at that rate even to one stream. It takes as many as it can keep up with in finals.

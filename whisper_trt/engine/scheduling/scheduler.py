@@ -19,7 +19,7 @@ from whisper_trt.kernels.state import Aligned, Capacity, Hypothesis, Search
 # While live windows are decoding, the decoder gets this many steps between encoder batches, or until they end.
 LIVE_STEPS_PER_ENCODE = 16
 # With a crowd waiting it gets fewer, which are enough for a partial. Finals then share more of their steps.
-_CROWD, _CROWDED_STEPS_PER_ENCODE = 32, 12
+_CROWD, _CROWDED_STEPS_PER_ENCODE = 32, 8
 _STEPS_PER_READING = 4  # Of finals' results, while those of other windows wait for the next encoder batch.
 # Files go first in one of this many encoder batches, so that live streams cannot starve them.
 FILE_TURN_EVERY = 10
