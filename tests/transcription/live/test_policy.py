@@ -177,6 +177,13 @@ def test_an_unfinished_turn_goes_on_after_a_long_silence(text, turns):
 
 
 @pytest.mark.usefixtures("_numbers_and_marks")
+@pytest.mark.parametrize("chunk", [0.02, 10])
+def test_speech_that_starts_just_before_a_hold_ends_resumes_it(chunk):
+    rig = Rig(language="en").play(spoken("apple seven", 1.48, "nine.", 2), lambda: chunk)
+    assert len(rig.of(TurnEnded)) == 1
+
+
+@pytest.mark.usefixtures("_numbers_and_marks")
 def test_a_sentence_is_completed_at_the_next_pause_and_its_pauses_are_heard_short():
     rig = Rig(LiveSettings(whole_sentences=True), language="en")
     texts = rig.play(spoken("apple", 1.4, "done.", 1.4, "Then chair", 1)).of(Partial | Text)

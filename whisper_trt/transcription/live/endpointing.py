@@ -12,6 +12,7 @@ from whisper_trt.transcription.speech.spans import Span, SpeechTracker
 from whisper_trt.transcription.speech.windows import PADDING, PADDING_BEFORE
 
 _LONGEST_UNHEARD_TURN = to_samples(29)
+_TIME_TO_JUDGE_SOUND = to_samples(0.16)  # By then the tracker has taken it for speech, or has dropped it.
 
 
 class Endpointer:
@@ -22,6 +23,13 @@ class Endpointer:
         self._closed_until = self._committed_until = 0
         self._peak = 0.0  # The highest probability of speech since the last commit.
         self._long_pause_at = math.inf
+        self._last_sound = 0
+
+    @property
+    def judged_until(self) -> int:
+        """No speech will yet prove to have started before this."""
+        position = self.tracker.position
+        return position - 2 * _TIME_TO_JUDGE_SOUND * (position - self._last_sound < _TIME_TO_JUDGE_SOUND)
 
     @property
     def needs_from(self) -> int:
@@ -36,6 +44,8 @@ class Endpointer:
             if probability > self._peak and tracker.position >= self._committed_until:
                 self._peak = probability
             tracker.push([probability])
+            if probability > self.config.options.vad_threshold:
+                self._last_sound = tracker.position
             if not utterance:
                 utterance = self._notice_speech()
                 if not utterance and tracker.position >= self._long_pause_at:

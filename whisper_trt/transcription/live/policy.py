@@ -273,7 +273,7 @@ class LivePolicy:
         if self._held:
             (work, text, judgement), first = self._held, self._owed[0]
             speech_end, paused_at, position = first.speech_end, first.end, self._tracker.position
-            if first.state is State.HELD and self._utterances.follow_hold(position):
+            if first.state is State.HELD and self._utterances.follow_hold(self._endpointer.judged_until):
                 self._held, self._open_text = None, OpenText(self._as_partial(work, text), paused_at)
                 return
             self._report_hold(judgement, speech_end, min(position, first.held_until))
