@@ -8,7 +8,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev &
 RUN pip install --no-cache-dir torch==2.11.0
 
 COPY . /source
-RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[tensorrt-rtx,speakers]' \
+RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[server,tensorrt-rtx,speakers]' \
     && useradd --create-home --uid 1000 whisper \
     && install -d -o whisper /cache
 

@@ -15,7 +15,7 @@ NEW_PYTHON := $(shell $(firstword $(wildcard $(BIN)/python) $(PYTHON)) -c 'impor
 
 # torch and Triton depend on the machine, so they are pinned here and not in constraints.txt.
 ifdef NEW_PYTHON
-INSTALL_TORCH := $(INSTALL) $(if $(filter 12,$(CUDA)),--torch-backend auto) torch==2.16.0
+INSTALL_TORCH := $(INSTALL) $(if $(CUDA),$(if $(filter 12,$(CUDA)),--torch-backend auto),--torch-backend cpu) torch==2.16.0
 else ifeq ($(CUDA),13)
 INSTALL_TORCH := $(INSTALL) torch==2.11.0
 TENSORRT := tensorrt-rtx
@@ -23,8 +23,10 @@ else ifeq ($(CUDA),12)
 INSTALL_TORCH := $(INSTALL) --torch-backend cu128 torch==2.11.0
 TENSORRT := tensorrt-rtx-cu12
 else
-# pip, unlike uv, follows pip's settings, which may offer a build without the gigabytes of CUDA.
-INSTALL_TORCH := $(BIN)/pip install --quiet --no-compile torch==2.13.0
+# PyPI's build brings gigabytes of CUDA. The CPU's is on PyTorch's own index, which a machine behind a mirror may not
+# reach, so the sources in pip's settings, which uv does not read, are asked first.
+INSTALL_TORCH := $(BIN)/pip install --quiet --no-compile torch==2.13.0+cpu 2>/dev/null \
+	|| $(INSTALL) --torch-backend cpu torch==2.13.0
 endif
 
 # The tests build TensorRT engines and interpret Triton kernels even with no GPU.
@@ -46,8 +48,7 @@ install: $(SERVER_READY)
 
 # Enough for `stream`, `mic` and `transcribe` against a server, without torch.
 client: $(BIN)/uv
-	$(INSTALL) anyio av budoux certifi chardet httpx msgspec numpy rapidfuzz rich sounddevice soundfile websockets
-	$(INSTALL) --no-deps --editable .
+	$(INSTALL) --editable .
 
 # One thread for each worker: threads that compete for a core slow torch down many times over.
 test: $(TESTS_READY)
@@ -73,7 +74,8 @@ test-newest: $(BIN)/uv
 
 # The oldest release of each dependency that pyproject.toml allows. torch decides that of cuda-bindings.
 test-oldest: $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --resolution lowest-direct --no-deps pyproject.toml | grep -v cuda-bindings > $(VENV)/oldest.txt
+	$(BIN)/uv pip compile --quiet --resolution lowest-direct --no-deps --extra server pyproject.toml \
+		| grep -v cuda-bindings > $(VENV)/oldest.txt
 	$(MAKE) test test-slow VENV=.venv-oldest CONSTRAINTS=$(VENV)/oldest.txt CUDA=13
 
 # Moves the tested versions forward. cuda-bindings and setuptools have to suit the release of torch.
@@ -97,7 +99,7 @@ $(TORCH_READY): | $(BIN)/uv
 	@touch $@
 
 $(SERVER_READY): pyproject.toml $(CONSTRAINTS) $(TORCH_READY)
-	$(INSTALL) --editable '.[speakers$(TENSORRT:%=,%)]'
+	$(INSTALL) --editable '.[server,speakers$(TENSORRT:%=,%)]'
 	@touch $@
 
 # The tests talk to WhisperLive's own client. Its package also requires a whole server, hence --no-deps.
