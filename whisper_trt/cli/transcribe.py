@@ -36,17 +36,19 @@ _RETRY_SECONDS = 3600  # A batch is left to run, and a server may be full of lon
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="an audio or video file, a folder of them, or - for standard input")
-    formats = f"of {', '.join(FORMATS)}, with commas between them, or all (default: txt)"
+    formats = f"of {', '.join(FORMATS)}, with commas between them, or all (default: txt, or srt with --beside)"
     add("--format", "--output_format", "--output-format", type=_formats, action="extend", metavar="LIST", help=formats)
-    add(
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument(
         "--output-dir",
         "--output_dir",
         type=Path,
         metavar="DIR",
         help="write DIR/<stem>.<format> (default: standard output)",
     )
-    add("--skip-existing", action="store_true", help="leave out inputs whose output is already in --output-dir")
-    add("--overwrite", action="store_true", help="replace files in --output-dir (default: refuse to)")
+    where.add_argument("--beside", action="store_true", help="write <stem>.<language>.<format> beside each input")
+    add("--skip-existing", action="store_true", help="leave out inputs whose output exists")
+    add("--overwrite", action="store_true", help="replace outputs that exist (default: refuse to)")
     add("--ray", metavar="ADDRESS", help="spread the files over this Ray cluster, such as auto or ray://host:10001")
     add_cue_arguments(parser)
     add_connection_arguments(parser, default_url=None)
@@ -66,9 +68,10 @@ def run(arguments: argparse.Namespace) -> int:
         batch = Batch(
             arguments.inputs,
             Path(scratch),
-            list(dict.fromkeys(arguments.format or ["txt"])),
+            list(dict.fromkeys(arguments.format or ["srt" if arguments.beside else "txt"])),
             cue_layout(arguments),
             arguments.output_dir,
+            beside=options if arguments.beside else None,
             skip_existing=arguments.skip_existing,
             overwrite=arguments.overwrite,
         )

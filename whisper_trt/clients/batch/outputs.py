@@ -5,10 +5,12 @@ import json
 import logging
 import os
 import unicodedata
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from whisper_trt.clients.batch.jobs import FileJob, OnProblem
 from whisper_trt.clients.terminal import printable
@@ -22,28 +24,26 @@ logger = logging.getLogger(__name__)
 LEDGER = ".whisper-trt-sources"  # A line of JSON for each output written: its name, and its recording's path and hash.
 
 
-class OutputFolder:
-    def __init__(self, folder: Path, formats: Sequence[str], layout: CueLayout, *, overwrite: bool) -> None:
-        prepare_folder(folder)
-        self._folder, self._formats, self._layout, self._overwrite = folder, formats, layout, overwrite
-        self._sources = _read_ledger(folder)
+class Outputs(ABC):
+    """The rules for outputs that exist. A subclass says where outputs go."""
+
+    _ledger = LEDGER
+    _elsewhere = "another --output-dir"
+    _before_format = ""
+
+    def __init__(
+        self, formats: Sequence[str], layout: CueLayout, on_problem: OnProblem, *, skip_existing: bool, overwrite: bool
+    ) -> None:
+        self._formats, self._layout, self._on_problem = formats, layout, on_problem
+        self._skip_existing, self._overwrite = skip_existing, overwrite
+        self._sources: dict[Path, tuple[str, str]] = {}
         self._digests: dict[FileJob, str] = {}
+        self._folders: dict[FileJob, Path] = {}
         self._to_write: dict[FileJob, list[Path]] = {}
 
-    def plan(self, jobs: Sequence[FileJob], skip_existing: bool, on_problem: OnProblem) -> list[FileJob]:
+    @abstractmethod
+    def plan(self, jobs: Sequence[FileJob]) -> list[FileJob]:
         """The jobs that are left to do."""
-        paths = self._name(jobs)
-        if skip_existing:
-            self._leave_out_finished(paths, on_problem)
-        elif not self._overwrite and (taken := [path for job in jobs for path in paths[job] if is_taken(path)]):
-            others = f", as do {len(taken) - 1} more of the outputs" if taken[1:] else ""
-            raise OptionError(
-                f"{printable(str(taken[0]))} already exists{others}. Nothing was done. "
-                "Give --skip-existing to do only the rest, --overwrite to replace them, or another --output-dir."
-            )
-        else:
-            self._to_write = paths
-        return list(self._to_write)
 
     def digest(self, job: FileJob) -> str:
         """Of all the bytes: a recorder's files may share their name, size, date and opening."""
@@ -67,33 +67,52 @@ class OutputFolder:
             with suppress(OSError):
                 _incomplete(path).unlink()
 
-    def incomplete_output(self, job: FileJob) -> Path:
+    def incomplete_output(self, job: FileJob, transcript: Transcript) -> Path:
         return _incomplete(self._to_write[job][0])
 
-    def _name(self, jobs: Sequence[FileJob]) -> dict[FileJob, list[Path]]:
+    def _name(self, folder: Path, jobs: Sequence[FileJob]) -> dict[FileJob, list[Path]]:
+        prepare_folder(folder)
+        self._sources |= (sources := _read_ledger(folder / self._ledger))
+        self._folders |= dict.fromkeys(jobs, folder)
         format, by_source = self._formats[0], {os.path.abspath(job.name): job for job in jobs}
         owners = {
-            path.relative_to(self._folder).with_suffix(f".{format}"): by_source[source]
-            for path, (source, _) in self._sources.items()
+            self._plain(path).relative_to(folder).with_suffix(f".{format}"): by_source[source]
+            for path, (source, _) in sources.items()
             if source in by_source and is_taken(path)
         }
         names = name_outputs(jobs, format, {job: name for name, job in owners.items()})
         for job, name in names.items():
             if name != job.relative.with_suffix(name.suffix):
-                logger.info("%s goes to %s, to have a name of its own.", printable(job.name), printable(str(name)))
-        return {job: [self._folder / names[job].with_suffix(f".{each}") for each in self._formats] for job in jobs}
+                shown = str(name.with_suffix(self._before_format + name.suffix))
+                logger.info("%s goes to %s, to have a name of its own.", printable(job.name), printable(shown))
+        return {job: [folder / names[job].with_suffix(f".{each}") for each in self._formats] for job in jobs}
 
-    def _leave_out_finished(self, paths: Mapping[FileJob, list[Path]], on_problem: OnProblem) -> None:
+    def _plain(self, output: Path) -> Path:
+        """The path that `_name` gave for this output."""
+        return output
+
+    def _choose(self, paths: Mapping[FileJob, list[Path]]) -> list[FileJob]:
+        if self._skip_existing:
+            self._leave_out_finished(paths)
+            return list(self._to_write)
+        if not self._overwrite and (taken := [path for each in paths.values() for path in each if is_taken(path)]):
+            others = f", as do {len(taken) - 1} more of the outputs" if taken[1:] else ""
+            raise OptionError(
+                f"{printable(str(taken[0]))} already exists{others}. Nothing was done. "
+                f"Give --skip-existing to do only the rest, --overwrite to replace them, or {self._elsewhere}."
+            )
+        self._to_write = dict(paths)
+        return list(paths)
+
+    def _leave_out_finished(self, paths: Mapping[FileJob, list[Path]]) -> None:
         skipped = on_trust = 0
         for job, outputs in paths.items():
             try:
-                doubts = {path: self._doubt(job, path) for path in outputs if is_taken(path)}
-            except (AudioError, OSError) as error:
-                on_problem(str(error))
+                missing = self._unfinished(job, outputs)
+            except (AudioError, OutputError) as error:
+                self._on_problem(str(error))
                 continue
-            if not self._overwrite and (doubt := next(filter(None, doubts.values()), None)):
-                on_problem(f"{job.name} is not transcribed: {doubt}. Give another --output-dir, or --overwrite.")
-            elif missing := [path for path in outputs if path not in doubts or doubts[path]]:
+            if missing:
                 self._to_write[job] = missing
             else:
                 skipped += 1
@@ -101,6 +120,16 @@ class OutputFolder:
         logger.info("Files already transcribed, skipped: %d.", skipped)
         if on_trust:
             logger.warning("Of those, %d were matched by name alone: nothing records their outputs' source.", on_trust)
+
+    def _unfinished(self, job: FileJob, outputs: Sequence[Path]) -> list[Path]:
+        """Those that --skip-existing is to write."""
+        try:
+            doubts = {path: self._doubt(job, path) for path in outputs if is_taken(path)}
+        except OSError as error:
+            raise OutputError(str(error)) from error
+        if not self._overwrite and (doubt := next(filter(None, doubts.values()), None)):
+            raise OutputError(f"{job.name} is not transcribed: {doubt}. Give {self._elsewhere}, or --overwrite.")
+        return [path for path in outputs if path not in doubts or doubts[path]]
 
     def _doubt(self, job: FileJob, output: Path) -> str | None:
         """Why a file that exists cannot count as this recording's transcript."""
@@ -113,31 +142,41 @@ class OutputFolder:
         return f"{output} is older than it, so it may be the transcript of another recording"
 
     def _record(self, job: FileJob, output: Path) -> None:
-        entry = [str(output.relative_to(self._folder)), os.path.abspath(job.name), self.digest(job)]
+        folder = self._folders[job]
+        entry = [str(output.relative_to(folder)), os.path.abspath(job.name), self.digest(job)]
         try:
             # One appending write, so that runs can share a folder. It first ends any line that a crash cut short.
-            with (self._folder / LEDGER).open("ab") as ledger:
+            with (folder / self._ledger).open("ab") as ledger:
                 ledger.write(f"\n{json.dumps(entry)}".encode())
                 ledger.flush()
                 os.fsync(ledger.fileno())
         except OSError as error:
-            raise OutputError(f"{self._folder / LEDGER} cannot be written: {error.strerror}.") from error
+            raise OutputError(f"{folder / self._ledger} cannot be written: {error.strerror}.") from error
 
 
-def _read_ledger(folder: Path) -> dict[Path, tuple[str, str]]:
+class OutputFolder(Outputs):
+    def __init__(self, folder: Path, *rules: Any, **flags: bool) -> None:
+        super().__init__(*rules, **flags)
+        self._folder = folder
+
+    def plan(self, jobs: Sequence[FileJob]) -> list[FileJob]:
+        return self._choose(self._name(self._folder, jobs))
+
+
+def _read_ledger(ledger: Path) -> dict[Path, tuple[str, str]]:
     """Each output's recording, as its path and hash. An output's last line counts."""
     try:
-        lines = (folder / LEDGER).read_bytes().splitlines()
+        lines = ledger.read_bytes().splitlines()
     except FileNotFoundError:
         return {}
     except OSError as error:
-        raise OptionError(f"{folder / LEDGER} cannot be read: {error.strerror}.") from error
+        raise OptionError(f"{ledger} cannot be read: {error.strerror}.") from error
     sources = {}
     for line in lines:
         with suppress(ValueError, TypeError):  # Its output then has no recorded source, which is reported.
             name, source, digest = json.loads(line)
             if not os.path.isabs(name) and ".." not in Path(name).parts:
-                sources[folder / name] = source, digest
+                sources[ledger.parent / name] = source, digest
     return sources
 
 

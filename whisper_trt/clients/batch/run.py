@@ -9,14 +9,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
+from whisper_trt.clients.batch.beside import OutputsBeside
 from whisper_trt.clients.batch.jobs import FileJob, find_jobs
-from whisper_trt.clients.batch.outputs import OutputFolder
+from whisper_trt.clients.batch.outputs import OutputFolder, Outputs
 from whisper_trt.clients.batch.printer import OrderedPrinter
 from whisper_trt.clients.batch.progress import BatchProgress, OnProgress
 from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableServerError
 from whisper_trt.clients.terminal import printable
 from whisper_trt.errors import AudioError, DecodingError, IncompleteError, OptionError, OutputError
-from whisper_trt.options import CueLayout
+from whisper_trt.options import CueLayout, TranscriptionOptions
 from whisper_trt.results import Transcript, check_whole
 
 logger = logging.getLogger(__name__)
@@ -45,24 +46,33 @@ class Batch:
         layout: CueLayout,
         folder: Path | None,
         *,
+        beside: TranscriptionOptions | None = None,
         skip_existing: bool = False,
         overwrite: bool = False,
     ) -> None:
+        """With `beside`, which tells their language, outputs go beside the recordings."""
         self.failed = self._written = self._warned = 0
         format = formats[0]
         self.jobs = find_jobs(inputs, scratch, self._report)
-        self._folder = OutputFolder(folder, formats, layout, overwrite=overwrite) if folder else None
+        rules, flags = (formats, layout, self._report), {"skip_existing": skip_existing, "overwrite": overwrite}
+        self._outputs: Outputs | None = None
+        if folder:
+            self._outputs = OutputFolder(folder, *rules, **flags)
+        elif beside:
+            self._outputs = OutputsBeside(beside, *rules, **flags)
         several = len(inputs) > 1 or len(self.jobs) > 1 or os.path.isdir(inputs[0])
-        if self._folder:
-            self.jobs = self._folder.plan(self.jobs, skip_existing, self._report)
+        if self._outputs:
+            self.jobs = self._outputs.plan(self.jobs)
         elif skip_existing or overwrite:
-            raise OptionError(f"{'--skip-existing' if skip_existing else '--overwrite'} needs --output-dir.")
+            raise OptionError(
+                f"{'--skip-existing' if skip_existing else '--overwrite'} needs --output-dir or --beside."
+            )
         elif len(formats) > 1:
             raise OptionError("Several formats cannot share standard output. Give --output-dir.")
         elif len(self.jobs) > 1 and format not in _FORMATS_THAT_JOIN:
             raise OptionError(f"Several {format} files cannot share standard output. Give --output-dir.")
         named = several and format in _FORMATS_THAT_JOIN
-        self._printer = OrderedPrinter(() if folder else self.jobs, format, layout, named=named)
+        self._printer = OrderedPrinter(() if self._outputs else self.jobs, format, layout, named=named)
         self._progress = BatchProgress(self.jobs)
 
     async def run(self, opening: AbstractAsyncContextManager[TranscriptSource]) -> None:
@@ -85,20 +95,20 @@ class Batch:
             transcript = await self._transcribe(source, job)
             self._progress.finish(job, transcript.duration if transcript else 0)
             is_whole = transcript is not None and self._is_whole(job, transcript)
-            if not self._folder:
+            if not self._outputs:
                 self._printer.add(job, transcript)
                 self._written += is_whole
             elif transcript:
                 try:
-                    await asyncio.to_thread(self._folder.save, job, transcript, is_whole)
+                    await asyncio.to_thread(self._outputs.save, job, transcript, is_whole)
                     self._written += is_whole
                 except OutputError as error:
                     self._report(str(error))
 
     async def _transcribe(self, source: TranscriptSource, job: FileJob) -> Transcript | None:
         try:
-            if self._folder:  # Now, so that a file that is still growing is not recorded as done at its later length.
-                await asyncio.to_thread(self._folder.digest, job)
+            if self._outputs:  # Now, so that a file that is still growing is not recorded as done at its later length.
+                await asyncio.to_thread(self._outputs.digest, job)
             transcript = await source.transcribe(job.path, await self._progress.follow(job))
         except (UnavailableError, UnusableServerError):
             raise
@@ -114,7 +124,7 @@ class Batch:
         try:
             check_whole(transcript.losses)
         except IncompleteError as error:
-            kept = f" The rest is in {self._folder.incomplete_output(job)}." if self._folder else ""
+            kept = f" The rest is in {self._outputs.incomplete_output(job, transcript)}." if self._outputs else ""
             self._report(f"{job.name}: {error}{kept}")
             return False
         self._warned += bool(transcript.warnings)
