@@ -1,5 +1,7 @@
 """Every error that whisper-trt raises on purpose. Each message names the cause and is fit to show to a user."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -47,3 +49,20 @@ class IncompleteError(DecodingError):
 
 class EngineError(WhisperTRTError):
     """The engine has stopped, and no request can succeed."""
+
+
+def missing_extra(package: str, extra: str = "server") -> StartupError:
+    """The fix names no index, where a package called whisper-trt would be someone else's."""
+    return StartupError(
+        f"{package} is not installed. It comes with the `{extra}` extra: install again from the same checkout, git URL "
+        f"or wheel, as 'whisper-trt[{extra}] @ SOURCE'. docs/installation.md has the command for each machine."
+    )
+
+
+@contextmanager
+def explaining_missing_packages() -> Iterator[None]:
+    """For an installation of the clients alone."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise missing_extra(f"The module {error.name}") from error

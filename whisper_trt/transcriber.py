@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from whisper_trt.errors import EngineError, OptionError, StartupError
+from whisper_trt.errors import EngineError, OptionError, StartupError, explaining_missing_packages
 from whisper_trt.keywords import own_keywords
 from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.results import Transcript, log_warnings
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from whisper_trt.transcription.runtime import Runtime
 
 
+@explaining_missing_packages()
 def load_model(options: EngineOptions, streams: int = 0) -> "Runtime":
     """Checks the machine, then loads and warms up the model. With several devices, each gets a child process."""
     if not options.has_several_devices:

@@ -13,7 +13,8 @@ from whisper_trt.clients.captions import Captions
 
 SERVER_LIBRARIES = (
     "torch triton tensorrt tensorrt_rtx cuda silero_vad safetensors tiktoken huggingface_hub filelock starlette "
-    "uvicorn prometheus_client multipart python_multipart ray jiwer"
+    "uvicorn prometheus_client multipart python_multipart ray jiwer cryptography jwt joblib regex text_to_num tomlkit "
+    "unicode_rbnf uvloop wyoming zeroconf"
 )
 SLOW_LIBRARIES = f"{SERVER_LIBRARIES} av numpy httpx websockets sounddevice soundfile rapidfuzz"
 
@@ -39,6 +40,12 @@ def test_the_clients_need_none_of_the_servers_libraries(server, tmp_path):
     )
     result = run_without(SERVER_LIBRARIES, program, tmp_path / "a.wav", server.url)
     assert result.stdout == f"{text}\n" * 3, result.stderr
+
+
+@pytest.mark.parametrize("command", ["serve --port 0", "keys --help", "transcribe samples/word.ogg"])
+def test_what_needs_the_servers_libraries_names_the_extra(command):
+    result = run_without(SERVER_LIBRARIES, "sys.exit(main())", *command.split())
+    assert result.returncode == 1 and "`server` extra" in result.stderr and "Traceback" not in result.stderr
 
 
 def test_real_time_is_no_faster_than_speech(server, tmp_path, capsys):

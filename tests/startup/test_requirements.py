@@ -58,7 +58,7 @@ def test_what_needs_a_gpu_is_refused_without_one(no_gpu, options, cause):
 
 
 def test_an_installation_of_the_clients_alone_is_named(machine):
-    assert "only the clients" in machine.prepare(hidden_packages=["torch", "cuda"]).refusal
+    assert "`server` extra" in machine.prepare(hidden_packages=["torch", "cuda"]).refusal
 
 
 def test_a_healthy_gpu_keeps_both_back_ends(machine):

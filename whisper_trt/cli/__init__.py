@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from whisper_trt.errors import OptionError, WhisperTRTError
+from whisper_trt.errors import OptionError, WhisperTRTError, explaining_missing_packages
 from whisper_trt.version import __version__
 
 _COMMANDS = {
@@ -24,7 +24,20 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    try:
+        return _run(sys.argv[1:] if argv is None else argv)
+    except WhisperTRTError as error:
+        print(f"whisper-trt: {error}", file=sys.stderr)
+        return 2 if isinstance(error, OptionError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+@explaining_missing_packages()
+def _run(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="whisper-trt", description="Fast Whisper speech recognition.")
     parser.add_argument("--version", action="version", version=f"whisper-trt {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -37,13 +50,4 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     logging.basicConfig(format="%(message)s")
     logging.getLogger("whisper_trt").setLevel(logging.INFO)
-    try:
-        return module.run(arguments)
-    except WhisperTRTError as error:
-        print(f"whisper-trt: {error}", file=sys.stderr)
-        return 2 if isinstance(error, OptionError) else 1
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    return module.run(arguments)

@@ -17,7 +17,7 @@ from whisper_trt.clients.batch.progress import OnProgress
 from whisper_trt.clients.batch.run import TranscriptSource
 from whisper_trt.clients.errors import ServerError, UnavailableError
 from whisper_trt.cluster.worker import Worker
-from whisper_trt.errors import AudioError, EngineError, StartupError, WhisperTRTError
+from whisper_trt.errors import AudioError, EngineError, StartupError, WhisperTRTError, missing_extra
 from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.results import Transcript
 
@@ -25,7 +25,7 @@ try:
     import ray
     from ray.exceptions import RayError, RayTaskError
 except ModuleNotFoundError as error:
-    raise StartupError("--ray needs Ray, which is not installed. Install whisper-trt with its `ray` extra.") from error
+    raise missing_extra("Ray", "ray") from error
 
 from whisper_trt.cluster.placement import Placement, place
 

@@ -5,7 +5,7 @@ import logging
 import os
 from typing import Any
 
-from whisper_trt.errors import OptionError, StartupError
+from whisper_trt.errors import OptionError, missing_extra
 from whisper_trt.flags import engine_options
 from whisper_trt.options import EngineOptions, check_number
 from whisper_trt.schema import Option, options_of
@@ -16,7 +16,7 @@ try:
     import ray
     from ray import serve
 except ModuleNotFoundError as error:
-    raise StartupError("Ray Serve is not installed. Install whisper-trt with its `ray` extra.") from error
+    raise missing_extra("Ray Serve", "ray") from error
 
 from whisper_trt.cluster.placement import place, usual_front_ends
 from whisper_trt.cluster.replica import HARD_STOP_SECONDS, HARD_STOP_VARIABLE, Replica

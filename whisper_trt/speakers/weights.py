@@ -14,7 +14,7 @@ import httpx
 import torch
 from torch import Tensor
 
-from whisper_trt.errors import StartupError
+from whisper_trt.errors import StartupError, missing_extra
 from whisper_trt.options import cache_folder, downloads_folder
 
 logger = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def read_weights(folder: str | os.PathLike[str] | None) -> tuple[Weights, Weight
     try:
         import onnx
     except ImportError as error:
-        raise StartupError("Telling speakers apart needs an extra: pip install 'whisper-trt[speakers]'.") from error
+        raise missing_extra("onnx", "speakers") from error
     if folder is None and (downloads := downloads_folder()):
         folder = downloads / _AMONG_DOWNLOADS
         if not os.path.isdir(folder):

@@ -5,7 +5,7 @@ import runpy
 from dataclasses import dataclass
 from pathlib import Path
 
-from whisper_trt.errors import StartupError
+from whisper_trt.errors import missing_extra
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,7 @@ def package_folder(name: str) -> Path | None:
 def torch_build() -> TorchBuild:
     folder = package_folder("torch")
     if folder is None or not (folder / "version.py").exists():
-        raise StartupError(
-            "torch is not installed, so only the clients of a server can run. In the checkout, run: make install"
-        )
+        raise missing_extra("torch")
     described = runpy.run_path(str(folder / "version.py"))
     return TorchBuild(described["__version__"], described["cuda"])
 
