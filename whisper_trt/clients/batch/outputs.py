@@ -155,7 +155,7 @@ class Outputs(ABC):
 
 
 class OutputFolder(Outputs):
-    def __init__(self, folder: Path, *rules: Any, **flags: bool) -> None:
+    def __init__(self, folder: Path, *rules: Any, **flags: Any) -> None:
         super().__init__(*rules, **flags)
         self._folder = folder
 
