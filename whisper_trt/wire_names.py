@@ -102,6 +102,17 @@ DEEPGRAM = WireNames.of(
     speakers="diarize",
     pause_seconds="endpointing",
 )
+ASR_WEBSERVICE = WireNames.of(lacking=options_of(LiveOptions), speakers="diarize")
+WHISPER_CPP = WireNames.of(
+    lacking=["task", "word_timestamps", "split_channels", *options_of(LiveOptions)],  # It has its own ways for three.
+    initial_prompt="prompt",
+    no_speech_threshold="no_speech_thold",
+)
+WYOMING = WireNames.of(
+    lacking=["track", "word_timestamps", "split_channels", "speakers", "max_speakers", *options_of(LiveOptions)],
+    hotwords="transcript_names",
+    model="name",
+)
 
 
 def merged_keys(handshake: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

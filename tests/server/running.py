@@ -24,23 +24,31 @@ class Running:
     ws_url: str
     service: Service  # `service.drain()` does what SIGTERM does.
     thread: threading.Thread
+    wyoming_port: int | None = None
 
 
 @contextmanager
-def running(model, *, port=0, tls=None, capacity=32, **settings):
+def running(model, *, port=0, tls=None, capacity=32, wyoming=False, **settings):
     """`settings` are the fields of ServerSettings. The model is left open, and requests still open are cut off."""
-    host = Host(create_app(model, ServerSettings(**settings)), tls)
+    others = [bind("127.0.0.1", 0)] if wyoming else []
+    wyoming_port = others[0].getsockname()[1] if wyoming else None
+    host = Host(create_app(model, ServerSettings(**settings)), tls, wyoming_port)
     # The measured capacity depends on how busy the machine is, and tests must not.
     host.service.measured_streams = lambda: capacity or model.stream_capacity
     with bind("127.0.0.1", port) as listener:
         port, secure = listener.getsockname()[1], "s" if tls else ""
-        thread = threading.Thread(target=host.run, args=([listener],), name="test-server", daemon=True)
+        thread = threading.Thread(target=host.run, args=([listener, *others],), name="test-server", daemon=True)
         thread.start()
         wait_until(lambda: host.started or not thread.is_alive())
         assert host.started, "The server did not start."
         try:
             yield Running(
-                port, f"http{secure}://127.0.0.1:{port}", f"ws{secure}://127.0.0.1:{port}", host.service, thread
+                port,
+                f"http{secure}://127.0.0.1:{port}",
+                f"ws{secure}://127.0.0.1:{port}",
+                host.service,
+                thread,
+                wyoming_port,
             )
         finally:
             host.service.drain(0)

@@ -35,6 +35,9 @@ def operations(document):
 
 def check(document, operation, response):
     described = operation["responses"].get(str(response.status_code)) or operation["responses"]["default"]
+    if "content" not in described:
+        assert not response.content and all(name in response.headers for name in described["headers"])
+        return
     media_type = response.headers["content-type"].partition(";")[0]
     body = response.json() if media_type == "application/json" else response.text
     jsonschema.validate(body, described["content"][media_type]["schema"] | {"components": document["components"]})
@@ -52,6 +55,9 @@ def test_every_route_answers_as_described_with_the_key_and_without(server, docum
     bodies = {
         "transcribe": {"files": {"file": AUDIO}},
         "translate": {"files": {"file": AUDIO}},
+        "inference": {"files": {"file": AUDIO}},
+        "asr": {"files": {"audio_file": AUDIO}},
+        "detectLanguage": {"files": {"audio_file": AUDIO}},
         "listen": {"content": AUDIO},
         "writeSubtitles": {"json": {"segments": [{"start": 0, "end": 1, "text": "apple"}]}},
     }

@@ -36,6 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("address").add_argument
     add("--host", default="127.0.0.1", help="0.0.0.0 serves other machines too (default: %(default)s)")
     add("--port", "-p", type=int, default=9090, help="0 takes a free one (default: %(default)s)")
+    add("--wyoming-port", type=int, metavar="PORT", help="also serve Home Assistant's protocol; 10300 is usual")
+    add("--zeroconf", action="store_true", help="announce that port, so that Home Assistant finds it")
     add("--ssl-certfile", metavar="PEM", help="serve HTTPS and WSS with this certificate chain")
     add("--ssl-keyfile", metavar="PEM", help="its private key, if that is in another file")
     add("--url-file", type=Path, metavar="FILE", help="write the URL at which this machine reaches the server")
@@ -56,6 +58,12 @@ def run(arguments: argparse.Namespace) -> int:
         raise OptionError("--ssl-keyfile needs --ssl-certfile.")
     if arguments.front_ends is not None:
         check_number("--front-ends", arguments.front_ends, 1, _MOST_FRONT_ENDS_IN_ALL)
+    if arguments.wyoming_port is not None:
+        settings.check_wyoming()
+        if arguments.wyoming_port and arguments.wyoming_port in (arguments.port, *other_ports):
+            raise OptionError("--wyoming-port must be a port of its own.")
+    elif arguments.zeroconf:
+        raise OptionError("--zeroconf needs --wyoming-port.")
     tls = Tls(arguments.ssl_certfile, arguments.ssl_keyfile) if arguments.ssl_certfile else None
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _ENOUGH_DESCRIPTORS)), hard))
@@ -68,7 +76,15 @@ def run(arguments: argparse.Namespace) -> int:
             )
         if arguments.url_file:
             write_url(arguments.url_file, listeners[0], tls)
-        return _serve(options, settings, listeners, tls, arguments.front_ends, log)
+        wyoming_port = None
+        if arguments.wyoming_port is not None:
+            listeners.append(wyoming := stack.enter_context(bind(arguments.host, arguments.wyoming_port)))
+            wyoming_port = wyoming.getsockname()[1]
+            if arguments.zeroconf:
+                from whisper_trt.server.wyoming.discovery import announced
+
+                stack.enter_context(announced(wyoming))
+        return _serve(options, settings, listeners, tls, wyoming_port, arguments.front_ends, log)
 
 
 def _serve(
@@ -76,6 +92,7 @@ def _serve(
     settings: ServerSettings,
     listeners: list[socket.socket],
     tls: Tls | None,
+    wyoming_port: int | None,
     front_ends: int | None,
     log: LogSettings,
 ) -> int:
@@ -85,7 +102,7 @@ def _serve(
     if front_ends is None and is_on_gpu(placed[0]):
         front_ends = min(int(usable_cores() / _CORES_A_FRONT_END), _MOST_FRONT_ENDS * engines, _MOST_FRONT_ENDS_IN_ALL)
     if engines == 1 and (front_ends or 1) == 1:
-        return _serve_alone(placed[0], settings, listeners, tls)
+        return _serve_alone(placed[0], settings, listeners, tls, wyoming_port)
 
     from whisper_trt.server.process.messages import Assignment
     from whisper_trt.server.process.supervisor import Supervisor
@@ -97,7 +114,8 @@ def _serve(
         addresses, descriptors = group.wait_until_loaded(), [listener.fileno() for listener in listeners]
         front_ends = front_ends or 1
         logger.info("Starting %d front end%s.", front_ends, "s" * (front_ends > 1))
-        fault = Supervisor(group, Assignment(0, front_ends, addresses, descriptors, -1, settings, tls, log)).run()
+        assignment = Assignment(0, front_ends, addresses, descriptors, -1, settings, tls, log, wyoming_port)
+        fault = Supervisor(group, assignment).run()
     if isinstance(fault, OptionError | StartupError):
         raise fault
     if fault:
@@ -106,7 +124,11 @@ def _serve(
 
 
 def _serve_alone(
-    options: EngineOptions, settings: ServerSettings, listeners: list[socket.socket], tls: Tls | None
+    options: EngineOptions,
+    settings: ServerSettings,
+    listeners: list[socket.socket],
+    tls: Tls | None,
+    wyoming_port: int | None,
 ) -> int:
     from whisper_trt.transcriber import load_model
 
@@ -116,7 +138,7 @@ def _serve_alone(
     from whisper_trt.server.process.host import Host
 
     share_interpreter()
-    (host := Host(create_app(model, settings), tls)).run(listeners)
+    (host := Host(create_app(model, settings), tls, wyoming_port)).run(listeners)
     if fault := host.service.fault:
         logger.error("whisper-trt: %s", fault)
         os._exit(1)  # An orderly exit would wait for threads that a lost device never lets go.

@@ -18,6 +18,7 @@ from starlette.websockets import WebSocket
 
 from whisper_trt.errors import WhisperTRTError
 from whisper_trt.server.access.guard import AccessGuard
+from whisper_trt.server.asr_webservice import ASR_PATHS, ERROR_HEADER, AsrExchange, DetectionExchange, asr_error
 from whisper_trt.server.counters import Shared
 from whisper_trt.server.deepgram.bodies import deepgram_error
 from whisper_trt.server.deepgram.files import DeepgramExchange
@@ -38,6 +39,7 @@ from whisper_trt.server.request_log import DEEPGRAM_ID_HEADER, ID_HEADER, Reques
 from whisper_trt.server.service import Service
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.server.visit import Visit
+from whisper_trt.server.whisper_cpp import InferenceExchange, inference_error
 from whisper_trt.server.whisperlive.live import serve_whisperlive
 from whisper_trt.transcription.runtime import Runtime
 
@@ -49,6 +51,7 @@ _LIVE_PROTOCOLS = {"/v1/realtime": "realtime"} | dict.fromkeys(
     ("/v1/listen", "/v2/listen", *_OTHER_DEEPGRAM_PATHS), "deepgram"
 )
 _FILE_PROTOCOLS = {"/v1/audio/transcriptions": "file", "/v1/audio/translations": "file", "/v1/listen": "deepgram_file"}
+_FILE_PROTOCOLS |= {"/inference": "whisper_cpp"}
 _TOKEN_PROTOCOLS = {"/v1/auth/grant": "deepgram_token", "/v1/realtime/client_secrets": "realtime_token"}
 
 
@@ -81,6 +84,9 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
         Route("/v1/audio/transcriptions", FileEndpoint(partial(OpenAIExchange, "transcribe")), methods=["POST"]),
         Route("/v1/audio/translations", FileEndpoint(partial(OpenAIExchange, "translate")), methods=["POST"]),
         Route("/v1/listen", FileEndpoint(DeepgramExchange), methods=["POST"]),
+        Route("/asr", FileEndpoint(AsrExchange), methods=["POST"]),
+        Route("/detect-language", FileEndpoint(DetectionExchange), methods=["POST"]),
+        Route("/inference", FileEndpoint(InferenceExchange), methods=["POST"]),
     ]
     cors = Middleware(
         CORSMiddleware,
@@ -89,10 +95,11 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
         allow_headers=["*"],
         expose_headers=[
             *("Retry-After", WARNINGS_HEADER, MODEL_HEADER, SUBSTITUTE_HEADER),
-            *(ID_HEADER, DEEPGRAM_ID_HEADER, "dg-error"),
+            *(ID_HEADER, DEEPGRAM_ID_HEADER, "dg-error", ERROR_HEADER),
         ],
     )
-    guard = Middleware(AccessGuard, service.keyring, settings.allowed_origins, settings.allowed_hosts, _refuse)
+    keyless = ASR_PATHS if "asr" in settings.keyless else ()
+    guard = Middleware(AccessGuard, service.keyring, settings.allowed_origins, settings.allowed_hosts, _refuse, keyless)
     app = Starlette(
         routes=routes,
         middleware=[Middleware(RequestLog, _protocol_of), cors, guard],
@@ -106,12 +113,15 @@ def _protocol_of(scope: Scope) -> str:
     path = scope["path"].removeprefix(scope.get("root_path", ""))
     if scope["type"] == "websocket":
         return _LIVE_PROTOCOLS.get(path.removesuffix("/"), "whisperlive")
+    if path.endswith(ASR_PATHS):  # Even with a wrong base URL, Bazarr must get no body that it would save.
+        return "asr"
     return (_FILE_PROTOCOLS | _TOKEN_PROTOCOLS).get(path, "other") if scope["method"] == "POST" else "other"
 
 
 def _refuse(request: HTTPConnection, error: Any) -> Response:
     visit = Visit.of(request)
-    return (deepgram_error if visit.record.is_deepgram else error_response)(visit.report(error))
+    usual = deepgram_error if visit.record.is_deepgram else error_response
+    return {"asr": asr_error, "whisper_cpp": inference_error}.get(visit.record.protocol, usual)(visit.report(error))
 
 
 async def _page(request: Request) -> Response:
@@ -166,6 +176,7 @@ async def _no_such_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     cause = Cause.NOT_FOUND if error.status_code == 404 else Cause.WRONG_METHOD
     request.scope["record"].outcome = cause.code
-    response = error_response(Refusal(cause, f"There is no {request.method} {request.scope['path'][:100]!r} here."))
+    respond = asr_error if request.scope["record"].protocol == "asr" else error_response
+    response = respond(Refusal(cause, f"There is no {request.method} {request.scope['path'][:100]!r} here."))
     response.headers.update(error.headers or {})
     return response

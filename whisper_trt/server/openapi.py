@@ -9,11 +9,13 @@ from starlette.responses import JSONResponse
 from whisper_trt.formats.writers import FORMATS
 from whisper_trt.options import LiveOptions
 from whisper_trt.schema import Option, options_of
+from whisper_trt.server.asr_webservice import ERROR_HEADER, AsrParameters
 from whisper_trt.server.deepgram.query import FileParameters
 from whisper_trt.server.openai.form import FormFields
 from whisper_trt.server.refusals import Cause
+from whisper_trt.server.whisper_cpp import InferenceFields
 from whisper_trt.version import __version__
-from whisper_trt.wire_names import DEEPGRAM, OPENAI
+from whisper_trt.wire_names import ASR_WEBSERVICE, DEEPGRAM, OPENAI, WHISPER_CPP
 
 Schema = dict[str, Any]
 
@@ -76,6 +78,16 @@ def _operation(name: str, summary: str, answer: dict[str, Schema], *parts: Schem
     return {"operationId": name, "summary": summary, "responses": responses, **more}
 
 
+def _asr_operation(name: str, summary: str, answer: dict[str, Schema], query: Mapping[str, Option]) -> Schema:
+    form = _body(_object("audio_file", audio_file=_BYTES), "multipart/form-data")
+    operation = _operation(name, summary, answer, _parameters("query", _described(query)), form)
+    failure = {
+        "description": "The body is empty, and a header has the message.",
+        "headers": {ERROR_HEADER: {"schema": _TEXT}},
+    }
+    return operation | {"responses": operation["responses"] | {"default": failure}}
+
+
 def _probe(name: str, summary: str, body: Schema) -> Schema:
     meanings = {"200": "Yes", "503": "No"}
     responses = {status: {"description": meaning, **_content({_JSON: body})} for status, meaning in meanings.items()}
@@ -104,6 +116,7 @@ _SCHEMAS = {
         err_msg=_TEXT,
         request_id=_TEXT,
     ),
+    "InferenceError": _object("error code", error=_TEXT, code=_one_of(*(cause.code for cause in Cause))),
     "Model": _object(
         "id object",
         id=_TEXT,
@@ -168,6 +181,35 @@ _POSTS = {
         _parameters("query", _described({**DEEPGRAM.options, **options_of(FileParameters)})),
         _body(_BYTES, "application/octet-stream"),
         error="DeepgramError",
+    ),
+    "/asr": _asr_operation(
+        "asr",
+        "Transcribe a file, as in whisper-asr-webservice",
+        {"text/plain": _TEXT},
+        {**ASR_WEBSERVICE.options, **options_of(AsrParameters)},
+    ),
+    "/detect-language": _asr_operation(
+        "detectLanguage",
+        "The language of a file's first speech, as in whisper-asr-webservice",
+        {
+            _JSON: _object(
+                "detected_language language_code confidence",
+                detected_language=_TEXT,
+                language_code=_TEXT,
+                confidence=_NUMBER,
+            )
+        },
+        {"encode": options_of(AsrParameters)["encode"]},
+    ),
+    "/inference": _operation(
+        "inference",
+        "Transcribe a file, as in whisper.cpp's server",
+        {_JSON: _named("Transcript"), **dict.fromkeys(("text/plain", "text/vtt", "application/x-subrip"), _TEXT)},
+        _body(
+            _object("file", file=_BYTES, **_described({**WHISPER_CPP.options, **options_of(InferenceFields)})),
+            "multipart/form-data",
+        ),
+        error="InferenceError",
     ),
     "/v1/subtitles": _operation(
         "writeSubtitles",

@@ -108,6 +108,10 @@ def refusal_response(refusal: Refusal, body: Mapping[str, object], status: int) 
     return Response(json.dumps(body), status, _HEADERS.get(refusal.cause), "application/json")
 
 
+def empty_response(refusal: Refusal, headers: Mapping[str, str]) -> Response:
+    return Response(None, refusal.cause.status, {**_HEADERS.get(refusal.cause, {}), **headers})
+
+
 async def turn_away(response: Response, refusal: Refusal, scope: Scope, receive: Receive, send: Send) -> None:
     """Answers a request, or a WebSocket in place of its upgrade."""
     if scope["type"] == "http" or "websocket.http.response" in (scope.get("extensions") or {}):

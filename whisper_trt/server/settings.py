@@ -67,6 +67,9 @@ class ServerSettings(Schema):
     keys: Path | None = option(
         None, "require a key that `whisper-trt keys add` put there", "FILE", clean=lambda path: Path(path).absolute()
     )
+    keyless: Sequence[str] = option(
+        (), "let in these clients, which cannot send a key", choices=("wyoming", "asr"), repeated=True
+    )
     allowed_origins: tuple[str, ...] = option((), "sites whose pages may connect, or *", "URL,...", clean=_origins)
     allowed_hosts: tuple[str, ...] = option((), "a proxy's names for a keyless server, or *", "NAME,...", clean=_hosts)
 
@@ -103,6 +106,11 @@ class ServerSettings(Schema):
     @property
     def needs_key(self) -> bool:
         return bool(self.api_key or self.keys)
+
+    def check_wyoming(self) -> None:
+        if self.needs_key and "wyoming" not in self.keyless:
+            problem = "Wyoming's clients cannot send a key, and this server needs one."
+            raise OptionError(f"{problem} To let in anyone who can reach its port, add --keyless wyoming.", "keyless")
 
     @property
     def expected_streams(self) -> int:

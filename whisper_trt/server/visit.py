@@ -12,7 +12,7 @@ from whisper_trt.engine.core import Engine
 from whisper_trt.errors import WhisperTRTError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.server.access.keys import ANONYMOUS_NAME
-from whisper_trt.server.access.tokens import Caller
+from whisper_trt.server.access.tokens import ANONYMOUS, Caller
 from whisper_trt.server.admission import Limit
 from whisper_trt.server.refusals import Cause, Refusal
 from whisper_trt.server.request_log import RequestRecord
@@ -45,6 +45,8 @@ class Visit:
 
     @property
     def is_revoked(self) -> bool:
+        if self.caller is ANONYMOUS:
+            return False
         key = self.service.keyring.with_id(self.caller.key.id)
         return key is None or key.metrics_only
 
@@ -101,7 +103,8 @@ class Visit:
         if not goes_on:
             record.outcome = refusal.cause.code
         self._metrics.errors.labels(refusal.cause.code).inc()
-        if name := ANONYMOUS_NAME if self.service.keyring.anonymous else record.labels.get("key"):
+        is_anonymous = self.service.keyring.anonymous or record.caller is ANONYMOUS
+        if name := ANONYMOUS_NAME if is_anonymous else record.labels.get("key"):
             self._metrics.key_errors.labels(name, refusal.cause.code).inc()
         if refusal.cause in (Cause.DECODING_FAILED, Cause.READER_STOPPED, Cause.NO_STORAGE):
             logger.warning("A request failed: %r", str(refusal))  # It may hold the name of a client's file.

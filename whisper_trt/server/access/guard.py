@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from whisper_trt.server.access.keyring import Keyring
-from whisper_trt.server.access.tokens import Caller, read_token
+from whisper_trt.server.access.tokens import ANONYMOUS, Caller, read_token
 from whisper_trt.server.refusals import Cause, Refusal, turn_away
 
 _EXTENSION_SCHEMES = ("chrome-extension", "moz-extension", "safari-web-extension")
@@ -29,8 +29,10 @@ class AccessGuard:
         origins: tuple[str, ...],
         hosts: tuple[str, ...],
         respond: Callable[[HTTPConnection, Refusal], Response],
+        keyless_paths: tuple[str, ...] = (),
     ) -> None:
         self._app, self._keyring, self._origins, self._respond = app, keyring, origins, respond
+        self._keyless_paths = keyless_paths
         self._hosts = {*_OWN_NAMES, socket.gethostname().lower(), *hosts}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -42,13 +44,17 @@ class AccessGuard:
         await self._app(scope, receive, send)
 
     async def _admitted(self, request: HTTPConnection) -> Caller:
-        if self._keyring.anonymous and not _host_is_allowed(request, self._hosts):
+        offered = _offered_keys(request)
+        # A WebSocket at any path is WhisperLive's.
+        is_keyless = not offered and request.scope["type"] == "http" and _path(request.scope) in self._keyless_paths
+        if (self._keyring.anonymous or is_keyless) and not _host_is_allowed(request, self._hosts):
             problem = f"This server has no key, and {request.headers['host'][:100]!r} is not its machine's name."
             raise Refusal(Cause.HOST_NOT_ALLOWED, f"{problem} Add the name to --allowed-hosts, or set a key.")
         if not _origin_is_allowed(request, self._origins):
             problem = f"Pages from {request.headers['origin'][:100]!r} may not use this server. See --allowed-origins."
             raise Refusal(Cause.ORIGIN_NOT_ALLOWED, problem)
-        offered = _offered_keys(request)
+        if is_keyless:
+            return ANONYMOUS
         if not (caller := self._identify(offered)) and offered:
             await self._keyring.catch_up()
             caller = self._identify(offered)

@@ -26,6 +26,9 @@ class Caller:
     session: dict[str, Any] | None = None  # The Realtime session that its token was made for.
 
 
+ANONYMOUS = Caller(Key.of(ANONYMOUS_NAME, ""))  # Of a protocol whose clients cannot send a key.
+
+
 def make_token(caller: Caller, seconds: float, session: dict[str, Any] | None = None) -> tuple[str, int]:
     """The token, and the Unix time at which it expires."""
     if caller.secret is None:

@@ -12,6 +12,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from whisper_trt.errors import DecodingError, WhisperTRTError
+from whisper_trt.results import Transcript
 from whisper_trt.server.http.uploads import Upload, check_stated_size, turn_to_read, watch_client, within_limits
 from whisper_trt.server.refusals import Refusal
 from whisper_trt.server.tasks import run_with_helpers
@@ -110,6 +111,15 @@ class FileExchange(ABC):
             if loss.kind == "failed":
                 self.visit.report(DecodingError(loss.reason), goes_on=True)
         service.metrics.file_latency.observe(time.monotonic() - received)
+
+
+async def whole_transcript(file: FileTranscription) -> Transcript:
+    """For clients that read only the text, and would take what a failed window leaves of it for all of it."""
+    transcript = await file.transcript()
+    for loss in transcript.losses:
+        if loss.kind == "failed":
+            raise DecodingError(loss.description)
+    return transcript
 
 
 def _headers_of(model: ChosenModel) -> list[tuple[bytes, bytes]]:

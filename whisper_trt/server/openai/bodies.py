@@ -10,6 +10,7 @@ from starlette.responses import Response
 from whisper_trt.formats.writers import render
 from whisper_trt.languages import LANGUAGE_NAMES
 from whisper_trt.model.tokenizer import Tokenizer
+from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment, Transcript, Word, loss_fields, speaker_fields
 from whisper_trt.server.openai.form import FileRequest
 
@@ -20,10 +21,7 @@ _MEL_FRAMES_A_SECOND = 100
 
 
 def transcript_response(transcript: Transcript, request: FileRequest, tokenizer: Tokenizer | None) -> Response:
-    form = request.response_format
-    headers = {"X-Content-Type-Options": "nosniff"}
-    if transcript.warnings and form in ("text", *_TEXT_TYPES):  # Their bodies have no room for anything but the text.
-        headers[WARNINGS_HEADER] = _as_header(transcript.warnings)
+    form, headers = request.response_format, text_headers(transcript)
     if form == "text":
         labelled = request.options.split_channels or request.options.speakers
         text = render(transcript, "txt") if labelled else transcript.text + "\n"
@@ -33,7 +31,7 @@ def transcript_response(transcript: Transcript, request: FileRequest, tokenizer:
     body: dict[str, Any] = {"text": transcript.text, "usage": usage(transcript.duration)}
     body |= logprobs(tokenizer, transcript.segments) | warnings(transcript.warnings) | loss_fields(transcript.losses)
     if form == "verbose_json":
-        body |= _details(transcript, request)
+        body |= verbose_details(transcript, request.options)
     elif form == "diarized_json":
         body |= {"task": request.options.task, "duration": round(transcript.duration, 3)}
     elif request.options.task == "transcribe":
@@ -41,6 +39,12 @@ def transcript_response(transcript: Transcript, request: FileRequest, tokenizer:
     if request.diarized and form != "verbose_json":
         body["segments"] = [segment_event(index, each, form) for index, each in enumerate(transcript.segments)]
     return Response(json.dumps(body, ensure_ascii=False), media_type="application/json")
+
+
+def text_headers(transcript: Transcript) -> dict[str, str]:
+    """For a body that has no room for anything but the text."""
+    warned = {WARNINGS_HEADER: _as_header(transcript.warnings)} if transcript.warnings else {}
+    return {"X-Content-Type-Options": "nosniff", **warned}
 
 
 def segment_id(index: int) -> str:
@@ -93,8 +97,8 @@ def warnings(messages: Sequence[str]) -> dict[str, Any]:
     return {"warnings": list(messages)} if messages else {}
 
 
-def _details(transcript: Transcript, request: FileRequest) -> dict[str, Any]:
-    task = request.options.task
+def verbose_details(transcript: Transcript, options: TranscriptionOptions) -> dict[str, Any]:
+    task = options.task
     details = {
         "task": task,
         "language": "english" if task == "translate" else LANGUAGE_NAMES.get(transcript.language or "", ""),
@@ -103,7 +107,7 @@ def _details(transcript: Transcript, request: FileRequest) -> dict[str, Any]:
         "duration": round(transcript.duration, 3),
         "segments": [_segment(index, segment) for index, segment in enumerate(transcript.segments)],
     }
-    if request.options.word_timestamps:
+    if options.word_timestamps:
         words = (word for segment in transcript.segments for word in segment.words or ())
         details["words"] = [{"word": word.word.strip(), **_times(word)} for word in words]
     return details

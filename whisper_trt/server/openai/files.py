@@ -3,19 +3,17 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import UploadFile
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Send
 
-from whisper_trt.audio.files.readers import Descriptor
-from whisper_trt.errors import OptionError
 from whisper_trt.results import Segment, loss_fields
 from whisper_trt.server.http.file_exchange import FileExchange
+from whisper_trt.server.http.multipart import check_is_form, received_form
 from whisper_trt.server.http.uploads import Upload
 from whisper_trt.server.openai.bodies import (
     languages,
@@ -26,13 +24,11 @@ from whisper_trt.server.openai.bodies import (
     warnings,
 )
 from whisper_trt.server.openai.form import read_form
-from whisper_trt.server.openai.multipart import receive_form
 from whisper_trt.server.refusals import Refusal, error_response
 from whisper_trt.server.visit import Visit
 from whisper_trt.transcription.events import Text
 from whisper_trt.transcription.files.recording import FileTranscription
 
-_LONGEST_NAME = 100
 _PROGRESS_SECONDS, _FIRST_AUDIO_POLL_SECONDS = 1, 0.02
 _EVENT_HEADERS = [
     (b"content-type", b"text/event-stream"),
@@ -47,27 +43,14 @@ class OpenAIExchange(FileExchange):
         self._task, self._streaming = task, False
 
     async def check_head(self) -> None:
-        if not self.request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-            raise OptionError("Send the audio as multipart/form-data, in a field named file.", "file")
+        check_is_form(self.request, "file")
 
     @asynccontextmanager
     async def receive(self, request: Request) -> AsyncIterator[Upload]:
-        with ExitStack() as stack:
-            try:
-                form = await receive_form(request)
-                for _, part in form.multi_items():  # At once: a request that is cancelled can await nothing.
-                    if isinstance(part, UploadFile):
-                        stack.enter_context(part.file)
-                file = form.get("file")
-                if not isinstance(file, UploadFile):
-                    raise OptionError("The form is cut short, or has no file in a field named file.", "file")
-                descriptor = await run_in_threadpool(file.file.fileno)  # This moves a small file from memory to disk.
-            except OSError as error:
-                raise Refusal.no_storage(error) from error
+        async with received_form(request, "file") as (form, file, name):
             settings, has_speakers = self.service.settings, self.service.has_speakers
             self._asked = await run_in_threadpool(read_form, form, self._task, settings, has_speakers)
-            name = (file.filename or "The file")[-_LONGEST_NAME:]  # Its extension may be all that tells its format.
-            yield Upload(Descriptor(descriptor), name, self._asked.options)
+            yield Upload(file, name, self._asked.options)
 
     async def answer(self, file: FileTranscription) -> Response | None:
         tokenizer = self.model.engine.checkpoint.tokenizer if self._asked.logprobs else None

@@ -25,6 +25,7 @@ from whisper_trt.server.app import create_app
 from whisper_trt.server.counters import Counts, Shared
 from whisper_trt.server.process.host import Host
 from whisper_trt.server.process.messages import AskForMetrics, Assignment, Drain, MetricsReport, Signal
+from whisper_trt.server.wyoming.tcp import wyoming_protocol
 from whisper_trt.transcription.runtime import Runtime
 
 logger = logging.getLogger("whisper_trt.server.process.front_end")
@@ -40,7 +41,7 @@ class _FrontEndHost(Host):
 
     def __init__(self, supervisor: Channel, runtime: Runtime, own: Assignment) -> None:
         shared = Shared(Counts(own.counts, own.front_ends, own.number), self._gather_metrics, own.last_good_keys)
-        super().__init__(create_app(runtime, own.settings, shared), own.tls)
+        super().__init__(create_app(runtime, own.settings, shared), own.tls, own.wyoming_port)
         self._supervisor = supervisor
         self._reporting, self._gathering = threading.Lock(), threading.Lock()
         self._rounds, self._totals = itertools.count(1), SimpleQueue[MetricsReport]()
@@ -74,7 +75,9 @@ class _FrontEndHost(Host):
             ahead = sum(each.own - min(each.by_process) for each in (service.streams.count, service.files.count))
             await asyncio.sleep(min(ahead, _MOST_TURNS_MISSED) * _TURN_SECONDS)
             try:
-                self._tasks.add(task := asyncio.create_task(self._take(listener.accept()[0])))
+                self._tasks.add(
+                    task := asyncio.create_task(self._take(listener.accept()[0], self.is_wyoming(listener)))
+                )
                 task.add_done_callback(self._tasks.discard)
             except BlockingIOError:
                 pass
@@ -82,11 +85,12 @@ class _FrontEndHost(Host):
                 logger.warning("A connection could not be accepted: %s", error)
                 await asyncio.sleep(1)
 
-    async def _take(self, connection: socket.socket) -> None:
+    async def _take(self, connection: socket.socket, is_wyoming: bool) -> None:
         config: Any = self.config
-        protocol = partial(config.http_protocol_class, config=config, server_state=self.server_state, app_state={})
+        http = partial(config.http_protocol_class, config=config, server_state=self.server_state, app_state={})
+        protocol, ssl = (partial(wyoming_protocol, self.service), None) if is_wyoming else (http, config.ssl)
         with suppress(OSError):  # A TLS handshake that fails.
-            await asyncio.get_running_loop().connect_accepted_socket(protocol, connection, ssl=config.ssl)
+            await asyncio.get_running_loop().connect_accepted_socket(protocol, connection, ssl=ssl)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         pass

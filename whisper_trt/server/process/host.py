@@ -1,8 +1,11 @@
 """Runs the app on uvicorn, and drains it before uvicorn's own shutdown, which closes WebSockets at once."""
 
+import asyncio
 import logging
 import socket
 import time
+from functools import partial
+from itertools import filterfalse
 from types import FrameType
 
 import h11
@@ -15,6 +18,7 @@ from websockets import http11
 from whisper_trt.server.process.listening import Tls, address, cannot_listen
 from whisper_trt.server.service import Service
 from whisper_trt.server.settings import MEGABYTE
+from whisper_trt.server.wyoming.tcp import wyoming_protocol
 
 logger = logging.getLogger(__name__)
 
@@ -27,10 +31,13 @@ _LONGEST_TCP_TIMEOUT_MS = 2**31 - 1
 
 
 class Host(uvicorn.Server):
-    """`run(sockets)` returns after a drain or a fault."""
+    """`run(sockets)` returns after a drain or a fault. Of those sockets, the one at `wyoming_port` speaks Wyoming."""
 
-    def __init__(self, app: Starlette, tls: Tls | None = None) -> None:
+    def __init__(self, app: Starlette, tls: Tls | None = None, wyoming_port: int | None = None) -> None:
         self.service: Service = app.state.service
+        self._wyoming_port = wyoming_port
+        if wyoming_port:
+            self.service.settings.check_wyoming()
         self._stop_logged = False
         self._silent: dict[tuple[H11Protocol, object], float] = {}  # With its last request, and since when.
         http11.MAX_LINE_LENGTH = _LONGEST_HEAD_BYTES  # Deepgram's terms are in the URL, and the usual 8 KB hold few.
@@ -62,11 +69,19 @@ class Host(uvicorn.Server):
             self._listen(listener)
         await self.start_accepting(sockets or [])
         service, scheme = self.service, "https" if self.config.is_ssl else "http"
-        for listener in sockets or ():
+        for listener in filter(self.is_wyoming, sockets or ()):
+            logger.info("Wyoming is on tcp://%s", address(listener))
+        for listener in filterfalse(self.is_wyoming, sockets or ()):
             logger.info("Listening on %s://%s (limit on streams: %d)", scheme, address(listener), service.streams.limit)
 
+    def is_wyoming(self, listener: socket.socket) -> bool:
+        return listener.getsockname()[1] == self._wyoming_port
+
     async def start_accepting(self, listeners: list[socket.socket]) -> None:
-        await super().startup(listeners)
+        await super().startup(list(filterfalse(self.is_wyoming, listeners)))
+        for listener in filter(self.is_wyoming, listeners):
+            protocol = partial(wyoming_protocol, self.service)
+            self.servers.append(await asyncio.get_running_loop().create_server(protocol, sock=listener))
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Each signal ends one wait: that for streams to finish, then that for their last words and for uploads."""

@@ -28,6 +28,7 @@ class Assignment:
     settings: ServerSettings
     tls: Tls | None
     log: LogSettings
+    wyoming_port: int | None = None
     is_replacement: bool = False
     last_good_keys: Collection[Key] = ()
 

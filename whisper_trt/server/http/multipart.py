@@ -1,24 +1,50 @@
 """Receives a multipart form, which may have a field for each of thousands of terms."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
 
-from starlette.datastructures import FormData
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import FormData, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
+from whisper_trt.audio.files.readers import Descriptor
 from whisper_trt.errors import OptionError
+from whisper_trt.server.refusals import Refusal
 from whisper_trt.vocabulary import MAX_ENTRIES
 
 _MOST_FIELDS = 2 * MAX_ENTRIES + 256  # Terms, replacements and the rest.
 _LARGEST_FIELD_BYTES = 2**20
 _MOST_CHARACTERS = 1_000_000  # Of all fields and their names, which are kept in memory.
 _FIELDS_IN_A_TURN, _BYTES_IN_A_TURN = 32, 4096
+_LONGEST_NAME = 100
 
 
-async def receive_form(request: Request) -> FormData:
-    """The caller closes it."""
+def check_is_form(request: Request, field: str) -> None:
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        raise OptionError(f"Send the audio as multipart/form-data, in a field named {field}.", field)
 
+
+@asynccontextmanager
+async def received_form(request: Request, field: str) -> AsyncIterator[tuple[FormData, Descriptor, str]]:
+    """With the file in that field, and its name."""
+    with ExitStack() as stack:
+        try:
+            form = await _parse(request)
+            for _, part in form.multi_items():  # At once: a request that is cancelled can await nothing.
+                if isinstance(part, UploadFile):
+                    stack.enter_context(part.file)
+            if not isinstance(file := form.get(field), UploadFile):
+                raise OptionError(f"The form is cut short, or has no file in a field named {field}.", field)
+            descriptor = await run_in_threadpool(file.file.fileno)  # This moves a small file from memory to disk.
+        except OSError as error:
+            raise Refusal.no_storage(error) from error
+        name = (file.filename or "The file")[-_LONGEST_NAME:]  # Its extension may be all that tells its format.
+        yield form, Descriptor(descriptor), name
+
+
+async def _parse(request: Request) -> FormData:
     async def pieces() -> AsyncGenerator[bytes, None]:
         counted = characters = 0
         async for chunk in request.stream():
