@@ -1,4 +1,4 @@
-"""The recipes in docs/integrations.md: each framework's own Flux class, in an agent whose reply is scripted."""
+"""The recipes in docs/voice-agents.md: each framework's own Flux class, in an agent whose reply is scripted."""
 
 import asyncio
 import re
