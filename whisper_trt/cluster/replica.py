@@ -25,7 +25,7 @@ from whisper_trt.server.settings import ServerSettings
 logger = logging.getLogger(__name__)
 
 HARD_STOP_VARIABLE, HARD_STOP_SECONDS = "RAY_SERVE_HAPROXY_HARD_STOP_AFTER_S", 24 * 3600
-_STREAMS_A_PROXY = 200  # As docs/ray.md has measured it.
+_STREAMS_A_PROXY = 200  # Its one core takes about 5 ms for each second of a stream.
 
 
 class Replica:
