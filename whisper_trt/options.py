@@ -187,8 +187,8 @@ class EngineOptions(Schema):
     device: str = option("auto", "cpu, cuda, cuda:N, all, or a list such as cuda:0,cuda:1", clean=_checked_devices)
     precision: str = option(
         "auto",
-        "on a GPU; auto is float16, with partials in fp8 from compute capability 8.9",
-        choices=("auto", "float16", "fp8"),
+        "auto is float16, with partials in fp8 from compute capability 8.9; float32 is for a CPU",
+        choices=("auto", "float32", "float16", "fp8"),
     )
     max_batch_size: int | None = option(None, "windows in the decoder at once", within=(1, MAX_BATCH_SIZE))
     gpu_memory_gb: float | None = option(None, "use no more GPU memory than this", "GB", within=(1, 4096))

@@ -33,10 +33,10 @@ def request(audio, **settings):
 
 
 @cache
-def tiny_engine(max_batch_size=8, full_windows=True):
-    """With full windows by default, which is what the oracles compute."""
+def tiny_engine(max_batch_size=8, full_windows=True, precision="float32"):
+    """With full windows and in float32 by default, which is what the oracles compute."""
     checkpoint, encoded = _tiny()
-    engine = Engine(checkpoint, max_batch_size, full_windows)
+    engine = Engine(checkpoint, max_batch_size, full_windows, precision)
     run = engine.runner._encoder_pass.run
 
     def encode_once(encoder, samples, frames, attend, kept=None, pairs=None):
@@ -69,9 +69,11 @@ def _tiny():
 
 
 class Engine:
-    def __init__(self, checkpoint, max_batch_size=8, full_windows=True):
+    def __init__(self, checkpoint, max_batch_size=8, full_windows=True, precision="float32"):
         self.checkpoint, self.tokenizer = checkpoint, checkpoint.tokenizer
-        options = EngineOptions(device="cpu", max_batch_size=max_batch_size, full_windows=full_windows)
+        options = EngineOptions(
+            device="cpu", max_batch_size=max_batch_size, full_windows=full_windows, precision=precision
+        )
         (self.runner,) = load_runners([checkpoint], options, torch.device("cpu"))
 
     def core(self):

@@ -99,6 +99,7 @@ def test_a_stub_of_the_driver_with_no_gpu_is_no_fault(machine):
 
 def test_options_that_this_gpu_cannot_honour_are_refused(machine):
     assert "Test GPU has 8.6" in machine.prepare(precision="fp8").refusal
+    assert "float32 is for a CPU" in machine.prepare(precision="float32").refusal
     assert "There is no cuda:1" in machine.prepare(device="cuda:1").refusal
 
 

@@ -3,6 +3,7 @@
 import bisect
 import itertools
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -92,7 +93,9 @@ class ModelRunner:
         if rows_by_slot != self._layout:
             self.state.lay_out(rows_by_slot)
             self._layout = rows_by_slot
-        self._run_step(sum(rows for _, rows in rows_by_slot))
+        # On a CPU, it saves a part of what each of a step's many small operations costs.
+        with nullcontext() if self._samples.is_cuda else torch.inference_mode():
+            self._run_step(sum(rows for _, rows in rows_by_slot))
 
     def take_stopped(self) -> list[int]:
         """The slots whose searches the device has reported as stopped, each once. Does not wait for the device."""

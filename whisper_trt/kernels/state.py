@@ -240,9 +240,9 @@ class DecoderState:
 
     def running_rows(self, rows: int) -> list[tuple[int, slice]]:
         """For the references, which may wait for the device: each running slot, with its rows in this step."""
-        slots, counts = self.rows[:rows, fields.ROW_SLOT].unique_consecutive(return_counts=True)
-        spans = zip(slots.tolist(), counts.tolist(), counts.cumsum(0).tolist(), strict=True)
-        return [(slot, slice(end - count, end)) for slot, count, end in spans if slot >= 0]
+        slots = self.rows[:rows, fields.ROW_SLOT].tolist()
+        ends = {slot: row + 1 for row, slot in enumerate(slots) if slot >= 0}
+        return [(slot, slice(slots.index(slot), end)) for slot, end in ends.items()]
 
 
 def _record(search: Search, first_cell: int, ticket: int, root: int) -> bytes:

@@ -33,6 +33,13 @@ class Linear:
 
 
 @dataclass(frozen=True)
+class NarrowLinear(Linear):
+    """For a CPU. Its `weight` has only a shape."""
+
+    multiply: Callable[[Tensor], Tensor]  # It holds the weight, in a library's own form, and the bias.
+
+
+@dataclass(frozen=True)
 class FeedForward:
     norm: Norm
     expand: Linear

@@ -50,4 +50,7 @@ def check_options(options: EngineOptions, gpu: Gpu | None) -> list[Finding]:
         has = f"{gpu.name} has {dotted(gpu.capability)}" if gpu else "this run is on the CPU"
         found = f"fp8 needs a GPU of compute capability {dotted(OLDEST_FP8_CAPABILITY)} or newer, and {has}."
         findings.append(Finding("precision", Severity.FAILED, found, "Leave out --precision fp8."))
+    if options.precision == "float32" and gpu:
+        found, fix = f"float32 is for a CPU, and this run is on {gpu.name}.", f"Leave out --precision float32. {ON_CPU}"
+        findings.append(Finding("precision", Severity.FAILED, found, fix))
     return findings

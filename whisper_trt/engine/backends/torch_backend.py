@@ -10,8 +10,9 @@ from torch.nn.attention import SDPBackend
 from whisper_trt.engine.backends.interface import WITHOUT_CUDNN
 from whisper_trt.kernels.plugins import Plugins
 from whisper_trt.kernels.reference.projection import linear
-from whisper_trt.model.layers import DecoderLayers, EncoderLayers, Layers, Linear, Stage, map_parts
+from whisper_trt.model.layers import DecoderLayers, EncoderLayers, Layers, Linear, NarrowLinear, Stage, map_parts
 
+X86 = ("x86_64", "AMD64")
 _USUAL_ROWS = 16
 
 
@@ -20,7 +21,7 @@ def placed(layers: Layers, device: torch.device) -> Layers:
     if device.type == "cuda":
         return map_parts(layers, Tensor, lambda tensor: tensor.to(device, torch.float16))
     layers = map_parts(layers, Tensor, Tensor.float)
-    if platform.machine() not in ("x86_64", "AMD64") or not torch.backends.mkldnn.is_available():
+    if platform.machine() not in X86 or not torch.backends.mkldnn.is_available():
         return layers
     # oneDNN on packed weights is two to five times as fast as torch's default, MKL, on AMD processors.
     pack = torch.ops.mkldnn._reorder_linear_weight
@@ -29,6 +30,8 @@ def placed(layers: Layers, device: torch.device) -> Layers:
 
 def linear_gelu(inputs: Tensor, layer: Linear) -> Tensor:
     """cuBLAS applies GELU, in its tanh form, as it writes the product. A CPU uses the exact form."""
+    if isinstance(layer, NarrowLinear):
+        return torch.nn.functional.gelu(layer.multiply(inputs))
     if layer.weight.is_mkldnn:
         return torch.ops.mkldnn._linear_pointwise(inputs, layer.weight, layer.bias, "gelu", [], "none")
     assert layer.bias is not None

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 
 from whisper_trt.engine import memory
+from whisper_trt.engine.backends.narrow_weights import can_narrow, narrowed
 from whisper_trt.engine.backends.torch_backend import TorchDecoder, TorchEncoder, placed
 from whisper_trt.engine.core import Engine, EngineCore
 from whisper_trt.engine.device_thread import DeviceThread
@@ -111,11 +112,17 @@ def load_runners(
 def _load_on_cpu(checkpoint: Checkpoint, options: EngineOptions, device: torch.device) -> ModelRunner:
     dimensions, plugins = checkpoint.dimensions, reference_plugins()
     encoder = TorchEncoder(placed(encoder_layers(checkpoint), device), plugins)
-    decoder = TorchDecoder(placed(decoder_layers(checkpoint), device), plugins)
+    layers, is_narrow = decoder_layers(checkpoint), options.precision != "float32" and can_narrow()
+    if options.precision == "float16" and not is_narrow:
+        logger.warning("The weights stay in float32: torch has no products in float16 for this CPU.")
+    decoder = TorchDecoder(narrowed(layers) if is_narrow else placed(layers, device), plugins)
     vocabulary = Vocabulary.of(checkpoint.tokenizer, dimensions.vocabulary, device)
     capacity = memory.capacity_for(options.max_batch_size or memory.DEFAULT_CPU_SLOTS, dimensions)
     state = DecoderState(dimensions, vocabulary, checkpoint.alignment_heads, capacity, torch.float32, torch.float32)
-    logger.info("Plan: %s on the CPU in float32, up to %d windows at once.", checkpoint.name, capacity.slots)
+    precision = (
+        "float32, with the decoder's layers in float16 and its logits screened in int8" if is_narrow else "float32"
+    )
+    logger.info("Plan: %s on the CPU in %s, up to %d windows at once.", checkpoint.name, precision, capacity.slots)
     encoder_pass = EncoderPass(checkpoint, device)
     folds = None if options.full_windows else load_folds(checkpoint, encoder, encoder_pass)
     model = Model(encoder_pass, encoder, decoder, plugins, folds)

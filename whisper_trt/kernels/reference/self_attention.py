@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
 from whisper_trt.kernels import fields
 from whisper_trt.kernels.state import DecoderState
@@ -15,13 +14,15 @@ def self_attention(state: DecoderState, layer: int, qkv: Tensor) -> Tensor:
     for slot, rows in state.running_rows(len(qkv)):
         described = state.rows[rows]
         cache[described[:, fields.ROW_CELL]] = by_head[rows, 1:]
-        length = int(described[-1, fields.ROW_POSITION]) + 1
-        # A prompt is one beam with many queries; later steps are many beams with one query each.
-        is_prompt = bool(described[-1, fields.ROW_FRESH])
-        beams = 1 if is_prompt else len(described)
-        cells = state.history[slot, :beams, fields.CELLS, :length].flatten()
-        keys, values = torch.index_select(cache, 0, cells).unflatten(0, (beams, length)).permute(2, 0, 3, 1, 4)
-        queries = by_head[rows, 0].unflatten(0, (beams, -1)).transpose(1, 2)
-        attended = scaled_dot_product_attention(queries, keys, values, is_causal=is_prompt)
-        state.attended[rows] = attended.transpose(1, 2).reshape(len(described), -1)
+        last, first_cell = described[-1].tolist(), int(state.records[slot, fields.FIRST_CELL])
+        # A search fills its cells in order. They are read in place, once for all its beams.
+        keys, values = cache[first_cell : last[fields.ROW_CELL] + 1].float().permute(1, 2, 0, 3)  # [heads, cells, size]
+        biases = keys.new_full((len(described), keys.shape[1]), -torch.inf)
+        if last[fields.ROW_FRESH]:  # A prompt is one beam with many rows; later steps have a row for each beam.
+            biases.triu_(1)
+        else:
+            cells = state.history[slot, : len(described), fields.CELLS, : last[fields.ROW_POSITION] + 1]
+            biases.scatter_(1, cells.long() - first_cell, 0)
+        scores = torch.baddbmm(biases, by_head[rows, 0].float().transpose(0, 1), keys.mT, alpha=state.head_size**-0.5)
+        state.attended[rows] = scores.softmax(2).bmm(values).transpose(0, 1).flatten(1)
     return state.attended[: len(qkv)]
