@@ -23,7 +23,8 @@ def test_a_beam_search_gives_the_text_and_the_probabilities_of_float32(name, lan
         for engine in (tiny_engine(precision="auto"), tiny_engine())
     )
     assert narrow.tokens == exact.tokens
-    assert narrow.logprobs == pytest.approx(exact.logprobs, abs=0.02)
+    # A timestamp's probability is spread over more tokens than are computed exactly.
+    assert narrow.logprobs == pytest.approx(exact.logprobs, abs=0.1 if timestamps else 0.01)
 
 
 @needs_x86

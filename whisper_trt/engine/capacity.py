@@ -9,10 +9,8 @@ from whisper_trt.engine.scheduling.scheduler import LIVE_STEPS_PER_ENCODE, Limit
 _OVERHEAD = 1.75
 _COST_WITHOUT_PAGES = 2.0  # Of a stream whose partials are encoded whole.
 _PAGES_A_STREAM = 4  # Of kept frames, on average.
-# A CPU cannot give partials at that rate even to one stream. It takes as many as it can keep up with in finals.
-_CPU_WINDOWS_A_SECOND = 0.2
-# Other programs disturb a CPU's one timing, and streams that fall behind catch up by sharing windows.
-_FEWEST_CPU_STREAMS = 4
+# On a CPU, a second of reading's partials and finals costs as much as this many full windows with their steps.
+_CPU_WINDOWS_A_SECOND = 0.5
 
 
 class Measured(Protocol):
@@ -29,15 +27,13 @@ def stream_load(engine: Measured) -> float:
     if engine.device != "cpu":
         return speed.stream_seconds * _OVERHEAD
     window_seconds = speed.encode_seconds + LIVE_STEPS_PER_ENCODE * speed.step_seconds / limits.live_encoder_batch
-    return window_seconds * _CPU_WINDOWS_A_SECOND
+    return window_seconds * _CPU_WINDOWS_A_SECOND * _OVERHEAD
 
 
 def stream_capacity(engine: Measured) -> int:
     """With its device to itself."""
     streams = 1 / stream_load(engine)
-    if engine.device == "cpu":
-        return max(int(streams), _FEWEST_CPU_STREAMS)
-    if engine.limits.keeps_frames:  # Streams beyond the pages have their partials encoded whole.
+    if engine.device != "cpu" and engine.limits.keeps_frames:  # Streams beyond the pages have whole partials encoded.
         keeping = min(streams, engine.limits.pages / _PAGES_A_STREAM)
         streams = keeping + (streams - keeping) / _COST_WITHOUT_PAGES
     return max(int(streams), 1)

@@ -1,7 +1,7 @@
 """A decoder for a CPU, whose steps are bound by reading the weights: those are narrow, and all else is in float32.
 
-Whisper was published in float16, so the layers lose nothing in that. In int8 they lose words. The logits' product, which
-is half of base's weights, can be in int8 because it only has to find the few tokens whose logits matter.
+Whisper was published in float16, so the layers lose nothing in that. In int8 they lose words. The logits' product,
+which is half of base's weights, can be in int8 because it only has to find the few tokens whose logits matter.
 """
 
 import platform
