@@ -23,7 +23,6 @@ from benchmarks import (
     partials,
     report,
     sentences,
-    speakers,
     startup,
     streams,
     terms,
@@ -36,9 +35,9 @@ from benchmarks.setting import VARIANTS, Figures, Setting, gpu_name
 _SCRIPTED = ("engines", "faults", "pauses")
 
 
-def _import_and_measure(name: str, setting: Setting) -> Figures:
-    """These run the tests' scripted model, and so need the tests' packages, which the others do not."""
-    return importlib.import_module(f"benchmarks.{name}").measure(setting)
+def _import_and_measure(name: str, setting: Setting, function: str = "measure") -> Figures:
+    """For sections that need packages which the others do not: the tests', for the scripted model, or pyannote."""
+    return getattr(importlib.import_module(f"benchmarks.{name}"), function)(setting)
 
 
 _SECTIONS: dict[str, Callable[[Setting], Figures]] = {
@@ -49,6 +48,7 @@ _SECTIONS: dict[str, Callable[[Setting], Figures]] = {
     "finalize": finalize.measure,
     "turns": turns.measure,
     "utterances": utterances.measure,
+    "clips": utterances.measure_one_at_a_time,
     "folding": utterances.measure_folding,
     "accuracy": accuracy.measure,
     "conversation": conversation.measure,
@@ -59,8 +59,8 @@ _SECTIONS: dict[str, Callable[[Setting], Figures]] = {
     "terms": terms.measure,
     "terms-streams": streams.measure_with_terms,
     "channels": channels.measure,
-    "speakers": speakers.measure,
-    "speakers-file": speakers.measure_speed,
+    "speakers": partial(_import_and_measure, "speakers"),
+    "speakers-file": partial(_import_and_measure, "speakers", function="measure_speed"),
     "speakers-streams": streams.measure_with_speakers,
     "scaling": windows.measure_scaling,
     "overload": streams.measure_overload,

@@ -27,7 +27,10 @@ _PEER_BATCH_SIZES = (16, 32, 64)
 
 
 def measure(setting: Setting) -> Figures:
-    """Each file is all the chapters joined, because the peer batches only within a file. A CPU gets one file."""
+    """Each file is all the chapters joined, because the peer batches only within a file.
+
+    A CPU gets one file, and the peer runs there in int8.
+    """
     recordings = chapters(setting.speech)
     audio, reference = np.concatenate([each.audio for each in recordings]), " ".join(each.text for each in recordings)
     seconds = len(audio) / SAMPLE_RATE
@@ -85,7 +88,7 @@ def time_ours(model: Runtime, paths: Sequence[Path]) -> Figures:
 def _faster_whisper(setting: Setting, paths: Sequence[Path]) -> Figures:
     from faster_whisper import BatchedInferencePipeline, decode_audio
 
-    pipeline = BatchedInferencePipeline(load_faster_whisper(setting))
+    pipeline = BatchedInferencePipeline(load_faster_whisper(setting, cpu_precision="int8"))
 
     def run(paths: Sequence[Path], batch_size: int) -> Figures:
         began, texts = time.perf_counter(), []

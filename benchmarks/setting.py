@@ -20,6 +20,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "tensorrt": {"backend": "tensorrt"},
     "torch": {"backend": "torch"},
     "full-windows": {"backend": "auto", "full_windows": True},
+    "float32": {"backend": "torch", "precision": "float32"},
     "fp8": {"backend": "auto", "precision": "fp8"},
 }
 

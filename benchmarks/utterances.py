@@ -4,7 +4,7 @@ import asyncio
 import statistics
 import time
 import timeit
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 
@@ -34,6 +34,15 @@ def measure(setting: Setting) -> Figures:
     figures = {name: in_own_process(setting, _time_ours, setting.options(name), clips) for name in setting.variants}
     if setting.peers:
         figures["ctranslate2"] = in_own_process(setting, time_ctranslate2, setting, clips)
+    return figures
+
+
+def measure_one_at_a_time(setting: Setting) -> Figures:
+    """As a dictation program sends them, through each library's own call: 5 beams, English, and a search for speech."""
+    clips = clips_for(setting)
+    figures = {name: in_own_process(setting, ours_in_turn, setting.options(name), clips) for name in setting.variants}
+    if setting.peers:
+        figures["faster-whisper"] = in_own_process(setting, faster_whisper_in_turn, setting, clips)
     return figures
 
 
@@ -98,6 +107,29 @@ def time_ctranslate2(setting: Setting, clips: Sequence[Recording]) -> Figures:
     sizes = _PEER_BATCH_SIZES[setting.device.partition(":")[0]]
     run(sizes[0], 1)  # A warm-up.
     return min((run(size, len(clips)) for size in sizes), key=lambda trial: trial["seconds"])
+
+
+def ours_in_turn(options: EngineOptions, clips: Sequence[Recording]) -> Figures:
+    with closing(load_model(options)) as model:
+        return _in_turn(lambda clip: transcribe_all(model, [clip])[0].text, clips)
+
+
+def faster_whisper_in_turn(setting: Setting, clips: Sequence[Recording]) -> Figures:
+    """In int8 on a CPU."""
+    peer = load_faster_whisper(setting, cpu_precision="int8")
+
+    def transcribe(clip: Recording) -> str:
+        segments, _ = peer.transcribe(clip.audio, language="en", vad_filter=True, without_timestamps=True)
+        return "".join(segment.text for segment in segments)
+
+    return _in_turn(transcribe, clips)
+
+
+def _in_turn(transcribe: Callable[[Recording], str], clips: Sequence[Recording]) -> Figures:
+    transcribe(min(clips, key=lambda clip: len(clip.audio)))  # A warm-up.
+    began = time.perf_counter()
+    texts = list(map(transcribe, clips))
+    return _figures(clips, texts, time.perf_counter() - began)
 
 
 def _figures(clips: Sequence[Recording], texts: Sequence[str], seconds: float) -> Figures:

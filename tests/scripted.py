@@ -106,7 +106,7 @@ class ScriptedSpeakers:
 class ScriptedEngine:
     def __init__(self, checkpoint, speakers=False):
         self.has_speakers, self.refuse_voices = speakers, lambda request: None
-        self.checkpoint, self.speed, self.device, self.gpu_memory_bytes = checkpoint, Speed(0.02, 0.005), "cpu", 0
+        self.checkpoint, self.speed, self.device, self.gpu_memory_bytes = checkpoint, Speed(0.005, 0.001), "cpu", 0
         self.limits = Limits(Capacity(slots=8, rows=512, cells=8192), 448, encoder_batch=4, live_encoder_batch=4)
         self.backends = {"encoder": "scripted", "decoder": "scripted"}
         self._threads = ThreadPoolExecutor(8)
@@ -157,7 +157,7 @@ class ScriptedEngine:
 
     def fix_speed(self, seconds):
         """One window at a time, which takes this long. One that has been cancelled by its turn takes none."""
-        self.delay, self.speed, self._threads = seconds, Speed(seconds, 0.0), ThreadPoolExecutor(1)
+        self.delay, self.speed, self._threads = seconds, Speed(seconds / 4, 0.0), ThreadPoolExecutor(1)
         self._has_fixed_speed = True
 
     def die(self, message="The engine has stopped: scripted failure."):

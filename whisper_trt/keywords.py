@@ -46,7 +46,10 @@ _FOREIGN: dict[type, dict[str, tuple[tuple[object, ...], str]]] = {
         **dict.fromkeys(("prepend_punctuations", "append_punctuations"), ((), _LACKING)),
     },
     EngineOptions: {
-        "compute_type": (("default", "auto", "float16"), "Use precision: float16 or fp8. A CPU computes in float32."),
+        "compute_type": (
+            ("default", "auto", "float16"),
+            "Use precision: float16 or fp8 on a GPU, float16 or float32 on a CPU.",
+        ),
         "device_index": ((0,), 'Use device="cuda:N".'),
         "cpu_threads": ((0,), "Set OMP_NUM_THREADS."),
         "num_workers": ((1,), "Calls from several threads already share batches. Leave it out."),
