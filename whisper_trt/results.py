@@ -65,13 +65,14 @@ class Loss:
     doubtful   The same, in a sound that may not have been speech.
     failed     The server could not decode the speech. Trying again may give its text.
     speakers   The text is whole, but its speakers' labels may be wrong.
+    untranslated   In a translation, a sentence that is still in the language spoken.
     """
 
-    kind: Literal["unheard", "doubtful", "failed", "speakers"]
+    kind: Literal["unheard", "doubtful", "failed", "speakers", "untranslated"]
     start: float
     end: float
     channel: int | None = None  # From 0, if the channels were split.
-    reason: str = ""  # A sentence, for the last two kinds.
+    reason: str = ""  # A sentence, for the last three kinds.
 
     @property
     def description(self) -> str:
@@ -105,6 +106,7 @@ def describe_losses(losses: Iterable[Loss]) -> list[str]:
                 "doubtful": f"No words could be made out in what may be speech{source} {times}.",
                 "failed": f"The speech{source} {times} could not be transcribed. {reason}",
                 "speakers": f"Speakers may be wrong{source} {times}. {reason}",
+                "untranslated": f"The speech{source} {times} was not translated. {reason}",
             }
             warnings.append(sentences[kind])
     return warnings
@@ -138,8 +140,8 @@ class Transcript:
 
 
 def check_whole(losses: Iterable[Loss], transcript: Transcript | None = None) -> None:
-    """Raises IncompleteError if the server failed on any speech. The other kinds of loss are only warnings."""
-    if failed := [loss for loss in losses if loss.kind == "failed"]:
+    """Raises IncompleteError if decoding or translating failed anywhere. Other kinds of loss are only warnings."""
+    if failed := [loss for loss in losses if loss.kind in ("failed", "untranslated")]:
         more = f" It failed in {len(failed)} places in all." * (len(failed) > 1)
         error = IncompleteError(f"The text is incomplete. {failed[0].description}{more}")
         error.transcript = transcript

@@ -22,7 +22,7 @@ from whisper_trt.results import Segment, Transcript, Word
 
 LONGEST_CUE_MS = 7000
 SHORTEST_CUE_MS = 1000  # Where the next cue leaves room.
-_LONGEST_PAUSE_MS = 3000  # Inside a cue. Past it, words would show long before they are said.
+LONGEST_PAUSE_MS = 3000  # Inside a cue. Past it, words would show long before they are said.
 _BREATH_MS, _CLAUSE_PAUSE_MS = 300, 800
 SENTENCE_END = re.compile(r"[.?!…。？！؟।](?<!\b(?:Mr|Ms|Dr|St).)(?<!\bMrs.)[\"'”’»」)]*$")
 _CLAUSE_END = re.compile(r"[,;:—，、；：،][\"'”’»」)]*$")
@@ -102,8 +102,8 @@ def _passages(segments: Sequence[Segment], layout: CueLayout) -> Iterator[list[_
     passage: list[_Piece] = []
     after_space = False
     for segment in segments:
-        for index, piece in enumerate(_pieces(segment, layout.max_line_width)):
-            if passage and (piece.start - passage[-1].end > _LONGEST_PAUSE_MS or len(passage) == _MOST_PIECES):
+        for index, piece in enumerate(timed_pieces(segment, layout.max_line_width)):
+            if passage and (piece.start - passage[-1].end > LONGEST_PAUSE_MS or len(passage) == _MOST_PIECES):
                 yield passage
                 passage = []
             if passage and not index and (after_space or needs_space(passage[-1].text, piece.text)):
@@ -197,7 +197,7 @@ def _run_on_cost(before: _Piece, after: _Piece) -> float:
     return _RUN_ON_COST * (bool(SENTENCE_END.search(before.text)) + (pause >= _BREATH_MS) * 2 * pause / 1000)
 
 
-def _pieces(segment: Segment, line_width: int) -> Iterator[_Piece]:
+def timed_pieces(segment: Segment, line_width: int) -> Iterator[_Piece]:
     """A word's time, or without word times the segment's, is shared evenly among its characters."""
     timed: Sequence[Word | Segment] = segment.words or [segment]
     texts = [_SPACES_AND_CONTROLS.sub(" ", each) for each in [w.word for w in segment.words or ()] or [segment.text]]
@@ -211,7 +211,7 @@ def _pieces(segment: Segment, line_width: int) -> Iterator[_Piece]:
         return round(1000 * (timed[index].start + share * (timed[index].end - timed[index].start)))
 
     pauses = (1000 * (after.start - before.end) for before, after in itertools.pairwise(timed))
-    after_pauses = (offset for offset, pause in zip(offsets[1:], pauses, strict=False) if pause > _LONGEST_PAUSE_MS)
+    after_pauses = (offset for offset, pause in zip(offsets[1:], pauses, strict=False) if pause > LONGEST_PAUSE_MS)
     first = 0
     for end in heapq.merge(breaks(text, line_width, segment.language), after_pauses):
         if bare := text[first:end].lstrip(" "):

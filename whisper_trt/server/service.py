@@ -18,6 +18,7 @@ from whisper_trt.server.refusals import Cause, Refusal
 from whisper_trt.server.settings import MEGABYTE, ServerSettings
 from whisper_trt.transcription.recognizer import Recognizer
 from whisper_trt.transcription.runtime import Runtime
+from whisper_trt.translation.translator import Translator
 
 # Requests look at the service's health this often. No background task does, so the app needs no lifespan event.
 WATCH_SECONDS = 0.25
@@ -55,6 +56,7 @@ class Service:
         runtime.readers.files_being_read = lambda: self.file_turns.in_use + self.clip_turns.in_use
         self.keyring = Keyring(settings.api_key, settings.keys, lambda: self.drained, shared.last_good_keys)
         self.metrics = Metrics()
+        self.translator = Translator(settings) if settings.translator else None
         self.recognizer = Recognizer(runtime, self.metrics.count_final, semaphore)
         self.recognizer.check(TranscriptionOptions(language=settings.language))
         self.upload_bytes = counts["upload bytes"]  # Of the files that are arriving, waiting or being transcribed.

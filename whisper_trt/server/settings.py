@@ -15,8 +15,9 @@ from whisper_trt.options import (
     checked_redact,
     checked_replace,
 )
-from whisper_trt.schema import Schema, option
+from whisper_trt.schema import option
 from whisper_trt.server.access.keys import SECRET_PREFIX
+from whisper_trt.translation.settings import TranslatorSettings
 from whisper_trt.vocabulary import GivenReplacements, GivenTerms, checked_terms, merged_replacements, merged_terms
 
 MEGABYTE = 2**20
@@ -49,7 +50,7 @@ def _hosts(given: str | Sequence[str]) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)  # Its key must stay out of logs.
-class ServerSettings(Schema):
+class ServerSettings(TranslatorSettings):
     beam_size: int = option(TranscriptionOptions.beam_size, "for clients that name none", within=(1, MAX_BEAM_SIZE))
     language: str | None = option(None, "for clients that name none: such as en, or en,de", clean=checked_language)
     hotwords: GivenTerms | None = option(
