@@ -84,6 +84,7 @@ def test_settings_may_be_text_as_on_the_command_line(nodes, monkeypatch):
         ({"full_windows": "yes"}, "full_windows must be true or false"),
         ({"model": None}, "model has no value"),
         ({"api_key": KEY}, "WHISPER_TRT_API_KEY"),
+        ({"talks": True}, "any replica"),
         ({"hotwords_file": [1]}, "Cannot read 1"),
         ({"port": 9090}, "http_options"),
         ({"device": "cuda:1"}, "Ray gives each worker its GPU"),

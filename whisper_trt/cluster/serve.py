@@ -41,6 +41,7 @@ _SECONDS_TO_CLOSE = 5  # After a drain, for telling the clients that are left.
 _SET_ELSEWHERE = {
     **dict.fromkeys(("host", "port", "ssl_certfile", "ssl_keyfile"), "Ray's proxy owns the port: use its http_options"),
     "api_key": "Ray writes an application's arguments to its logs: use the variable WHISPER_TRT_API_KEY",
+    "talks": "A talk is kept by one server, and Ray sends each reader to any replica: use `whisper-trt serve --talks`",
 }
 
 

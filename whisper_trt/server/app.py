@@ -38,6 +38,8 @@ from whisper_trt.server.refusals import Cause, Refusal, error_response, turn_awa
 from whisper_trt.server.request_log import DEEPGRAM_ID_HEADER, ID_HEADER, RequestLog
 from whisper_trt.server.service import Service
 from whisper_trt.server.settings import ServerSettings
+from whisper_trt.server.talks.relay import Relay
+from whisper_trt.server.talks.routes import talk_routes
 from whisper_trt.server.visit import Visit
 from whisper_trt.server.whisper_cpp import InferenceExchange, inference_error
 from whisper_trt.server.whisperlive.live import serve_whisperlive
@@ -72,6 +74,7 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
         WebSocketRoute("/{path:path}", serve_whisperlive),
         Route("/", _page),
         Mount("/page", _PageFiles(directory=_PAGE, check_dir=False)),
+        *(talk_routes() if settings.talks else ()),
         Route("/health", _health),
         Route("/live", _live),
         Route("/openapi.json", describe_routes),
@@ -91,7 +94,7 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
     cors = Middleware(
         CORSMiddleware,
         allow_origins=settings.allowed_origins,
-        allow_methods=["GET", "POST"],
+        allow_methods=["GET", "POST", "DELETE"],
         allow_headers=["*"],
         expose_headers=[
             *("Retry-After", WARNINGS_HEADER, MODEL_HEADER, SUBSTITUTE_HEADER),
@@ -106,6 +109,9 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
         exception_handlers={404: _no_such_route, 405: _no_such_route, WhisperTRTError: _refuse},
     )
     app.state.service, app.state.registry = service, Readings(service).registry
+    app.state.talks = Relay(service) if settings.talks else None
+    if app.state.talks:
+        app.state.registry.register(app.state.talks)
     return app
 
 
@@ -140,6 +146,7 @@ async def _health(request: Request) -> Response:
         "device": service.engine.device,
         "backends": service.engine.backends,
         "speakers": service.has_speakers,
+        "talks": service.settings.talks,
         "clients": service.streams.in_use,
         "load": service.streams.load,
         "max_clients": service.streams.limit,

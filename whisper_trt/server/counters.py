@@ -5,7 +5,7 @@ import mmap
 import os
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from prometheus_client.core import Metric
 
@@ -85,3 +85,4 @@ class Shared:
     last_good_keys: Collection[Key] | None = None  # For a front end that starts while the key file is invalid.
     # By engine and model, as of that gathering. Front ends hear of them at different times, and a new one has not.
     engine_totals: "list[dict[str, Statistics]]" = field(default_factory=list)
+    tell_talks_home: Callable[[Any], None] | None = None  # If another process keeps the talks.

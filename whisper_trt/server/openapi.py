@@ -146,6 +146,7 @@ _HEALTH = _object(
     **dict.fromkeys(("clients", "max_clients", "files", "max_files", "failed_engines"), _WHOLE),
     load=_NUMBER,
     speakers=_FLAG,
+    talks=_FLAG,
     engines=_list(_object("engine device model status", engine=_WHOLE, device=_TEXT, model=_TEXT, status=_TEXT)),
 )
 _TRANSCRIPT = {_JSON: _named("Transcript")} | {

@@ -89,6 +89,12 @@ class ServerSettings(TranslatorSettings):
     max_backlog_mb: float = option(256, "a slowed sender's audio on disk; then it is stopped", within=(0, 10**6))
     max_backlog_disk_mb: float = option(4096, "all slowed senders' audio together", within=(0, 10**8))
 
+    talks: bool = option(False, "let speakers share a stream's text, by a link that needs no key")
+    max_talks: int = option(200, "talks that are live or still kept", within=_COUNT)
+    max_readers: int = option(5000, "readers of all talks", within=_COUNT)
+    max_talk_mb: float = option(16, "one talk's text in memory; then the talk ends", within=(0.001, 1024))
+    keep_talks: float = option(3600, "seconds for a talk's text after its speaker has left", within=_SECONDS)
+
     handshake_timeout: float = option(10, "seconds for a stream's first message", within=(0.1, 3600))
     idle_timeout: float = option(300, "seconds for a client that sends nothing, or reads nothing", within=_SECONDS)
     finish_streams: float = option(0, "seconds for open streams to go on after SIGTERM", within=(0, _YEAR_SECONDS))

@@ -87,7 +87,7 @@ def _path(scope: Scope) -> str:
 def _is_public(scope: Scope) -> bool:
     path = _path(scope)
     return scope["type"] == "http" and (
-        path in ("", "/", "/health", "/live", "/openapi.json") or path.startswith("/page/")
+        path in ("", "/", "/health", "/live", "/openapi.json") or path.startswith(("/page/", "/talks/"))
     )
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
@@ -71,6 +72,10 @@ class Codec(ABC, Generic[Asked]):
     @abstractmethod
     def explain(self, refusal: Refusal) -> Sequence[Message]:
         """Why the server is about to close."""
+
+    def companion(self, asked: Asked) -> AbstractAsyncContextManager[object]:
+        """Is entered once the stream has been admitted, before the first `adopt`, and left as the stream ends."""
+        return nullcontext()
 
     def finish(self, seconds: float) -> Sequence[Message]:
         """After the last event."""

@@ -96,6 +96,7 @@ class Runner:
                 opened = open_live_reader(codec.warn, bare_opus=is_opus, channels=request.channels, split=split)
                 reader = await stack.enter_async_context(opened)
             self._session = await stack.enter_async_context(session)
+            await stack.enter_async_context(codec.companion(asked))
             await self._transport.open(admitted=True)
             await self._send(codec.adopt(asked, self._model))
             intake = Intake(session, request, reader, visit)

@@ -8,6 +8,7 @@ import socket
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from queue import Empty, SimpleQueue
 from types import FrameType
@@ -25,6 +26,7 @@ from whisper_trt.server.app import create_app
 from whisper_trt.server.counters import Counts, Shared
 from whisper_trt.server.process.host import Host
 from whisper_trt.server.process.messages import AskForMetrics, Assignment, Drain, MetricsReport, Signal
+from whisper_trt.server.talks.messages import FromHome
 from whisper_trt.server.wyoming.tcp import wyoming_protocol
 from whisper_trt.transcription.runtime import Runtime
 
@@ -41,7 +43,9 @@ class _FrontEndHost(Host):
 
     def __init__(self, supervisor: Channel, runtime: Runtime, own: Assignment) -> None:
         shared = Shared(Counts(own.counts, own.front_ends, own.number), self._gather_metrics, own.last_good_keys)
-        super().__init__(create_app(runtime, own.settings, shared), own.tls, own.wyoming_port)
+        app = create_app(runtime, own.settings, replace(shared, tell_talks_home=supervisor.send))
+        super().__init__(app, own.tls, own.wyoming_port)
+        self._talks = app.state.talks
         self._supervisor = supervisor
         self._reporting, self._gathering = threading.Lock(), threading.Lock()
         self._rounds, self._totals = itertools.count(1), SimpleQueue[MetricsReport]()
@@ -112,6 +116,8 @@ class _FrontEndHost(Host):
                         self._drain_now()
                     case AskForMetrics(number):
                         self._report(number)
+                    case FromHome() as message:
+                        self._talks.deliver(message)
                     case totals:
                         self._totals.put(totals)
         self._drain_now()  # The supervisor was killed. The engines go with it, which ends the streams sooner.

@@ -1,5 +1,6 @@
 """Runs a server as several processes. This one owns the port and the signals, and keeps the others running."""
 
+import asyncio
 import logging
 import math
 import os
@@ -18,6 +19,8 @@ from whisper_trt.server.access.keyring import Keyring
 from whisper_trt.server.counters import Counts
 from whisper_trt.server.process.messages import AskForMetrics, Assignment, Drain, MetricsReport, Signal
 from whisper_trt.server.process.totals import Totals
+from whisper_trt.server.talks.home import Home
+from whisper_trt.server.talks.messages import ToHome
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +40,11 @@ class Supervisor:
         self._signals = 0
         self._kill_at = math.inf
         self._keyring = Keyring(None, assignment.settings.keys, is_done=lambda: False)
+        self._talks: Home | None = None
+        if assignment.settings.talks:
+            self._talks = Home(assignment.settings, lambda number, message: self._front_ends[number].send(message))
+            self._talks_loop = asyncio.new_event_loop()
+            threading.Thread(target=self._talks_loop.run_forever, name="whisper-trt-talks", daemon=True).start()
 
     def run(self) -> WhisperTRTError | None:
         """Returns once the front ends have drained, with the fault if there was one."""
@@ -87,6 +95,8 @@ class Supervisor:
         def on_exit() -> None:
             self._counts.clear(number)
             self._totals.keep_those_of(number)
+            if self._talks:
+                self._talks_loop.call_soon_threadsafe(self._talks.lose, number)
 
         return Job(
             *(f"Front end {number}", "whisper_trt.server.process.front_end", orders),
@@ -97,9 +107,12 @@ class Supervisor:
             variables={"OMP_NUM_THREADS": "1"},
         )
 
-    def _take(self, number: int, message: MetricsReport | AskForMetrics) -> None:
+    def _take(self, number: int, message: MetricsReport | AskForMetrics | ToHome) -> None:
         if isinstance(message, MetricsReport):
             self._totals.take(number, message)
+        elif isinstance(message, ToHome):
+            assert self._talks
+            self._talks_loop.call_soon_threadsafe(self._talks.take, number, message)
         else:  # This thread must go on reading, since that front end's own report is part of the answer.
             threading.Thread(target=self._answer, args=(number, message), daemon=True).start()
 
@@ -107,5 +120,5 @@ class Supervisor:
         restarts = CounterMetricFamily("whisper_trt_restarts", "Processes that were started again.", labels=["process"])
         restarts.add_metric(["engine"], self._engines.restarts)
         restarts.add_metric(["front_end"], sum(each.restarts for each in self._front_ends))
-        families = [*self._totals.gather(self._front_ends), restarts]
+        families = [*self._totals.gather(self._front_ends), restarts, *(self._talks.collect() if self._talks else ())]
         self._front_ends[number].send(MetricsReport(families, asked.round, self._engines.statistics))

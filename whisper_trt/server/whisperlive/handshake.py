@@ -11,6 +11,7 @@ from whisper_trt.server.fields import given, read_request
 from whisper_trt.server.live.codec import StreamRequest
 from whisper_trt.server.refusals import HOW_TO_GET_SPEAKERS
 from whisper_trt.server.settings import ServerSettings
+from whisper_trt.server.talks.speaker import Share, read_share
 from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.wire_names import WHISPERLIVE, merged_keys
 
@@ -26,6 +27,7 @@ class Handshake:
     repeated_segments: int
     heartbeat_seconds: float | None
     warnings: list[str]
+    share: Share | None
 
 
 def read_uid(message: dict[str, Any]) -> str:
@@ -60,7 +62,8 @@ def read_handshake(message: dict[str, Any], settings: ServerSettings, has_speake
         **asked, holds="pause_seconds" not in asked, reports_progress=options.split_channels or bool(heartbeat)
     )
     request = StreamRequest(options, pcm, live)
-    return Handshake(request, min(repeated, _MOST_REPEATED_SEGMENTS), heartbeat, _warnings(fields, vad, options))
+    warnings, share = _warnings(fields, vad, options), read_share(fields, settings.talks)
+    return Handshake(request, min(repeated, _MOST_REPEATED_SEGMENTS), heartbeat, warnings, share)
 
 
 def changed_handshake(handshake: dict[str, Any], configure: dict[str, Any]) -> dict[str, Any]:

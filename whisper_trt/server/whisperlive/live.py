@@ -1,6 +1,7 @@
 """WhisperLive's protocol, from the handshake to the last words."""
 
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 from starlette.websockets import WebSocket
@@ -12,6 +13,8 @@ from whisper_trt.server.live.codec import Change, Codec, Decoded, Frame, Message
 from whisper_trt.server.live.runner import Runner
 from whisper_trt.server.live.websocket import WebSocketTransport
 from whisper_trt.server.refusals import RETRY_SECONDS, Cause, Refusal
+from whisper_trt.server.talks.relay import Relay
+from whisper_trt.server.talks.speaker import Speaker
 from whisper_trt.server.visit import ChosenModel, Visit
 from whisper_trt.server.whisperlive.handshake import Handshake, changed_handshake, read_handshake, read_uid
 from whisper_trt.server.whisperlive.messages import MessageWriter
@@ -28,23 +31,27 @@ _DISCONNECTS = (Cause.IDLE, Cause.TIME_LIMIT)  # Its clients expect DISCONNECT, 
 
 async def serve_whisperlive(websocket: WebSocket) -> None:
     visit = Visit.of(websocket)
-    await Runner(WebSocketTransport(websocket, normal_ends=_DISCONNECTS), WhisperLiveCodec(visit), visit).run()
+    codec = WhisperLiveCodec(visit, websocket.app.state.talks)
+    await Runner(WebSocketTransport(websocket, normal_ends=_DISCONNECTS), codec, visit).run()
 
 
 class WhisperLiveCodec(Codec[_Asked]):
     _writer: MessageWriter
 
-    def __init__(self, visit: Visit) -> None:
+    def __init__(self, visit: Visit, talks: Relay | None = None) -> None:
         self._service, self._request_id = visit.service, visit.record.id
         self._uid: str | None = None
         self._asked: dict[str, Any] = {}  # Once it has been accepted: the handshake, with any later changes.
         self._bytes_a_second = 0
+        self._talks, self._has_all_audio = talks, False
+        self._speaker: Speaker | None = None
 
     def decode(self, frame: Frame) -> Decoded:
         if not self._asked:
             self._uid = read_uid(handshake := parse_object(frame, "The handshake"))
             return Change(handshake)
         if frame in ("END_OF_AUDIO", b"END_OF_AUDIO"):
+            self._has_all_audio = True
             return End()
         if isinstance(frame, bytes):
             return frame
@@ -60,6 +67,11 @@ class WhisperLiveCodec(Codec[_Asked]):
             fields = changed_handshake(self._asked, changes)
         handshake = read_handshake(fields, self._service.settings, self._service.has_speakers)
         return (fields, handshake), handshake.request
+
+    def companion(self, asked: _Asked) -> AbstractAsyncContextManager[object]:
+        if self._talks and (share := asked[1].share):
+            self._speaker = Speaker(self._talks, share, tuple(term.text for term in asked[1].request.options.terms))
+        return self._speaker or nullcontext()
 
     def adopt(self, asked: _Asked, model: ChosenModel) -> Sequence[Message]:
         was_ready, (self._asked, handshake) = bool(self._asked), asked
@@ -80,20 +92,25 @@ class WhisperLiveCodec(Codec[_Asked]):
             **({"model_substituted": True} if model.is_substitute else {}),
             speakers=options.speakers,
             request_id=self._request_id,
+            **({"talk": own.talk, "talk_secret": own.secret, "talk_time": own.time} if (own := self._speaker) else {}),
         )
         if options.forced_language and not self._asked.get("language"):  # A client that named none waits for this.
             messages += self._say(language=options.forced_language, language_prob=1.0)
-        return messages
+        return messages + self._notices()
 
     def encode(self, event: Event) -> Sequence[Message]:
-        return self._writer.messages(event)
+        if self._speaker:
+            self._speaker.tell(event)
+        return [*self._writer.messages(event), *self._notices()]
 
     def heartbeat(self, received_bytes: int) -> Sequence[Message]:
         received = received_bytes / self._bytes_a_second
         return self._say(message="HEARTBEAT", received=round(received, 3), done_until=self._writer.done_until)
 
     def finish(self, seconds: float) -> Sequence[Message]:
-        return self._writer.finish()
+        if self._speaker:  # After a drain or a time limit, the speaker has more to say.
+            self._speaker.has_finished = self._has_all_audio
+        return [*self._writer.finish(), *self._notices()]
 
     def reject(self, refusal: Refusal, change: Change | None) -> Sequence[Message]:
         return self._say(status="WARNING", **_described(refusal)) if change else ()
@@ -108,6 +125,10 @@ class WhisperLiveCodec(Codec[_Asked]):
         if cause is Cause.SHUTTING_DOWN:  # Its close code says enough, and clients never reconnect after ERROR.
             return ()
         return self._say(status="ERROR", **_described(refusal))
+
+    def _notices(self) -> list[Message]:
+        notices = self._speaker.take_notices() if self._speaker else ()
+        return [each for notice in notices for each in self._say(status="WARNING", code="not_shared", message=notice)]
 
     def _say(self, **fields: object) -> list[Message]:
         return [{"uid": self._uid, **fields}]

@@ -1,0 +1,1 @@
+"""Talks: streams whose text is kept for many readers. One home has the logs, and each front end relays them."""
