@@ -32,7 +32,7 @@ from benchmarks import (
 )
 from benchmarks.setting import VARIANTS, Figures, Setting, gpu_name
 
-_SCRIPTED = ("engines", "faults", "pauses")
+_SCRIPTED = ("engines", "faults", "pauses", "readers")
 
 
 def _import_and_measure(name: str, setting: Setting, function: str = "measure") -> Figures:

@@ -11,7 +11,7 @@ from whisper_trt.transcription.events import Partial
 
 _BYTES_AN_ENTRY = 400  # Of its objects, beside its text.
 _NO_PARTIAL = server_sent("partial", {"text": "", "steady": 0})
-_SAME_END_SECONDS = 0.05
+_MOST_FINALS_RESENT = 50
 
 
 class Talk:
@@ -102,9 +102,8 @@ class Talk:
             self._send(front_end, Update(self.id, is_whole=False))
 
     def _add_final(self, segment: Segment) -> None:
-        """A speaker who reconnects sends the audio again from the last text that reached it, which may not be ours."""
         end = self._ends.get(segment.channel, 0.0)
-        if segment.start < end - _SAME_END_SECONDS and segment.end <= end + _SAME_END_SECONDS:
+        if segment.start < end and not (segment := self._without_repeat(segment)).text:
             return self.add(None)
         segment = replace(segment, start=max(segment.start, end), end=max(segment.end, end))
         self._ends[segment.channel], self._partial = segment.end, b""
@@ -112,6 +111,15 @@ class Talk:
         fields = _times(segment) | {"text": segment.text, **_speaker(segment), "language": segment.language}
         self._append("final", fields, segment)
         self._note_change()
+
+    def _without_repeat(self, segment: Segment) -> Segment:
+        """A speaker who reconnects resends audio from the last text that reached it, which may not be the last here.
+
+        Words go only if both their time and their text are here already, so a wrong clock loses none.
+        """
+        recent = (each for each in self.finals[-_MOST_FINALS_RESENT:] if each.channel == segment.channel)
+        known = "".join(each.text for each in recent if each.start < segment.end and segment.start < each.end)
+        return replace(segment, text="" if segment.text in known else segment.text.removeprefix(known))
 
     def _append(self, name: str, fields: object, content: Segment | Loss, language: str | None = None) -> None:
         entry = Entry(server_sent(name, fields, f"{self._epoch}-{len(self._entries) + 1}"), content, language)
