@@ -36,6 +36,7 @@ def load_engines(options, streams):
         raise StartupError("The scripted model will not load.")
     from tests import scripted
 
+    mock.patch("whisper_trt.transcription.runtime.SileroVad", scripted.ScriptedVad).start()  # If it serves alone.
     engines = scripted.load_engines(options, streams)
     decode = scripted.tiny_checkpoint().tokenizer.decode
     for engine in engines.values():

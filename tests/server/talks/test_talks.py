@@ -79,6 +79,9 @@ def test_the_link_outlasts_a_restart(model, serve):
         second = utter(stream, 2)
         stream.finish()
         assert after.until().text == second and after.of("final")[0]["start"] >= 60
+    with reading(server, talk) as newcomer:
+        assert (after.of("loss"), [each["end"] for each in newcomer.until().of("loss")]) == ([], [60])
+    assert "no longer has the text" in HTTP.get(f"{server.url}/talks/{talk}").json()["warnings"][0]
 
 
 def test_only_the_speaker_withdraws_and_it_stays_withdrawn(serve):

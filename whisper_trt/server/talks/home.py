@@ -12,6 +12,7 @@ from whisper_trt.results import Loss
 from whisper_trt.server.metrics import PREFIX
 from whisper_trt.server.settings import MEGABYTE, ServerSettings
 from whisper_trt.server.talks.messages import (
+    NOT_KEPT,
     Dismissed,
     FromHome,
     Leave,
@@ -96,6 +97,8 @@ class Home(Collector):
                 return self._send(front_end, Opened(asked.stream, None))
             talk = Talk(asked.talk, self._languages, self._settings.max_talk_mb * MEGABYTE, self._send)
             kept = self._kept[talk.id] = _Kept(talk, asyncio.create_task(self._follow(talk)) if self._follow else None)
+            if asked.age:
+                talk.add(Loss("failed", 0, asked.age if asked.time is None else asked.time, reason=NOT_KEPT))
         if kept.talk.state == "withdrawn":
             self._send(front_end, Dismissed(asked.stream, _WITHDRAWN))
         elif kept.talk.is_full:

@@ -8,6 +8,7 @@ from whisper_trt.results import Loss, Segment
 from whisper_trt.transcription.events import Partial
 
 State = Literal["live", "away", "ended", "withdrawn"]
+NOT_KEPT = "The server no longer has the text from before the speaker came back."  # The reason of a loss.
 
 
 class Entry(NamedTuple):
@@ -32,7 +33,7 @@ class ToHome:
 class Open(ToHome):
     stream: str
     time: float | None  # The talk's, at the stream's first sample. None goes on from the last text.
-    age: float  # Stands for that text's end, if the home does not have the talk.
+    age: float  # 0 for a new talk. It stands for that text's end, if the home does not have the talk.
     terms: tuple[str, ...]
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from anyio import to_thread
 
 from whisper_trt.results import Loss, Segment, Transcript, describe_losses
-from whisper_trt.server.talks.messages import Entry, Update, server_sent
+from whisper_trt.server.talks.messages import NOT_KEPT, Entry, Update, server_sent
 
 _ENTRIES_A_WRITE = 100
 _QUIET_SECONDS = 15  # Proxies close a connection that carries nothing.
@@ -54,6 +54,8 @@ class Mirror:
         epoch, _, number = last_event_id.partition("-")
         is_ours = epoch == self.latest.epoch and number.isdecimal() and len(number) < 10
         place = min(int(number), len(self._entries)) if is_ours else 0
+        if epoch and not is_ours and self._entries and getattr(self._entries[0].content, "reason", "") == NOT_KEPT:
+            place = 1  # This reader has the text from before the restart.
         # With an id, even a reader who has had no text is known after a restart for one who is coming back.
         parts = [f"id: {self.latest.epoch}-{place}\n".encode(), RETRY]
         told_state, told_partial = None, b""

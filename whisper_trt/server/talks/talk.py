@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from whisper_trt.results import Loss, Segment
-from whisper_trt.server.talks.messages import Entry, FromHome, State, Update, server_sent
+from whisper_trt.server.talks.messages import NOT_KEPT, Entry, FromHome, State, Update, server_sent
 from whisper_trt.transcription.events import Partial
 
 _BYTES_AN_ENTRY = 400  # Of its objects, beside its text.
@@ -54,7 +54,8 @@ class Talk:
             case Segment():
                 self._add_final(content)
             case Loss():
-                self._append("loss", _times(content) | {"message": content.description}, content)
+                message = NOT_KEPT if content.reason == NOT_KEPT else content.description
+                self._append("loss", _times(content) | {"message": message}, content)
             case Partial(segment, steady):
                 self._partial = server_sent("partial", {"text": segment.text, "steady": steady, **_speaker(segment)})
                 self._publish()
