@@ -30,7 +30,7 @@ export class Connection {
     this.#listener = listener;
     const cancel = () => this.#outcome.reject(signal.reason);
     signal.addEventListener("abort", cancel);
-    this.#socket = openSocket();
+    this.#socket = openSocket(Boolean(this.#settings.share));
     this.#socket.onopen = () => this.#shakeHands();
     this.#socket.onmessage = ({ data }) => this.#receive(JSON.parse(data));
     this.#socket.onclose = (event) => this.#closed(event);
@@ -59,6 +59,11 @@ export class Connection {
     this.#transmit("END_OF_AUDIO");
   }
 
+  /** Makes `run` reject with `reason`. */
+  drop(reason) {
+    this.#outcome.reject(reason);
+  }
+
   #transmit(frame) {
     if (this.#socket.readyState === WebSocket.OPEN) this.#socket.send(frame);
   }
@@ -69,14 +74,17 @@ export class Connection {
     const audio = { sample_rate: sampleRate, audio_format: "int16" };
     const text = { model, language, task, hotwords: terms || null, whole_sentences: wholeSentences };
     const voices = speakers && { enable_diarization: true, ...(maxSpeakers && { max_speakers: maxSpeakers }) };
-    this.#transmit(JSON.stringify({ uid: "page", ...text, ...voices, ...audio, heartbeat_seconds: HEARTBEAT_SECONDS }));
+    const { share, talkTime } = this.#settings;
+    const stream = { uid: "page", share, talk_time: talkTime, heartbeat_seconds: HEARTBEAT_SECONDS };
+    this.#transmit(JSON.stringify({ ...stream, ...text, ...voices, ...audio }));
   }
 
   /** Any message is a sign of life: a server that is far behind takes no audio for as long as its engine needs. */
-  #receive({ status, message, code, param, reason, segments, loss, done_until: doneUntil }) {
+  #receive({ status, message, code, param, reason, segments, loss, done_until: doneUntil, ...rest }) {
     this.#noteLife();
     if (message === "HEARTBEAT") this.#listener.onDone(this.#settings.offset + doneUntil);
     else if (loss) this.#listener.onLoss(this.#inTalkTime(loss));
+    else if (code === "not_shared") this.#listener.onUnshared(message);
     else if (message === "CONFIGURED") this.#listener.onTermsAgreed(this.#unansweredTerms.shift());
     else if (status === "WARNING" && code && this.#unansweredTerms.length) {
       this.#unansweredTerms.shift();
@@ -87,7 +95,7 @@ export class Connection {
     } else if (segments) this.#update(segments);
     else if (message === "SERVER_READY") {
       this.#isReady = true;
-      this.#listener.onReady();
+      this.#listener.onReady(rest);
     }
   }
 

@@ -3,6 +3,7 @@ import { clearProblems, showProblem } from "./alerts.js";
 import { chosenOptions } from "./options.js";
 import { showQueue, showState } from "./panel.js";
 import { FileFailed, KeyNeeded, Unavailable, failsAnyFile } from "./problem.js";
+import { wantSharing } from "./sharing.js";
 import { unlessStorageIsOff } from "./storage.js";
 import { captionMicrophone } from "./talk.js";
 import { transcribeUpload } from "./upload.js";
@@ -88,6 +89,8 @@ async function talk(stopped, signal) {
   } catch (error) {
     talkFailure = error;
     throw error;
+  } finally {
+    wantSharing(false); // Or a Share that came to nothing would share some later talk.
   }
 }
 

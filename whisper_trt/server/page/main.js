@@ -7,9 +7,10 @@ import { find } from "./panel.js";
 import { KeyNeeded } from "./problem.js";
 import { fitNewest } from "./scrolling.js";
 import { useKey } from "./server.js";
+import { showStoredLinks } from "./sharing.js";
 import { showStoredTranscripts } from "./shelf.js";
 import { saveNow } from "./storage.js";
-import { followTerms } from "./talk.js";
+import { followTerms, shareTalk } from "./talk.js";
 import { watchTerms } from "./terms.js";
 import { Transcript } from "./transcript.js";
 
@@ -61,6 +62,10 @@ find("main-button").onclick = ({ detail: clicks }) => {
   else if (state === "waiting") jobs.cancel();
   else jobs.stop();
 };
+find("share").onclick = () => {
+  shareTalk();
+  if (document.body.dataset.state === "idle") jobs.listen();
+};
 find("give-up").onclick = jobs.cancel;
 find("resume").onclick = jobs.resume;
 find("empty-queue").onclick = jobs.emptyQueue;
@@ -109,6 +114,7 @@ addEventListener("hashchange", ({ oldURL }) => followAddress(oldURL));
 
 watchTerms(followTerms);
 watchOptions();
+showStoredLinks();
 showStoredTranscripts();
 jobs.reportDroppedFiles();
 fitNewest(find("transcripts"));

@@ -2,7 +2,7 @@
 import { showProblem, stopAskingForKey, withdrawProblem } from "./alerts.js";
 import { find } from "./panel.js";
 import { OptionUnavailable } from "./problem.js";
-import { describeModels, hasModel, tellsSpeakersApart } from "./server.js";
+import { describeModels, describeServer, hasModel } from "./server.js";
 import { chosenTerms } from "./terms.js";
 
 let models = [];
@@ -13,6 +13,7 @@ export async function greetServer(signal) {
   const loaded = await describeModels(signal);
   stopAskingForKey();
   withdrawProblem(greetServer);
+  describeServer(signal).then(({ talks }) => (find("share").hidden = !talks), () => {}); // It is asked at every job.
   if (JSON.stringify(loaded) !== JSON.stringify(models)) showModels(loaded);
 }
 
@@ -26,7 +27,7 @@ export async function checkOptions({ model, speakers }, signal) {
   if (speakers && !find("max-speakers").validity.valid) {
     throw new OptionUnavailable("“At most” must be a whole number from 1 to 64", "Leave it empty for any number.");
   }
-  if (speakers && !(await tellsSpeakersApart(signal))) {
+  if (speakers && !(await describeServer(signal)).speakers) {
     const advice = "Untick the option, or have the server started with “whisper-trt serve --speakers”.";
     throw new OptionUnavailable("This server cannot tell speakers apart", advice);
   }

@@ -23,8 +23,9 @@ export async function hasModel(name, signal) {
   return JSON.parse(answer).is_loaded;
 }
 
-export async function tellsSpeakersApart(signal) {
-  return Boolean(JSON.parse(await request("GET", "health", { signal, timeout: PATIENCE_MS })).speakers);
+/** Among much else, whether it has `speakers` and `talks`. */
+export async function describeServer(signal) {
+  return JSON.parse(await request("GET", "health", { signal, timeout: PATIENCE_MS }));
 }
 
 export function writeTranscript(format, { segments, duration, warnings, losses }) {
@@ -52,8 +53,8 @@ export function transcribeFile(file, options, { signal, onSent, onEvent }) {
   return request("POST", path, { body, signal, onSent, onText, refusalTitle: "This file cannot be transcribed" });
 }
 
-export function openSocket() {
-  const url = new URL(".", location.href);
+export function openSocket(isShared) {
+  const url = new URL(isShared ? "./?share=1" : ".", location.href); // A proxy sends it where its readers will go.
   url.protocol = url.protocol.replace("http", "ws");
   // A subprotocol stays out of proxies' logs, but cannot hold every character.
   if (SUBPROTOCOL.test(key)) return new WebSocket(url, ["bearer", key]);

@@ -3,9 +3,11 @@ import { Connection } from "./connection.js";
 import { shortClock } from "./labels.js";
 import { Unavailable } from "./problem.js";
 import { describeModels } from "./server.js";
+import { shareRequest } from "./sharing.js";
 
 const RETRY_MS = 1000;
 const CAUGHT_UP_SECONDS = 0.5; // Two partials of the same words may end this far apart.
+const RENEWAL = new Unavailable("The stream needs a new handshake");
 
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
@@ -19,10 +21,11 @@ export class Stream {
   #hasEnded = false;
   #labelCount = 0;
   #partialEnd = 0; // In seconds. It is 0 while none is shown.
+  #talkStart; // The time in the shared talk of the recording's first sample.
   #wantedTerms;
   #agreedTerms; // A handshake has these, since one with terms that are refused would lose the talk.
 
-  /** `listener` has `onReady`, `onLost`, `onCompleted`, `onPartial`, `onLoss`, `onWarning` and `onTermsRefused`. */
+  /** `listener` is as `listenerFor` makes it in talk.js. */
   constructor(listener, terms) {
     this.#listener = listener;
     this.#wantedTerms = this.#agreedTerms = terms;
@@ -40,14 +43,17 @@ export class Stream {
     this.#sampleRate = sampleRate;
     for (let wasEverReady = false; ; await pause(RETRY_MS)) {
       const [terms, offset] = [this.#agreedTerms, this.#start / sampleRate];
-      const connection = new Connection({ ...options, terms, sampleRate, offset });
+      const share = shareRequest();
+      const talkTime = typeof share === "string" && wasEverReady ? Math.max(this.#talkStart + offset, 0) : undefined;
+      const connection = new Connection({ ...options, terms, sampleRate, offset, share, talkTime });
       try {
-        return await connection.run(this.#listenerFor(connection), signal);
+        return await connection.run(this.#listenerFor(connection, offset), signal);
       } catch (problem) {
         const wasReady = Boolean(this.#connection);
         wasEverReady ||= wasReady;
         this.#connection = null;
         if (signal.aborted || !wasEverReady || (wasReady && !(problem instanceof Unavailable))) throw problem;
+        if (problem === RENEWAL) continue;
         // A browser hides why a WebSocket was refused, and it may be for want of a new key.
         const cause = connection.wasOpened ? problem : await describeModels(signal).then(() => problem, (why) => why);
         signal.throwIfAborted();
@@ -70,23 +76,29 @@ export class Stream {
     return true;
   }
 
+  /** Goes on over a new connection, since only a handshake can share a talk. */
+  renew() {
+    if (!this.#hasEnded) this.#connection?.drop(RENEWAL);
+  }
+
   end() {
     this.#hasEnded = true;
     this.#connection?.end();
   }
 
-  #listenerFor(connection) {
+  #listenerFor(connection, offset) {
     const labels = new Map(); // The talk's own, by this connection's.
     // A lost connection's partial may hold many sentences, so it stays while this one's have only their opening.
     let [inheritedEnd, done] = [this.#partialEnd, 0];
     return {
       ...this.#listener,
-      onReady: () => {
+      onReady: (ready) => {
         this.#connection = connection;
+        this.#talkStart = ready.talk_time - offset;
         if (this.#wantedTerms !== this.#agreedTerms) connection.configure(this.#wantedTerms);
         for (const samples of this.#backlog) connection.send(samples);
         if (this.#hasEnded) connection.end();
-        this.#listener.onReady();
+        this.#listener.onReady(ready);
       },
       onTermsAgreed: (terms) => (this.#agreedTerms = terms),
       onCompleted: (segment) => {
@@ -109,7 +121,7 @@ export class Stream {
   #labelFor({ speaker, start }, labels) {
     if (!labels.size && this.#labelCount) {
       this.#listener.onWarning(
-        `Speakers have new labels from ${shortClock(start)}, because the connection was lost. ` +
+        `Speakers have new labels from ${shortClock(start)}, because the connection is a new one. ` +
           "Give two labels the same name if they are one person.",
       );
     }

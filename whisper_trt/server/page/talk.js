@@ -5,6 +5,7 @@ import { openMicrophone } from "./microphone.js";
 import { checkOptions } from "./options.js";
 import { showLevel, showState } from "./panel.js";
 import { KeyNeeded, Problem } from "./problem.js";
+import { endSharing, noteSharing, noteUnshared, wantSharing } from "./sharing.js";
 import { Stream, pause } from "./stream.js";
 import { chosenTerms } from "./terms.js";
 import { Transcript } from "./transcript.js";
@@ -17,6 +18,12 @@ let runningStream = null;
 /** A running talk takes the terms that are now in the box, from its next utterance. */
 export function followTerms() {
   if (runningStream?.useTerms(chosenTerms())) withdrawProblem(followTerms);
+}
+
+/** Readers get the running talk from its next sentence, or else the whole of the next talk. */
+export function shareTalk() {
+  wantSharing(true);
+  runningStream?.renew();
 }
 
 /** `stopped` resolves when the user has finished speaking, and `signal` gives up at once. Gives a closing status. */
@@ -57,6 +64,7 @@ export async function captionMicrophone(options, stopped, signal) {
     stream.end();
     await Promise.all([running, pause(SHORTEST_FINISH_MS)]);
     isWhole = true;
+    endSharing();
   } finally {
     microphone.close();
     runningStream = null;
@@ -79,7 +87,8 @@ function listenerFor(transcript, talk) {
   let hasStarted = false;
   let outage = null;
   return {
-    onReady() {
+    onReady(ready) {
+      noteSharing(ready);
       if (!hasStarted && !talk.isStopping) clearProblems(); // Of attempts that nobody was there to see.
       hasStarted = true;
       outage = null;
@@ -102,6 +111,7 @@ function listenerFor(transcript, talk) {
     onCompleted: (segment) => transcript.add(segment),
     onPartial: (segment, steadyText) => transcript.setPartial(segment, steadyText),
     onLoss: (loss) => transcript.warn(describeLoss(loss), loss),
+    onUnshared: noteUnshared,
     onWarning: (warning) => transcript.warn(warning),
     onTermsRefused: (reason) => showProblem(new Problem("The talk goes on with its earlier terms", reason), followTerms),
   };
