@@ -15,6 +15,7 @@ _COMMANDS = {
     "transcribe": "Transcribe files or folders, in this process or on a server.",
     "stream": "Caption a file, standard input or a URL as it arrives, through a server.",
     "mic": "Caption a microphone through a server.",
+    "withdraw": "Withdraw a talk that mic or stream has shared.",
     "bench": "Measure whether a server holds a number of live streams.",
     "keys": "Add, list and remove a server's named keys.",
     "download": "Fetch the models that these flags need, for a machine with no network.",

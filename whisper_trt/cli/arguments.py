@@ -31,6 +31,7 @@ def transcription_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def add_live_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--share", action="store_true", help="show a link and a QR code by which others can read along")
     group = parser.add_argument_group("finished lines", "--whole-sentences is on, unless --pause-seconds is given.")
     add_flags(group, LiveOptions, switch=argparse.BooleanOptionalAction)
 

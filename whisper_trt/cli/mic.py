@@ -14,6 +14,7 @@ from whisper_trt.cli.arguments import (
     extensions,
     live_options,
 )
+from whisper_trt.clients.endpoint import RETRY_SECONDS, Endpoint, handshake_keys
 
 _AUDIO_FORMATS = ("wav", "flac", "ogg")
 
@@ -31,20 +32,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from whisper_trt.clients.captioning import caption
-    from whisper_trt.clients.client import AsyncClient
+    from whisper_trt.clients.live_audio import live_chunks
     from whisper_trt.clients.microphone import Microphone, describe_devices
+    from whisper_trt.clients.sharing import SharedTalk
+    from whisper_trt.clients.streams import AsyncStream
     from whisper_trt.clients.terminal import print_in_utf8
 
     print_in_utf8()
     if arguments.list_devices:
         print(*describe_devices(), sep="\n")
         return 0
-    options, layout = live_options(arguments), cue_layout(arguments)
-    client = AsyncClient(arguments.url, api_key=arguments.api_key)
+    options, layout = handshake_keys(live_options(arguments)), cue_layout(arguments)
+    endpoint = Endpoint(arguments.url, arguments.api_key)
+    talk = SharedTalk(endpoint) if arguments.share else None
     check_destination("--output", arguments.output, arguments.overwrite)
     check_destination("--save-audio", arguments.save_audio, arguments.overwrite, _AUDIO_FORMATS)
     microphone = Microphone(arguments.microphone, arguments.save_audio, split=bool(arguments.split_channels))
-    segments = client.stream(microphone.blocks(), sample_rate=microphone.sample_rate, **options)
+    audio = live_chunks(microphone.blocks(), microphone.sample_rate, None, bool(arguments.split_channels))
+    segments = AsyncStream(endpoint, audio, options, RETRY_SECONDS, talk)
     try:
         asyncio.run(caption(microphone, segments, arguments.output, layout, lambda: microphone.level))
     except asyncio.CancelledError:

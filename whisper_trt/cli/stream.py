@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from whisper_trt.clients.captioning import caption
     from whisper_trt.clients.media_source import MediaSource
+    from whisper_trt.clients.sharing import SharedTalk
     from whisper_trt.clients.streams import AsyncStream
     from whisper_trt.clients.terminal import print_in_utf8
 
@@ -36,7 +37,8 @@ def run(arguments: argparse.Namespace) -> int:
     check_destination("--output", arguments.output, arguments.overwrite)
     source = MediaSource(arguments.source, options.pop("track", None), bool(arguments.split_channels))
     print_in_utf8()
-    segments = AsyncStream(endpoint, source.blocks(paced=arguments.real_time), options, RETRY_SECONDS)
+    talk = SharedTalk(endpoint) if arguments.share else None
+    segments = AsyncStream(endpoint, source.blocks(paced=arguments.real_time), options, RETRY_SECONDS, talk)
     try:
         was_stopped = asyncio.run(caption(source, segments, arguments.output, layout))
     except asyncio.CancelledError:

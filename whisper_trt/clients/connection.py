@@ -55,7 +55,7 @@ async def open_connection(
     endpoint: Endpoint, options: Mapping[str, Any], reader: StreamReader | None = None
 ) -> AsyncIterator["LiveConnection"]:
     """Enters once the server is ready. `options` are keys of the handshake."""
-    socket = await _connect(endpoint)
+    socket = await _connect(endpoint, "share" in options)
     try:
         connection = LiveConnection(socket, endpoint, reader or StreamReader(endpoint.name))
         await connection.begin(options)
@@ -65,12 +65,12 @@ async def open_connection(
         socket.transport.abort()
 
 
-async def _connect(endpoint: Endpoint) -> _WatchedConnection:
+async def _connect(endpoint: Endpoint, is_shared: bool) -> _WatchedConnection:
     try:
         # A server that holds the sender back reads no pings either, so an unanswered one proves nothing.
         # It still sends its own, and `_next_frame` listens for any sign of life.
         socket = await connect(
-            endpoint.websocket_url,
+            endpoint.sharing_url if is_shared else endpoint.websocket_url,
             additional_headers=endpoint.headers,
             compression=None,
             ping_timeout=None,
@@ -93,6 +93,7 @@ class LiveConnection:
         self._reader, self._endpoint = reader, endpoint
         self._unanswered: deque[OptionChange] = deque()
         self._ended = self.is_whisper_trt = False
+        self.ready: dict[str, Any] = {}  # The server's answer to the handshake.
 
     async def begin(self, options: Mapping[str, Any]) -> None:
         self._reader.begin(options)
@@ -106,7 +107,7 @@ class LiveConnection:
             raise UnavailableError(f"{self._name} closed the connection before it was ready ({error}).") from error
         except TimeoutError as error:
             raise UnavailableError(f"{self._name} was not ready after {_READY_SECONDS} s.") from error
-        self.is_whisper_trt = "backends" in ready
+        self.ready, self.is_whisper_trt = ready, "backends" in ready
         if not self.is_whisper_trt and (options.get("replace") or isinstance(options.get("hotwords"), list)):
             problem = "is not a whisper-trt server, so it takes no replacements, and hotwords only as a string"
             raise UnusableServerError(f"{self._name} {problem}.")
@@ -166,7 +167,7 @@ class LiveConnection:
             self._reader.note_loss(message["loss"])
         elif self._unanswered and detail == "CONFIGURED":
             self._answer(None)
-        elif self._unanswered and status == "WARNING" and "code" in message:
+        elif self._unanswered and status == "WARNING" and message.get("code") not in (None, "not_shared"):
             self._answer(ServerError(f"{self._name} refused the change: {detail}"))
         elif status == "WARNING":
             self._reader.warn(f"{self._name} warns: {detail}")

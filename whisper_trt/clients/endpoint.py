@@ -112,6 +112,11 @@ class Endpoint:
     def websocket_url(self) -> str:
         return self._parts._replace(scheme=f"ws{self._suffix}").geturl()
 
+    @property
+    def sharing_url(self) -> str:
+        """Marked, so that a proxy can send the speaker where the readers will go."""
+        return f"{self.websocket_url}{'&' if self._parts.query else '?'}share=1"
+
     def http_url(self, route: str) -> str:
         return self._parts._replace(scheme=f"http{self._suffix}", path=self._parts.path + route).geturl()
 

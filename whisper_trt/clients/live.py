@@ -14,6 +14,7 @@ from whisper_trt.clients.connection import LiveConnection, OptionChange, open_co
 from whisper_trt.clients.endpoint import Endpoint
 from whisper_trt.clients.errors import UnavailableError
 from whisper_trt.clients.live_segments import LiveSegment, StreamReader
+from whisper_trt.clients.sharing import SharedTalk
 from whisper_trt.results import check_whole
 
 logger = logging.getLogger(__name__)
@@ -25,7 +26,12 @@ _STEADY_SECONDS = 10  # A connection that lasts this long has ended the outage, 
 
 
 async def stream(
-    endpoint: Endpoint, audio: AsyncIterable[Samples], backlog: Backlog, reader: StreamReader, retry_seconds: float
+    endpoint: Endpoint,
+    audio: AsyncIterable[Samples],
+    backlog: Backlog,
+    reader: StreamReader,
+    retry_seconds: float,
+    talk: SharedTalk | None = None,
 ) -> AsyncGenerator[LiveSegment, None]:
     """`audio` is first read once the server is ready, unless it is split. A first connection is not tried again."""
     if backlog.lacks_channel_count:  # The handshake has to say how many there are.
@@ -35,8 +41,11 @@ async def stream(
     try:
         while True:
             first, ready_at = backlog.start, float("inf")
+            handshake = backlog.options | _HEARTBEAT | (talk.handshake_keys(first / SAMPLE_RATE) if talk else {})
             try:
-                async with open_connection(endpoint, backlog.options | _HEARTBEAT, reader) as connection:
+                async with open_connection(endpoint, handshake, reader) as connection:
+                    if talk:
+                        talk.note_ready(connection.ready)
                     if filling:
                         logger.warning("Reconnected. Resending the audio from %.1f s.", first / SAMPLE_RATE)
                         reader.resume(first / SAMPLE_RATE)

@@ -18,16 +18,22 @@ from whisper_trt.clients.backlog import Backlog
 from whisper_trt.clients.endpoint import Endpoint, remote_changes
 from whisper_trt.clients.errors import StreamEndedError
 from whisper_trt.clients.live_segments import LiveSegment, StreamReader
+from whisper_trt.clients.sharing import SharedTalk
 from whisper_trt.results import Loss, describe_losses
 from whisper_trt.wire_names import merged_keys
 
 
 class AsyncStream(AsyncGenerator[LiveSegment, None]):
     def __init__(
-        self, endpoint: Endpoint, audio: AsyncIterable[Samples], options: Mapping[str, Any], retry_seconds: float
+        self,
+        endpoint: Endpoint,
+        audio: AsyncIterable[Samples],
+        options: Mapping[str, Any],
+        retry_seconds: float,
+        talk: SharedTalk | None = None,
     ) -> None:
         self._backlog, self._reader = Backlog(options), StreamReader(endpoint.name)
-        self._segments = live.stream(endpoint, audio, self._backlog, self._reader, retry_seconds)
+        self._segments = live.stream(endpoint, audio, self._backlog, self._reader, retry_seconds, talk)
         self._reads: deque[asyncio.Future[LiveSegment | None]] = deque()  # Only the last may be unfinished.
 
     @property

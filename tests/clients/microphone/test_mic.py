@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 
+import httpx
 import numpy as np
 import pytest
 import soundfile
@@ -189,3 +191,15 @@ def test_no_portaudio():
 def test_a_file_of_unknown_kind_is_refused(flags, capsys):
     assert main(["mic", *flags]) == 2
     assert f"{flags[0]} must name a file that ends in" in capsys.readouterr().err
+
+
+def test_a_shared_microphone_is_read_by_its_link(sitting, model, tmp_path):
+    text = write_talk(tmp_path / "a.wav")
+    sitting.environment = {**sitting.environment, "XDG_STATE_HOME": str(tmp_path)}
+    with running(model, talks=True) as server:
+        with sitting.listening("--url", server.url, "--share"):
+            sitting.play(tmp_path / "a.wav")
+            wait_until(lambda: sitting.words)
+            assert sitting.interrupt() == 0
+        talk = re.search(r"(http://\S+)/read", sitting.log)[1]
+        assert httpx.get(f"{talk}?format=txt").text.split() == text.split()
