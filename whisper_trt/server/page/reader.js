@@ -1,4 +1,4 @@
-// The page that a talk's link opens. Its choices are in its address, so that they outlast a reload and can be passed on.
+// The page that a talk's link opens. Its choices are in its address, so that they outlast a reload.
 import { follow } from "./feed.js";
 import { element, find } from "./panel.js";
 import { Reading } from "./reading.js";
@@ -79,7 +79,8 @@ function changeState({ state, languages }) {
 /** Each in its own words, since its reader may know no other. */
 function offerLanguages(codes) {
   const [list, chosen] = [find("language"), choices.get("language") ?? ""];
-  const added = [...new Set([...codes, chosen])].filter((code) => ![...list.options].some(({ value }) => value === code));
+  const listed = [...list.options].map(({ value }) => value);
+  const added = [...new Set([...codes, chosen])].filter((code) => !listed.includes(code));
   const options = added.map((code) => element("option", { value: code, lang: code, text: ownName(code) }));
   list.append(...options.sort((one, other) => one.text.localeCompare(other.text)));
   list.value = chosen;

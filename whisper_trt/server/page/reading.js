@@ -26,7 +26,8 @@ export class Reading {
   /** All that is finished, a paragraph to a line. */
   get plainText() {
     const rows = [...this.#log.children, ...this.#pending.children];
-    return rows.map((row) => [...row.querySelectorAll(":scope > :not(.original)")].map(plain).join(" ") + "\n").join("");
+    const partsOf = (row) => [...row.querySelectorAll(":scope > :not(.original)")];
+    return rows.map((row) => `${partsOf(row).map(plain).join(" ")}\n`).join("");
   }
 
   /** A final, or a loss, which has a `message` and no text. */

@@ -69,7 +69,8 @@ async function withdraw(link) {
   withdrawProblem(withdraw);
   withdrawing = link;
   const request = { method: "DELETE", headers: { Authorization: `Bearer ${link.secret}` } };
-  const answer = await fetch(`talks/${link.id}`, { ...request, signal: AbortSignal.timeout(PATIENCE_MS) }).catch(() => {});
+  const signal = AbortSignal.timeout(PATIENCE_MS);
+  const answer = await fetch(`talks/${link.id}`, { ...request, signal }).catch(() => null);
   withdrawing = null;
   if (!answer?.ok && answer?.status !== 404) {
     const reason = answer ? `The server answered with HTTP status ${answer.status}.` : "The server cannot be reached.";
