@@ -45,6 +45,8 @@ const inPageTime = (event) => ({ ...event, start: offset + event.start, end: off
 
 function addEntry(event, id) {
   if (entries.has(id)) return;
+  // A restarted server begins with the loss of the earlier text, which this page has not lost.
+  if (entries.size && event.message && event.start === 0 && id.endsWith("-1")) return;
   const own = id.replace(/\d+$/, "");
   if (epoch !== undefined && own !== epoch) {
     offset = Math.max(offset, latest - event.start); // Its times go back if the speaker did not say where it was.

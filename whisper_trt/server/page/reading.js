@@ -52,7 +52,7 @@ export class Reading {
   }
 
   /** It takes the place of the finals that it covers. A final may hold several sentences, or part of one. */
-  addTranslation({ start, end, original, text }) {
+  addTranslation({ start, end, original, text, speaker: named }) {
     let source;
     for (const each of this.#waiting) {
       const { entry } = each;
@@ -62,7 +62,7 @@ export class Reading {
       source ??= entry;
     }
     this.settle(end + ROUNDING_SECONDS);
-    const { speaker, language = this.#spokenLanguage } = source ?? {};
+    const { speaker = named, language = this.#spokenLanguage } = source ?? {};
     if (text === null) return this.#write({ text: original, speaker, language });
     const spoken = Object.assign(passage(original, language), { className: "original" });
     this.#startRow(speaker).append(passage(text, this.#language), spoken);
