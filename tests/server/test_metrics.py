@@ -14,6 +14,7 @@ def test_health(serve, model):
         "device": "cpu",
         "backends": {"encoder": "scripted", "decoder": "scripted"},
         "speakers": False,
+        "talks": False,
         "clients": 0,
         "load": 0,
         "max_clients": 3,
