@@ -6,7 +6,7 @@ import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import aclosing, closing, contextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, aclosing, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,15 +19,16 @@ from whisper_trt.cli.arguments import (
 )
 from whisper_trt.clients.endpoint import Endpoint, remote_options
 from whisper_trt.errors import OptionError
-from whisper_trt.flags import add_engine_arguments, engine_options
+from whisper_trt.flags import add_engine_arguments, add_flags, engine_options, given_fields
 from whisper_trt.formats.writers import FORMATS
 from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.processes.interpreter import share_interpreter
 from whisper_trt.results import Transcript
 from whisper_trt.transcriber import load_model
+from whisper_trt.translation.settings import TranslatorSettings, target_language
 
 if TYPE_CHECKING:
-    from whisper_trt.clients.batch.run import Batch
+    from whisper_trt.clients.batch.run import TranscriptSource
     from whisper_trt.transcription.runtime import Runtime
 
 _RETRY_SECONDS = 3600  # A batch is left to run, and a server may be full of long files, or being upgraded.
@@ -50,6 +51,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--skip-existing", action="store_true", help="leave out inputs whose output exists")
     add("--overwrite", action="store_true", help="replace outputs that exist (default: refuse to)")
     add("--ray", metavar="ADDRESS", help="spread the files over this Ray cluster, such as auto or ray://host:10001")
+    translation = parser.add_argument_group("translation")
+    translation.add_argument("--translate-to", metavar="LANGUAGE", help="write a translation, as <stem>.de.<format>")
+    add_flags(translation, TranslatorSettings)
     add_cue_arguments(parser)
     add_connection_arguments(parser, default_url=None)
     add_transcription_arguments(parser)
@@ -58,11 +62,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from whisper_trt.clients.batch.run import Batch
+    from whisper_trt.clients.batch.translating import BatchTranslation
     from whisper_trt.clients.terminal import print_in_utf8
 
     _refuse_flags_without_effect(arguments)
     engine = EngineOptions(**engine_options(arguments))
     options = TranscriptionOptions(**(given := transcription_options(arguments)))
+    translator = TranslatorSettings(**given_fields(arguments, TranslatorSettings))
+    language = None if arguments.translate_to is None else target_language(arguments.translate_to, "--translate-to")
     print_in_utf8()
     with _sigterm_as_exit(), tempfile.TemporaryDirectory(prefix="whisper-trt-") as scratch:
         batch = Batch(
@@ -72,11 +79,15 @@ def run(arguments: argparse.Namespace) -> int:
             cue_layout(arguments),
             arguments.output_dir,
             beside=options if arguments.beside else None,
+            translated_to=language,
             skip_existing=arguments.skip_existing,
             overwrite=arguments.overwrite,
         )
         if batch.jobs:
-            _run_batch(batch, arguments, engine, options, given)
+            terms = [term.text for term in options.terms]
+            translation = BatchTranslation(translator, language, terms) if language else None
+            with _source(arguments, engine, options, given) as source:
+                asyncio.run(batch.run(translation.of(source) if translation else source))
     return 1 if batch.failed else 0
 
 
@@ -98,6 +109,10 @@ def _sigterm_as_exit() -> Iterator[None]:
 
 
 def _refuse_flags_without_effect(arguments: argparse.Namespace) -> None:
+    if (arguments.translate_to is None) != (arguments.translator is None):
+        raise OptionError("--translate-to and --translator need each other. This command calls the translator itself.")
+    if arguments.translator and arguments.task == "translate":
+        raise OptionError("--translate-to translates the words that were spoken, so leave out --task translate.")
     if arguments.url is None:
         if arguments.api_key:
             raise OptionError("--api-key needs --url.")
@@ -108,27 +123,24 @@ def _refuse_flags_without_effect(arguments: argparse.Namespace) -> None:
         raise OptionError(f"{flags} cannot be used with --url: the server runs its own models.")
 
 
-def _run_batch(
-    batch: "Batch",
-    arguments: argparse.Namespace,
-    engine: EngineOptions,
-    options: TranscriptionOptions,
-    given: dict[str, Any],
-) -> None:
+@contextmanager
+def _source(
+    arguments: argparse.Namespace, engine: EngineOptions, options: TranscriptionOptions, given: dict[str, Any]
+) -> Iterator[AbstractAsyncContextManager["TranscriptSource"]]:
     from whisper_trt.clients.uploads import Uploader
 
     if arguments.url is not None:
         uploader = Uploader(Endpoint(arguments.url, arguments.api_key), remote_options(given), _RETRY_SECONDS)
-        asyncio.run(batch.run(aclosing(uploader)))
+        yield aclosing(uploader)
     elif arguments.ray:
         from whisper_trt.cluster.batch import open_cluster
 
-        asyncio.run(batch.run(open_cluster(arguments.ray, engine, options)))
+        yield open_cluster(arguments.ray, engine, options)
     else:
         with closing(load_model(engine)) as model:  # Outside the event loop, where Ctrl-C can interrupt it.
             if model.engine.device != "cpu":  # A CPU's steps are long beside any wait for the interpreter.
                 share_interpreter()
-            asyncio.run(batch.run(nullcontext(_LocalSource(model, options))))
+            yield nullcontext(_LocalSource(model, options))
 
 
 class _LocalSource:

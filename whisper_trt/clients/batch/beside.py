@@ -29,9 +29,9 @@ class OutputsBeside(Outputs):
     _elsewhere = "--output-dir in place of --beside"
     _before_format = ".<language>"
 
-    def __init__(self, options: TranscriptionOptions, *rules: Any, **flags: Any) -> None:
+    def __init__(self, options: TranscriptionOptions, translated_to: str | None, *rules: Any, **flags: Any) -> None:
         super().__init__(*rules, **flags)
-        self._language = "en" if options.task == "translate" else options.forced_language
+        self._language = translated_to or ("en" if options.task == "translate" else options.forced_language)
         self._possible = options.languages or [*LANGUAGE_NAMES, _UNDETERMINED]
         self._plain_paths: dict[FileJob, list[Path]] = {}
 

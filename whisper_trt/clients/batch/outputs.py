@@ -163,6 +163,23 @@ class OutputFolder(Outputs):
         return self._choose(self._name(self._folder, jobs))
 
 
+class TranslationFolder(OutputFolder):
+    """A translation's name has its language, as in `talk.de.srt`, so it is never taken for the transcript."""
+
+    _ledger = ".whisper-trt-translations"  # Apart, or the transcript would be given the name that is recorded here.
+
+    def __init__(self, language: str, *rules: Any, **flags: Any) -> None:
+        super().__init__(*rules, **flags)
+        self._before_format = f".{language}"
+
+    def plan(self, jobs: Sequence[FileJob]) -> list[FileJob]:
+        plain, tag = self._name(self._folder, jobs), self._before_format
+        return self._choose({job: [path.with_suffix(tag + path.suffix) for path in plain[job]] for job in jobs})
+
+    def _plain(self, output: Path) -> Path:
+        return output.with_suffix("").with_suffix(output.suffix)
+
+
 def _read_ledger(ledger: Path) -> dict[Path, tuple[str, str]]:
     """Each output's recording, as its path and hash. An output's last line counts."""
     try:

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from whisper_trt.clients.batch.beside import OutputsBeside
 from whisper_trt.clients.batch.jobs import FileJob, find_jobs
-from whisper_trt.clients.batch.outputs import OutputFolder, Outputs
+from whisper_trt.clients.batch.outputs import OutputFolder, Outputs, TranslationFolder
 from whisper_trt.clients.batch.printer import OrderedPrinter
 from whisper_trt.clients.batch.progress import BatchProgress, OnProgress
 from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableServerError
@@ -47,6 +47,7 @@ class Batch:
         folder: Path | None,
         *,
         beside: TranscriptionOptions | None = None,
+        translated_to: str | None = None,
         skip_existing: bool = False,
         overwrite: bool = False,
     ) -> None:
@@ -56,10 +57,12 @@ class Batch:
         self.jobs = find_jobs(inputs, scratch, self._report)
         rules, flags = (formats, layout, self._report), {"skip_existing": skip_existing, "overwrite": overwrite}
         self._outputs: Outputs | None = None
-        if folder:
+        if folder and translated_to:
+            self._outputs = TranslationFolder(translated_to, folder, *rules, **flags)
+        elif folder:
             self._outputs = OutputFolder(folder, *rules, **flags)
         elif beside:
-            self._outputs = OutputsBeside(beside, *rules, **flags)
+            self._outputs = OutputsBeside(beside, translated_to, *rules, **flags)
         several = len(inputs) > 1 or len(self.jobs) > 1 or os.path.isdir(inputs[0])
         if self._outputs:
             self.jobs = self._outputs.plan(self.jobs)

@@ -1,7 +1,7 @@
 """What a live protocol is to the runner: frames become commands, and events become frames. No I/O and no clock."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
@@ -16,6 +16,7 @@ from whisper_trt.transcription.live.settings import LiveSettings
 
 Frame = bytes | str
 Message = dict[str, Any] | Frame  # A dictionary is sent as JSON.
+Send = Callable[[Sequence[Message]], Awaitable[None]]
 Asked = TypeVar("Asked")
 
 
@@ -75,6 +76,10 @@ class Codec(ABC, Generic[Asked]):
 
     def companion(self, asked: Asked) -> AbstractAsyncContextManager[object]:
         """Is entered once the stream has been admitted, before the first `adopt`, and left as the stream ends."""
+        return nullcontext()
+
+    def beside(self, asked: Asked, send: Send, is_cut_short: Callable[[], bool]) -> AbstractAsyncContextManager[None]:
+        """Work that sends messages in its own time. It is left last, once the stream's place is free."""
         return nullcontext()
 
     def finish(self, seconds: float) -> Sequence[Message]:

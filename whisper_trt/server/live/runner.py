@@ -88,6 +88,7 @@ class Runner:
         config = self._config(request, self._model)
         session = self._service.recognizer.open_session(config.options, config.settings, request.channels)
         async with AsyncExitStack() as stack:  # The stream's place is free before the client sees the close.
+            await stack.enter_async_context(codec.beside(asked, self._send, lambda: self._cut_short is not None))
             stack.enter_context(visit.admit_stream(request.channels))
             visit.weigh(request.options)
             if request.container:
