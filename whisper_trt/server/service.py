@@ -13,7 +13,7 @@ from whisper_trt.server.access.keyring import Keyring
 from whisper_trt.server.access.keys import Key
 from whisper_trt.server.admission import Limit, SharedSemaphore
 from whisper_trt.server.counters import Shared
-from whisper_trt.server.metrics import Metrics
+from whisper_trt.server.metrics import Metrics, StreamTranslations
 from whisper_trt.server.refusals import Cause, Refusal
 from whisper_trt.server.settings import MEGABYTE, ServerSettings
 from whisper_trt.transcription.recognizer import Recognizer
@@ -57,6 +57,8 @@ class Service:
         self.keyring = Keyring(settings.api_key, settings.keys, lambda: self.drained, shared.last_good_keys)
         self.metrics = Metrics()
         self.translator = Translator(settings) if settings.translator else None
+        if self.translator:
+            self.metrics.own.register(StreamTranslations(self.translator))
         self.recognizer = Recognizer(runtime, self.metrics.count_final, semaphore)
         self.recognizer.check(TranscriptionOptions(language=settings.language))
         self.upload_bytes = counts["upload bytes"]  # Of the files that are arriving, waiting or being transcribed.

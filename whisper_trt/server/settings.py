@@ -17,7 +17,7 @@ from whisper_trt.options import (
 )
 from whisper_trt.schema import option
 from whisper_trt.server.access.keys import SECRET_PREFIX
-from whisper_trt.translation.settings import TranslatorSettings
+from whisper_trt.translation.settings import TranslatorSettings, target_language
 from whisper_trt.vocabulary import GivenReplacements, GivenTerms, checked_terms, merged_replacements, merged_terms
 
 MEGABYTE = 2**20
@@ -47,6 +47,11 @@ def _hosts(given: str | Sequence[str]) -> tuple[str, ...]:
             problem = f"A host looks like speech.example.com, with no scheme or port, or is *. {host!r} is not."
             raise OptionError(problem, "allowed_hosts")
     return hosts
+
+
+def _talk_languages(given: str | Sequence[str]) -> str:
+    listed = filter(str.strip, given.split(",")) if isinstance(given, str) else given
+    return ",".join(dict.fromkeys(target_language(each, "talk_languages") for each in listed))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)  # Its key must stay out of logs.
@@ -94,6 +99,9 @@ class ServerSettings(TranslatorSettings):
     max_readers: int = option(5000, "readers of all talks", within=_COUNT)
     max_talk_mb: float = option(16, "one talk's text in memory; then the talk ends", within=(0.001, 1024))
     keep_talks: float = option(3600, "seconds for a talk's text after its speaker has left", within=_SECONDS)
+    talk_languages: str = option(
+        "ar,de,en,es,fr,hi,it,ja,ko,pt,ru,zh-CN", "for readers, with --translator", "CODE,...", clean=_talk_languages
+    )
 
     handshake_timeout: float = option(10, "seconds for a stream's first message", within=(0.1, 3600))
     idle_timeout: float = option(300, "seconds for a client that sends nothing, or reads nothing", within=_SECONDS)

@@ -10,8 +10,6 @@ from whisper_trt.results import Segment
 from whisper_trt.translation.sentences import Sentences
 from whisper_trt.translation.translator import CONTEXT_SENTENCES, Translation, Translator
 
-_TOO_LATE = "The translator had fallen behind."
-
 
 class LiveSentences:
     """Also gives a sentence that has no closing mark, once the speaker has been quiet for a long pause."""
@@ -65,7 +63,7 @@ class LiveTranslation:
             is_in_time = self._now() < min(last_start, self._deadline)
             translation = await self._translate(sentence, terms) if is_in_time else None
             self._before.append(sentence)
-            yield translation or Translation(sentence, self._language, None, _TOO_LATE)
+            yield translation or self._translator.passed_over(sentence, self._language)
 
     async def _translate(self, sentence: Segment, terms: Sequence[str]) -> Translation | None:
         try:

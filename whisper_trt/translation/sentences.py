@@ -15,6 +15,10 @@ class Sentences:
     def __init__(self) -> None:
         self._open: dict[int | None, Segment] = {}  # By channel.
 
+    @property
+    def is_open(self) -> bool:
+        return bool(self._open)
+
     def add(self, segment: Segment) -> list[Segment]:
         """Those that it completes."""
         whole, channel, pieces = [], segment.channel, list(timed_pieces(segment, _MOST_CHARACTERS))

@@ -41,7 +41,7 @@ class TranslatorSettings(Schema):
     translator_model: str | None = option(None, "the translator's model", "NAME")
     translator_key: str | None = option(None, f"its key (default: ${_KEY_VARIABLE}, which `ps` does not show)", "KEY")
     translator_timeout: float = option(20, "seconds for it to translate a sentence", "S", within=(0.1, 3600))
-    translator_requests: int = option(8, "sentences that one process sends it at once", within=(1, 1000))
+    translator_requests: int = option(8, "sentences to send it at once", within=(1, 1000))
 
     def __post_init__(self) -> None:
         if self.translator and self.translator_key is None:

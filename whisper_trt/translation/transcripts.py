@@ -15,7 +15,10 @@ _OUTAGES_TO_GIVE_UP = 3  # Sentences in a row. Or a dead translator would take i
 async def translate_transcript(
     translator: Translator, transcript: Transcript, language: str, terms: Sequence[str] = ()
 ) -> Transcript:
-    """Run one at a time: each takes all of the translator's turns."""
+    """A segment for each sentence, at the original's times, and a loss for each that was not translated.
+
+    Run one at a time: each takes all of the translator's turns.
+    """
     cutter = Sentences()
     sentences = [each for segment in transcript.segments for each in cutter.add(segment)] + cutter.flush()
     sentences.sort(key=lambda each: each.start)
@@ -38,16 +41,12 @@ async def translate_transcript(
             done[index] = await translate(sentence, sentences[max(index - CONTEXT_SENTENCES, 0) : index])
 
     await asyncio.gather(*(work() for _ in range(translator.concurrency)))
-    return as_transcript(transcript, [done[index] for index in sorted(done)], language)
-
-
-def as_transcript(original: Transcript, translations: Sequence[Translation], language: str) -> Transcript:
-    """A segment for each sentence, at the original's times, and a loss for each that was not translated."""
+    translations = [done[index] for index in sorted(done)]
     losses = [each.loss for each in translations if each.text is None]
     return replace(
-        original,
+        transcript,
         segments=tuple(each.segment for each in translations),
         language=language,
-        warnings=(*original.warnings, *describe_losses(losses)),
-        losses=(*original.losses, *losses),
+        warnings=(*transcript.warnings, *describe_losses(losses)),
+        losses=(*transcript.losses, *losses),
     )

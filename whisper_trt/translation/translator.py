@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import logging
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated
@@ -14,6 +16,8 @@ from whisper_trt.formats.subtitles import one_line
 from whisper_trt.languages import LANGUAGE_NAMES
 from whisper_trt.results import Loss, Segment
 from whisper_trt.translation.settings import TranslatorSettings
+
+logger = logging.getLogger(__name__)
 
 CONTEXT_SENTENCES = 3
 NOT_TRANSLATED = "[not translated]"
@@ -72,6 +76,8 @@ class Translator:
         assert settings.translator
         self.timeout, self.concurrency = settings.translator_timeout, settings.translator_requests
         self._url, self._model = settings.translator, settings.translator_model
+        self.outcomes = Counter({"translated": 0, "failed": 0, "passed_over": 0})
+        self._is_out = False
         self._turns = asyncio.Semaphore(self.concurrency)
         headers = {"Authorization": f"Bearer {settings.translator_key}"} if settings.translator_key else {}
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
@@ -81,8 +87,25 @@ class Translator:
         self, sentence: Segment, language: str, before: Sequence[Segment] = (), terms: Iterable[str] = ()
     ) -> Translation:
         """Never raises for the endpoint's faults. A turn may take one `timeout` to come, and the answer another."""
-        if sentence.language == language or not any(map(str.isalpha, sentence.text)):
+        if _needs_none(sentence, language):
             return Translation(sentence, language, sentence.text)
+        translation = await self._ask(sentence, language, before, terms)
+        self.outcomes["failed" if translation.text is None else "translated"] += 1
+        if translation.is_outage != self._is_out:
+            self._is_out = translation.is_outage
+            logger.warning("%s", translation.reason if self._is_out else "The translator answers again.")
+        return translation
+
+    def passed_over(self, sentence: Segment, language: str) -> Translation:
+        """For a sentence that there is no time for."""
+        if _needs_none(sentence, language):
+            return Translation(sentence, language, sentence.text)
+        self.outcomes["passed_over"] += 1
+        return Translation(sentence, language, None, "The translation had fallen behind.")
+
+    async def _ask(
+        self, sentence: Segment, language: str, before: Sequence[Segment], terms: Iterable[str]
+    ) -> Translation:
         longest = 40 + 3 * len(sentence.text.encode())  # Bytes, since a Chinese character says as much as a word.
         try:
             async with asyncio.timeout(self.timeout) as limit, self._turns:
@@ -112,6 +135,10 @@ class Translator:
                 if len(body) > _MOST_ANSWER_BYTES:
                     raise ValueError
         return msgspec.json.decode(body, type=_Completion).choices[0]
+
+
+def _needs_none(sentence: Segment, language: str) -> bool:
+    return sentence.language == language or not any(map(str.isalpha, sentence.text))
 
 
 def _messages(

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import soundfile
 
+from tests import scripted
 from tests.clients.batch.test_transcribe import command, in_a_private_folder, local, remote  # noqa: F401
 from tests.scripted import say
 from tests.support import silence
@@ -52,11 +53,10 @@ def test_a_sentence_that_is_not_translated_is_marked_and_fails_the_file(command,
     assert re.search(r"from [56]\.\d s to .* was not translated. The translator's answer was far too", caplog.text)
 
 
-def test_numbers_are_hidden_before_they_leave(command, german, chat):
-    assert (
-        main([*command, "talk.wav", "--replace", "stone=4111", "--redact", "pci", "--hotwords", "4111", *german]) == 0
-    )
-    assert "[REDACTED]" in chat.requests[-1]["messages"][1]["content"] + chat.requests[-2]["messages"][1]["content"]
+def test_numbers_are_hidden_before_they_leave(command, german, chat, monkeypatch):
+    monkeypatch.setattr(scripted, "WORDS", ["4111" if word == "stone" else word for word in scripted.WORDS])
+    assert main([*command, "talk.wav", "--redact", "pci", "--hotwords", "4111", *german]) == 0
+    assert "river [REDACTED]" in [each["sentence"] for each in chat.requests]
     assert "4111" not in json.dumps(chat.requests)
 
 

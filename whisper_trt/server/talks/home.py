@@ -1,15 +1,14 @@
 """Keeps all of a server's talks, in the one process that outlives its front ends. It runs in one event loop."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from whisper_trt.results import Loss
-from whisper_trt.server.metrics import PREFIX
+from whisper_trt.server.metrics import PREFIX, translation_counter
 from whisper_trt.server.settings import MEGABYTE, ServerSettings
 from whisper_trt.server.talks.messages import (
     NOT_KEPT,
@@ -28,6 +27,8 @@ from whisper_trt.server.talks.messages import (
     Withdraw,
 )
 from whisper_trt.server.talks.talk import Talk
+from whisper_trt.server.talks.translating import translate_talk
+from whisper_trt.translation.translator import Translator
 
 _WITHDRAWN = "The talk has been withdrawn."
 
@@ -46,8 +47,8 @@ class Home(Collector):
         """`send` takes a front end's number, and must not wait."""
         self._settings, self._send = settings, send
         self._kept: dict[str, _Kept] = {}
-        self._languages: tuple[str, ...] = ()
-        self._follow: Callable[[Talk], Coroutine[Any, Any, None]] | None = None
+        self._translator = Translator(settings) if settings.translator else None
+        self._languages = tuple(filter(None, settings.talk_languages.split(","))) if self._translator else ()
 
     def take(self, front_end: int, message: ToHome) -> None:
         if isinstance(message, Open):
@@ -90,13 +91,16 @@ class Home(Collector):
         yield by_state
         yield GaugeMetricFamily(PREFIX + "max_talks", "The limit on talks.", self._settings.max_talks)
         yield GaugeMetricFamily(PREFIX + "talk_bytes", "Memory of the talks' logs.", sum(talk.size for talk in talks))
+        if self._translator:
+            yield translation_counter("talk", self._translator)
 
     def _open(self, front_end: int, asked: Open) -> None:
         if not (kept := self._kept.get(asked.talk)):
             if len(self._kept) >= self._settings.max_talks:
                 return self._send(front_end, Opened(asked.stream, None))
             talk = Talk(asked.talk, self._languages, self._settings.max_talk_mb * MEGABYTE, self._send)
-            kept = self._kept[talk.id] = _Kept(talk, asyncio.create_task(self._follow(talk)) if self._follow else None)
+            follower = asyncio.create_task(translate_talk(self._translator, talk)) if self._translator else None
+            kept = self._kept[talk.id] = _Kept(talk, follower)
             if asked.age:
                 talk.add(Loss("failed", 0, asked.age if asked.time is None else asked.time, reason=NOT_KEPT))
         if kept.talk.state == "withdrawn":

@@ -10,6 +10,7 @@ from anyio import to_thread
 
 from whisper_trt.results import Loss, Segment, Transcript, describe_losses
 from whisper_trt.server.talks.messages import NOT_KEPT, Entry, Update, server_sent
+from whisper_trt.translation.translator import Translation
 
 _ENTRIES_A_WRITE = 100
 _QUIET_SECONDS = 15  # Proxies close a connection that carries nothing.
@@ -85,6 +86,7 @@ class Mirror:
         """All the readers may ask at the end, so the result is kept until the text changes."""
         if (format, language) not in (rendered := self._rendered):
             own = [entry.content for entry in self._entries if entry.language == language]
+            own += self._not_yet_translated(language) if language in self.latest.behind and language else []
             segments = tuple(sorted((each for each in own if isinstance(each, Segment)), key=lambda each: each.start))
             losses = tuple(entry.content for entry in self._entries if isinstance(entry.content, Loss))
             spoken = Counter(each.language for each in segments).most_common(1)
@@ -95,6 +97,13 @@ class Mirror:
             transcript = Transcript(segments, language_of_all, duration, tuple(warnings), losses=losses)
             rendered[format, language] = await to_thread.run_sync(transcript.render, format)
         return rendered[format, language]
+
+    def _not_yet_translated(self, language: str) -> list[Segment]:
+        """Subtitles have no place for a warning, and would simply stop."""
+        texts = [(entry.language, entry.content) for entry in self._entries if isinstance(entry.content, Segment)]
+        ends = {text.channel: text.end for own, text in texts if own == language}
+        rest = [text for own, text in texts if not own and round(text.end, 3) > ends.get(text.channel, -1)]
+        return [Translation(replace(each, text=each.text.strip()), language, None).segment for each in rest]
 
     def _wake(self) -> None:
         self._changed.set()

@@ -8,6 +8,7 @@ from dataclasses import replace
 from whisper_trt.results import Loss, Segment
 from whisper_trt.server.talks.messages import NOT_KEPT, Entry, FromHome, State, Update, server_sent
 from whisper_trt.transcription.events import Partial
+from whisper_trt.translation.translator import Translation
 
 _BYTES_AN_ENTRY = 400  # Of its objects, beside its text.
 _NO_PARTIAL = server_sent("partial", {"text": "", "steady": 0})
@@ -42,6 +43,10 @@ class Talk:
         return self._original_bytes >= self._most_bytes
 
     @property
+    def is_speaking(self) -> bool:
+        return self._partial not in (b"", _NO_PARTIAL)
+
+    @property
     def read_languages(self) -> set[str]:
         return set[str]().union(*self._subscribers.values())
 
@@ -63,13 +68,14 @@ class Talk:
                 self._partial = _NO_PARTIAL
                 self._publish()
 
-    def add_translation(self, language: str, start: float, end: float, original: str, text: str | None) -> None:
+    def add_translation(self, translation: Translation) -> None:
         if self.state == "withdrawn":
             return
-        text = text if self._translated_bytes < self._most_bytes else None
-        segment = Segment(start, end, f" {(text or original).strip()}", language=language if text else None)
-        fields = _times(segment) | {"original": original, "text": text, "language": language}
-        self._append("translation", fields, segment, language)
+        if self._translated_bytes >= self._most_bytes:
+            translation = replace(translation, text=None)
+        original, language = translation.original, translation.language
+        texts = {"original": original.text, "text": translation.text, "language": language}
+        self._append("translation", _times(original) | texts | _speaker(original), translation.segment, language)
 
     def catch_up(self, language: str, finals: int) -> None:
         """Nothing more will come in that language for so many of the first finals."""

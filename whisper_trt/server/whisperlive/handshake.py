@@ -13,6 +13,7 @@ from whisper_trt.server.refusals import HOW_TO_GET_SPEAKERS
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.server.talks.speaker import Share, read_share
 from whisper_trt.transcription.live.settings import LiveSettings
+from whisper_trt.translation.settings import target_language
 from whisper_trt.wire_names import WHISPERLIVE, merged_keys
 
 _LONGEST_UID = 256
@@ -28,6 +29,7 @@ class Handshake:
     heartbeat_seconds: float | None
     warnings: list[str]
     share: Share | None
+    target_language: str | None  # If its text is to be translated.
 
 
 def read_uid(message: dict[str, Any]) -> str:
@@ -62,8 +64,10 @@ def read_handshake(message: dict[str, Any], settings: ServerSettings, has_speake
         **asked, holds="pause_seconds" not in asked, reports_progress=options.split_channels or bool(heartbeat)
     )
     request = StreamRequest(options, pcm, live)
-    warnings, share = _warnings(fields, vad, options), read_share(fields, settings.talks)
-    return Handshake(request, min(repeated, _MOST_REPEATED_SEGMENTS), heartbeat, warnings, share)
+    warnings, share = _warnings(fields, vad, options, settings), read_share(fields, settings.talks)
+    translates = settings.translator and fields.get("enable_translation")
+    target = target_language(fields.get("target_language", "fr"), "target_language") if translates else None
+    return Handshake(request, min(repeated, _MOST_REPEATED_SEGMENTS), heartbeat, warnings, share, target)
 
 
 def changed_handshake(handshake: dict[str, Any], configure: dict[str, Any]) -> dict[str, Any]:
@@ -83,7 +87,9 @@ def _wants_speakers(fields: dict[str, Any]) -> bool:
     return bool(fields.get("enable_diarization") or fields.get("known_speakers"))
 
 
-def _warnings(fields: dict[str, Any], vad: dict[str, Any], options: TranscriptionOptions) -> list[str]:
+def _warnings(
+    fields: dict[str, Any], vad: dict[str, Any], options: TranscriptionOptions, settings: ServerSettings
+) -> list[str]:
     """None is about `model` or `use_vad`: the Chrome extension sends those, and takes any first reply for Ready."""
     asked = {
         f"This server has diarization off, so segments will have no speaker. {HOW_TO_GET_SPEAKERS}": (
@@ -95,7 +101,9 @@ def _warnings(fields: dict[str, Any], vad: dict[str, Any], options: Transcriptio
         "diarization_threshold has no effect. max_speakers limits the number of speakers.": (
             options.speakers and "diarization_threshold" in fields
         ),
-        'This server does not translate text. The task "translate" gives English.': fields.get("enable_translation"),
+        'This server was started with no --translator. The task "translate" gives English without one.': (
+            fields.get("enable_translation") and not settings.translator
+        ),
         "clip_audio has no effect: this server never drops audio.": fields.get("clip_audio"),
         "same_output_threshold has no effect: a pause completes a segment.": (
             fields.get("same_output_threshold", 10) != 10

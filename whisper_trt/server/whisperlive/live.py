@@ -1,7 +1,8 @@
 """WhisperLive's protocol, from the handshake to the last words."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 from starlette.websockets import WebSocket
@@ -9,7 +10,7 @@ from starlette.websockets import WebSocket
 from whisper_trt.errors import OptionError
 from whisper_trt.options import check_choice
 from whisper_trt.server.fields import parse_object
-from whisper_trt.server.live.codec import Change, Codec, Decoded, Frame, Message, StreamRequest
+from whisper_trt.server.live.codec import Change, Codec, Decoded, Frame, Message, Send, StreamRequest
 from whisper_trt.server.live.runner import Runner
 from whisper_trt.server.live.websocket import WebSocketTransport
 from whisper_trt.server.refusals import RETRY_SECONDS, Cause, Refusal
@@ -18,7 +19,8 @@ from whisper_trt.server.talks.speaker import Speaker
 from whisper_trt.server.visit import ChosenModel, Visit
 from whisper_trt.server.whisperlive.handshake import Handshake, changed_handshake, read_handshake, read_uid
 from whisper_trt.server.whisperlive.messages import MessageWriter
-from whisper_trt.transcription.events import Event
+from whisper_trt.server.whisperlive.translating import TranslatedSegments
+from whisper_trt.transcription.events import Event, Text
 from whisper_trt.transcription.live.commands import End
 from whisper_trt.wire_names import WHISPERLIVE
 
@@ -45,6 +47,7 @@ class WhisperLiveCodec(Codec[_Asked]):
         self._bytes_a_second = 0
         self._talks, self._has_all_audio = talks, False
         self._speaker: Speaker | None = None
+        self._translated: TranslatedSegments | None = None
 
     def decode(self, frame: Frame) -> Decoded:
         if not self._asked:
@@ -73,8 +76,16 @@ class WhisperLiveCodec(Codec[_Asked]):
             self._speaker = Speaker(self._talks, share, tuple(term.text for term in asked[1].request.options.terms))
         return self._speaker or nullcontext()
 
+    def beside(self, asked: _Asked, send: Send, is_cut_short: Callable[[], bool]) -> AbstractAsyncContextManager[None]:
+        if not ((translator := self._service.translator) and (language := asked[1].target_language)):
+            return nullcontext()
+        self._translated = TranslatedSegments(translator, language, self._uid, asked[1].repeated_segments)
+        return self._translated.sending(send, is_cut_short)
+
     def adopt(self, asked: _Asked, model: ChosenModel) -> Sequence[Message]:
         was_ready, (self._asked, handshake) = bool(self._asked), asked
+        if self._translated:
+            self._translated.terms = [term.text for term in handshake.request.options.terms]
         if was_ready:
             return self._say(message="CONFIGURED")
         request, options = handshake.request, handshake.request.options
@@ -99,8 +110,13 @@ class WhisperLiveCodec(Codec[_Asked]):
         return messages + self._notices()
 
     def encode(self, event: Event) -> Sequence[Message]:
+        written = event  # A segment's language is the one spoken, and readers and translators need that of its text.
+        if isinstance(event, Text) and self._asked.get("task") == "translate":
+            written = replace(event, segment=replace(event.segment, language="en"))
         if self._speaker:
-            self._speaker.tell(event)
+            self._speaker.tell(written)
+        if self._translated:
+            self._translated.note(written)
         return [*self._writer.messages(event), *self._notices()]
 
     def heartbeat(self, received_bytes: int) -> Sequence[Message]:

@@ -4,10 +4,8 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from typing import Any
 
-from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment, speaker_fields
 from whisper_trt.server.live.codec import Send
 from whisper_trt.transcription.events import Event, Partial, Text
@@ -23,12 +21,11 @@ class TranslatedSegments:
         self._sentences = LiveSentences(self._put)
         self._recent: deque[dict[str, Any]] = deque(maxlen=max(repeated, 1))
         self._ends_ms: dict[int | None, int] = {}  # By channel.
-        self.options = TranscriptionOptions()  # The stream's, which it may change.
+        self.terms: list[str] = []
 
     def note(self, event: Event) -> None:
         if isinstance(event, Text):
-            is_english = self.options.task == "translate"
-            self._sentences.add(replace(event.segment, language="en") if is_english else event.segment)
+            self._sentences.add(event.segment)
         elif isinstance(event, Partial):
             self._sentences.speech_goes_on()
 
@@ -50,7 +47,7 @@ class TranslatedSegments:
                 sender.exception()  # The client has left, which the stream has seen for itself.
 
     def _put(self, sentence: Segment) -> None:
-        self._translation.put(sentence, [term.text for term in self.options.terms])
+        self._translation.put(sentence, self.terms)
 
     def _fields(self, translation: Translation) -> dict[str, Any]:
         """Clients drop a segment that overlaps the one before, and keep one of no length each time it is repeated."""
