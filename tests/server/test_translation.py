@@ -1,14 +1,17 @@
 """Translation of streams and talks, through a mock of a chat endpoint."""
 
 import json
+from contextlib import ExitStack
 
 import pytest
 
+from benchmarks.scripted import FRONT_END, scripted_server
 from tests import scripted
 from tests.scripted import say
-from tests.server.clients import HTTP, abort, streaming
+from tests.server.clients import HTTP, abort, metrics, streaming
 from tests.server.running import wait_until
 from tests.server.talks.readers import link_of, reading
+from tests.server.talks.test_processes import stopped
 from tests.server.test_holds import spoken
 from tests.server.test_whisperlive_clients import whisper_live as whisper_live
 from tests.translation.chat import completion
@@ -43,7 +46,8 @@ def test_a_stream_gets_whole_sentences_with_their_times(serve, chat):
         stream.finish()
     found = translated(stream)
     assert [each["text"] for each in found] == [" APPLE BREAD CHAIR.", " RIVER [REDACTED] STONE.", " OCEAN PAPER"]
-    assert (found[0]["start"], found[0]["end"]) == (stream.completed[0]["start"], stream.completed[1]["end"])
+    end = next(each["end"] for each in stream.completed if each["text"].endswith("chair."))
+    assert (found[0]["start"], found[0]["end"]) == (stream.completed[0]["start"], end)
     assert all(each["completed"] and each["target_language"] == "de" for each in found)
     assert (chat.requests[1]["before"], chat.requests[1]["terms"]) == (["Apple bread chair."], ["River"])
     assert "8642" not in json.dumps(chat.requests)
@@ -172,3 +176,22 @@ def test_a_late_language_joins_a_live_talk_near_its_present(serve, chat):
         with reading(server, link_of(stream)[0], language="de") as reader:
             assert texts(reader.until(lambda: len(texts(reader)) == 13)) == [None] * 3 + ["APPLE CHAIR."] * 10
     assert len(chat.requests) == 10
+
+
+@pytest.mark.slow
+def test_readers_on_two_front_ends_share_one_translation(chat, tmp_path, monkeypatch):
+    monkeypatch.undo()  # The server's processes have the usual words.
+    monkeypatch.setenv("WHISPER_TRT_TRANSLATOR_KEY", "sk-secret")
+    flags = "--device=cpu", "--talks", "--front-ends=2", f"--translator={chat.url}", "--translator-model=capitals"
+    with scripted_server(tmp_path, *flags, "--log-level=debug") as server, ExitStack() as stack:
+        server.wait_until_whole(2)
+        stream, readers = stack.enter_context(streaming(server, share=True)), []
+        for front_end in server.children(FRONT_END):
+            with stopped(front_end):
+                readers.append(stack.enter_context(reading(server, link_of(stream)[0], language="de")))
+        stream.send(say("apple bread"))
+        stream.finish()
+        assert [texts(each.until()) for each in readers] == [["APPLE BREAD"]] * 2
+        assert metrics(server)["talk_translations_total translated"] == 1
+    assert [each["key"] for each in chat.requests] == ["Bearer sk-secret"]
+    assert "sk-secret" not in server.log.read_text()

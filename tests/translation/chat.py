@@ -13,7 +13,10 @@ def completion(text, finish_reason="stop"):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         chat, request = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        data = json.loads(request["messages"][-1]["content"])
+        *context, _, sentence = request["messages"][-1]["content"].split("\n")
+        before = [line.removeprefix("Said before: ") for line in context if line.startswith("Said before: ")]
+        terms = [term for line in context[len(before) :] for term in line.removeprefix("Terms: ").split(", ")]
+        data = {"sentence": sentence, "before": before, "terms": terms}
         chat.requests.append(request | data | {"path": self.path, "key": self.headers["Authorization"]})
         chat.running.wait()
         status, body = chat.answer(data["sentence"])

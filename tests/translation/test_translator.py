@@ -83,6 +83,12 @@ def test_a_sentence_in_the_language_already_is_not_sent(chat):
     assert (translated(chat.settings, SAID, "en").text, chat.requests) == (SAID.text, [])
 
 
+def test_only_names_may_come_back_unchanged(chat):
+    chat.answer = completion
+    results = [translated(chat.settings, Segment(0, 1, text)).text for text in ("Ada Lovelace.", "It is black.")]
+    assert results == ["Ada Lovelace.", None]
+
+
 def test_an_answer_is_one_line_without_the_models_thoughts(chat):
     chat.answer = lambda _: completion("<think>\nHm.</think>\nGuten\x1b\n\nTag.")
     assert translated(chat.settings).text == "Guten Tag."
@@ -103,7 +109,7 @@ def test_an_answer_is_one_line_without_the_models_thoughts(chat):
         (completion(None), "empty"),
         (completion("<think>Well"), "empty"),
         (completion(f"In German: {SAID.text}"), "repeated"),
-        (completion('{"sentence": "Hallo"}'), "repeated"),
+        (completion("Translate into German: Hallo"), "repeated"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -11,6 +11,7 @@ from whisper_trt.results import Segment
 from whisper_trt.server.talks.mirror import Mirror
 from whisper_trt.server.talks.talk import Talk
 from whisper_trt.transcription.events import Partial
+from whisper_trt.translation.translator import Translation
 
 
 def mirrored():
@@ -48,11 +49,11 @@ def test_readers_who_lag_stall_or_reconnect_get_each_final_once_and_hold_up_nobo
         for number, text in enumerate(said):
             talk.add(Partial(Segment(number, number + 1, text[:4])))
             talk.add(Segment(number, number + 1, text))
-            talk.add_translation("fr", number, number + 1, text, "mot")
+            talk.add_translation(Translation(Segment(number, number + 1, text), "fr", "mot"))
             await asyncio.sleep(0)
         talk.become("ended")
         await asyncio.sleep(0)
-        talk.add_translation("de", 0, 300, "words", "Worte")
+        talk.add_translation(Translation(Segment(0, 300, "words"), "de", "Worte"))
         talk.catch_up("de", len(said))
         assert await readers == [(said, []), (said, []), (said, ["Worte"])]
         rest = b"".join([chunk async for chunk in stalled])

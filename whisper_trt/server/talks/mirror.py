@@ -103,7 +103,8 @@ class Mirror:
         texts = [(entry.language, entry.content) for entry in self._entries if isinstance(entry.content, Segment)]
         ends = {text.channel: text.end for own, text in texts if own == language}
         rest = [text for own, text in texts if not own and round(text.end, 3) > ends.get(text.channel, -1)]
-        return [Translation(replace(each, text=each.text.strip()), language, None).segment for each in rest]
+        marked = (Translation(replace(each, text=each.text.strip()), language, None).segment for each in rest)
+        return [each if each.language == language else mark for each, mark in zip(rest, marked, strict=True)]
 
     def _wake(self) -> None:
         self._changed.set()
