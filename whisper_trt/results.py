@@ -41,6 +41,8 @@ class Segment:
     logprobs: tuple[float, ...] = field(default=(), repr=False, compare=False)  # One for each token.
     channel: int | None = None  # From 0, if the channels were split.
     voice: int | None = None  # From 0 in order of first speech, over all channels, if speakers were told apart.
+    name: str | None = None  # What a user calls the speaker.
+    script: Literal["line", "cue"] | None = field(default=None, repr=False)  # What it is in a script that was timed.
 
     @property
     def speaker_number(self) -> int | None:
@@ -48,7 +50,7 @@ class Segment:
 
     @property
     def speaker(self) -> str | None:
-        return None if self.speaker_number is None else f"SPEAKER_{self.speaker_number:02}"
+        return self.name or (None if self.speaker_number is None else f"SPEAKER_{self.speaker_number:02}")
 
 
 def speaker_fields(segment: Segment) -> dict[str, int | str | None]:

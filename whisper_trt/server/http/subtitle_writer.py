@@ -7,7 +7,6 @@ import socket
 import sys
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, get_args, get_type_hints
 
 from whisper_trt.audio.samples import MOST_CHANNELS
@@ -21,17 +20,6 @@ from whisper_trt.server.fields import given, parse_object
 _LATEST_SECONDS = 10**8
 _LONGEST_NAME = 100
 _KINDS_OF_LOSS = get_args(get_type_hints(Loss)["kind"])
-
-
-@dataclass(frozen=True, slots=True)
-class _NamedSegment(Segment):
-    """Its speaker is called what the user chose."""
-
-    name: str = ""
-
-    @property
-    def speaker(self) -> str | None:
-        return self.name or super(_NamedSegment, self).speaker
 
 
 def _serve(descriptor: int, format: str) -> None:
@@ -96,7 +84,7 @@ def _read_segment(fields: dict[str, Any], format: str) -> Segment:
     check_text("language", fields.get("language"))
     name = html.escape(one_line(name), quote=False) if format == "vtt" else one_line(name)  # There it is in a tag.
     language, channel = fields.get("language"), fields.get("channel")
-    return _NamedSegment(fields["start"], fields["end"], fields["text"], language=language, channel=channel, name=name)
+    return Segment(fields["start"], fields["end"], fields["text"], language=language, channel=channel, name=name)
 
 
 if __name__ == "__main__":
