@@ -58,7 +58,7 @@ def _ours(options: EngineOptions, paths: Sequence[Path]) -> Figures:
 
 
 def time_ours(model: Runtime, paths: Sequence[Path]) -> Figures:
-    """All the files at once, with default settings. Then one: with those, with English, and with word times too."""
+    """All the files at once, with default settings. Then, on a GPU, one: with those, with English, and with word times."""
 
     async def transcribe(paths: Sequence[Path], **options: Any) -> list[str]:
         recognizer = Recognizer(model)
@@ -68,7 +68,7 @@ def time_ours(model: Runtime, paths: Sequence[Path]) -> Figures:
     def one_file(**options: Any) -> tuple[float, int]:
         """The median of its seconds, and the frames that it has encoded."""
         times = []
-        for _ in range(1 if model.engine.device == "cpu" else 3):
+        for _ in range(3):
             began, frames = time.perf_counter(), model.engine.statistics.encoded_frames
             asyncio.run(transcribe(paths[:1], **options))
             times.append(time.perf_counter() - began)
@@ -76,6 +76,8 @@ def time_ours(model: Runtime, paths: Sequence[Path]) -> Figures:
 
     began = time.perf_counter()
     figures = {"texts": asyncio.run(transcribe(paths)), "seconds": time.perf_counter() - began}
+    if model.engine.device == "cpu":  # That was one file, and each run takes minutes.
+        return figures
     (seconds, frames), (given_seconds, given_frames) = one_file(), one_file(language="en")
     return figures | {
         "one_file_seconds": seconds,
