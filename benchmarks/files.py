@@ -58,7 +58,7 @@ def _ours(options: EngineOptions, paths: Sequence[Path]) -> Figures:
 
 
 def time_ours(model: Runtime, paths: Sequence[Path]) -> Figures:
-    """All the files at once, with default settings. Then, on a GPU, one: with those, with English, and with word times."""
+    """All the files at once, with default settings. On a GPU, then one: so, with English, and with word times too."""
 
     async def transcribe(paths: Sequence[Path], **options: Any) -> list[str]:
         recognizer = Recognizer(model)

@@ -48,7 +48,7 @@ class Card:
     def runner(self, model, state, encoder_batch, pages):
         checkpoint, slots = model.encoder_pass, state.slots
         self.by_torch += memory.bytes_needed(slots, checkpoint, torch.half)
-        self.by_torch += pages * page_bytes(checkpoint.dimensions, torch.half)
+        self.by_torch += pages * page_bytes(checkpoint.dimensions, model.kept_dtype)
         self.events.append("runner")
         assert self.free >= 0
         return SimpleNamespace(name=checkpoint.name, backend=model.encoder.name, slots=slots, pages=pages)
@@ -73,7 +73,7 @@ def card(monkeypatch):
         **dict.fromkeys(("encoder_layers", "decoder_layers", "placed", "EncoderPass"), lambda first, *_: first),
         **dict.fromkeys(("verified_plugins", "load_flavour", "load_folds"), lambda *_: object()),
         **dict.fromkeys(("check_encoder", "check_decoder"), lambda *_: card.events.append("check")),
-        **dict.fromkeys(("TorchEncoder", "TorchDecoder"), card.on_torch),
+        **dict.fromkeys(("TorchEncoder", "Fp8Encoder", "TorchDecoder"), card.on_torch),
         **dict.fromkeys(("TensorRTEncoder", "TensorRTDecoder"), card.on_tensorrt),
         "Vocabulary": SimpleNamespace(of=lambda *given: SimpleNamespace(flags=SimpleNamespace(device=given[2]))),
         "DecoderState": lambda *given: given[3],

@@ -3,17 +3,19 @@
 import hashlib
 import mmap
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from prometheus_client.core import Metric
+from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 if TYPE_CHECKING:
     from whisper_trt.engine.scheduling.scheduler import Statistics
 
 from whisper_trt.server.access.keys import Key
 
+PREFIX = "whisper_trt_"
 _PLACES = 2**16  # For names, in each process's table. Memory is taken only for those that are used.
 _TABLE_BYTES = _PLACES * 2 * 8
 
@@ -86,3 +88,16 @@ class Shared:
     # By engine and model, as of that gathering. Front ends hear of them at different times, and a new one has not.
     engine_totals: "list[dict[str, Statistics]]" = field(default_factory=list)
     tell_talks_home: Callable[[Any], None] | None = None  # If another process keeps the talks.
+
+
+class TranslationCounts(Collector):
+    """A front end translates for its streams, and the talks' home for talks."""
+
+    def __init__(self, source: str, outcomes: Mapping[str, int]) -> None:
+        self._name, self._outcomes = f"{PREFIX}{source}_translations", outcomes
+
+    def collect(self) -> Iterator[Metric]:
+        counter = CounterMetricFamily(self._name, "Sentences to translate.", labels=["outcome"])
+        for outcome, count in self._outcomes.items():
+            counter.add_metric([outcome], count)
+        yield counter

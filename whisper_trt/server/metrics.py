@@ -1,34 +1,14 @@
 """The counters and histograms of one front end. Each app has its own registry, so several can share a process."""
 
-from collections.abc import Iterator
-
 from prometheus_client import CollectorRegistry, Counter, Histogram
-from prometheus_client.core import CounterMetricFamily, Metric
-from prometheus_client.registry import Collector
 
+from whisper_trt.server.counters import PREFIX
 from whisper_trt.server.refusals import Cause
 from whisper_trt.transcription.window.finals import WindowText
 from whisper_trt.transcription.window.ladder import RETRIES
-from whisper_trt.translation.translator import Translator
 
-PREFIX = "whisper_trt_"
 _LATENCY_BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 30)
 _UNHEARD_KINDS = ("speech", "doubtful")
-
-
-def translation_counter(source: str, translator: Translator) -> Metric:
-    counter = CounterMetricFamily(f"{PREFIX}{source}_translations", "Sentences to translate.", labels=["outcome"])
-    for outcome, count in translator.outcomes.items():
-        counter.add_metric([outcome], count)
-    return counter
-
-
-class StreamTranslations(Collector):
-    def __init__(self, translator: Translator) -> None:
-        self._translator = translator
-
-    def collect(self) -> Iterator[Metric]:
-        yield translation_counter("stream", self._translator)
 
 
 class Metrics:

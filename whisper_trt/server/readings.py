@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from whisper_trt.engine.capacity import stream_capacity
 from whisper_trt.engine.scheduling.scheduler import Statistics
-from whisper_trt.server.metrics import PREFIX
+from whisper_trt.server.counters import PREFIX
 from whisper_trt.server.service import Service
 
 _ENGINE_TOTALS = {

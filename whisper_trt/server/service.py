@@ -12,8 +12,8 @@ from whisper_trt.processes.cores import usable_cores
 from whisper_trt.server.access.keyring import Keyring
 from whisper_trt.server.access.keys import Key
 from whisper_trt.server.admission import Limit, SharedSemaphore
-from whisper_trt.server.counters import Shared
-from whisper_trt.server.metrics import Metrics, StreamTranslations
+from whisper_trt.server.counters import Shared, TranslationCounts
+from whisper_trt.server.metrics import Metrics
 from whisper_trt.server.refusals import Cause, Refusal
 from whisper_trt.server.settings import MEGABYTE, ServerSettings
 from whisper_trt.transcription.recognizer import Recognizer
@@ -58,7 +58,7 @@ class Service:
         self.metrics = Metrics()
         self.translator = Translator(settings) if settings.translator else None
         if self.translator:
-            self.metrics.own.register(StreamTranslations(self.translator))
+            self.metrics.own.register(TranslationCounts("stream", self.translator.outcomes))
         self.recognizer = Recognizer(runtime, self.metrics.count_final, semaphore)
         self.recognizer.check(TranscriptionOptions(language=settings.language))
         self.upload_bytes = counts["upload bytes"]  # Of the files that are arriving, waiting or being transcribed.

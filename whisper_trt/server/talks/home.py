@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from whisper_trt.results import Loss
-from whisper_trt.server.metrics import PREFIX, translation_counter
+from whisper_trt.server.counters import PREFIX, TranslationCounts
 from whisper_trt.server.settings import MEGABYTE, ServerSettings
 from whisper_trt.server.talks.messages import (
     NOT_KEPT,
@@ -92,7 +92,7 @@ class Home(Collector):
         yield GaugeMetricFamily(PREFIX + "max_talks", "The limit on talks.", self._settings.max_talks)
         yield GaugeMetricFamily(PREFIX + "talk_bytes", "Memory of the talks' logs.", sum(talk.size for talk in talks))
         if self._translator:
-            yield translation_counter("talk", self._translator)
+            yield from TranslationCounts("talk", self._translator.outcomes).collect()
 
     def _open(self, front_end: int, asked: Open) -> None:
         if not (kept := self._kept.get(asked.talk)):

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from whisper_trt.options import check_choice
 from whisper_trt.server.admission import Limit
-from whisper_trt.server.metrics import PREFIX
+from whisper_trt.server.counters import PREFIX
 from whisper_trt.server.refusals import Cause, Refusal
 from whisper_trt.server.service import WATCH_SECONDS, Service
 from whisper_trt.server.talks.home import Home
