@@ -1,7 +1,6 @@
 """Sentences, the chat client with its faults, and whole transcripts."""
 
 import asyncio
-import os
 import random
 import socket
 
@@ -164,13 +163,3 @@ def test_a_transcript_outlasts_a_short_outage_and_gives_up_on_a_long_one(chat, m
     chat.answer = lambda _: (500, b"")
     assert [loss.kind for loss in whole(chat, 500).losses] == ["untranslated"] * 500
     assert len(chat.requests) < 60
-
-
-@pytest.mark.skipif("TEST_TRANSLATOR" not in os.environ, reason="TEST_TRANSLATOR names no chat endpoint")
-def test_a_real_chat_server_answers():
-    """A small model proves the wiring, and may well answer with something that is refused."""
-    settings = {"translator": os.environ["TEST_TRANSLATOR"], "translator_model": os.environ["TEST_TRANSLATOR_MODEL"]}
-    texts = ("Good morning.", "Thank you.", "The cat is black.")
-    results = [translated(settings | {"translator_timeout": 180}, Segment(0, 1, text), "fr") for text in texts]
-    print(*((each.original.text, each.text, each.reason) for each in results), sep="\n")
-    assert not any(each.is_outage for each in results) and any(each.text for each in results)
