@@ -13,6 +13,8 @@ from whisper_trt.version import __version__
 _COMMANDS = {
     "serve": "Run the server.",
     "transcribe": "Transcribe files or folders, in this process or on a server.",
+    "render": "Write subtitles or any other format from a JSON transcript, with no model.",
+    "align": "Time a script, or subtitles whose times are wrong, against its recording.",
     "stream": "Caption a file, standard input or a URL as it arrives, through a server.",
     "mic": "Caption a microphone through a server.",
     "withdraw": "Withdraw a talk that mic or stream has shared.",
