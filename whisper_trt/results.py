@@ -12,6 +12,8 @@ from whisper_trt.options import CueLayout
 
 logger = logging.getLogger(__name__)
 
+LossKind = Literal["unheard", "doubtful", "failed", "speakers", "untranslated", "unspoken"]
+
 _STRETCHES_IN_A_WARNING = 50
 
 
@@ -68,13 +70,15 @@ class Loss:
     failed     The server could not decode the speech. Trying again may give its text.
     speakers   The text is whole, but its speakers' labels may be wrong.
     untranslated   In a translation, a sentence that is still in the language spoken.
+    unspoken   A line of a script that was never said. Both its times are where it would have come.
     """
 
-    kind: Literal["unheard", "doubtful", "failed", "speakers", "untranslated"]
+    kind: LossKind
     start: float
     end: float
     channel: int | None = None  # From 0, if the channels were split.
-    reason: str = ""  # A sentence, for the last three kinds.
+    reason: str = ""  # A sentence, for the last four kinds.
+    line: int | None = None  # Of the script, from 1.
 
     @property
     def description(self) -> str:
@@ -83,7 +87,8 @@ class Loss:
     def as_json(self) -> dict[str, Any]:
         """`Loss(**fields)` reads it back."""
         times = {"start": round(self.start, 3), "end": round(self.end, 3)}
-        return {"kind": self.kind, **times, "channel": self.channel, "reason": self.reason}
+        line = {} if self.line is None else {"line": self.line}
+        return {"kind": self.kind, **times, "channel": self.channel, "reason": self.reason, **line}
 
 
 def loss_fields(losses: Iterable[Loss]) -> dict[str, Any]:
@@ -109,6 +114,7 @@ def describe_losses(losses: Iterable[Loss]) -> list[str]:
                 "failed": f"The speech{source} {times} could not be transcribed. {reason}",
                 "speakers": f"Speakers may be wrong{source} {times}. {reason}",
                 "untranslated": f"The speech{source} {times} was not translated. {reason}",
+                "unspoken": reason,
             }
             warnings.append(sentences[kind])
     return warnings
