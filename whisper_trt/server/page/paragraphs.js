@@ -8,7 +8,7 @@ const TALKING_ON_SECONDS = 1.5;
 
 const SENTENCE_END = /[.?!…。？！؟।](?<!(?<![\p{L}\p{N}_])(?:Mrs?|Ms|Dr|St).)["'”’»」)]*$/u;
 const CLOSES = /^[,.;:!?…%،؟।\p{Pe}\p{Pf}\p{Mn}\p{Mc}]/u;
-const UNSPACED = new RegExp(
+export const UNSPACED = new RegExp(
   "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u303f\u3041-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff9f" +
     "\u{20000}-\u{3ffff}]",
   "u",
