@@ -53,7 +53,7 @@ def read_form(form: FormData, task: str, settings: ServerSettings, has_speakers:
     response_format, words = own.response_format, "word" in own.timestamp_granularities
     if own.stream and response_format not in ("json", "text", "diarized_json"):
         raise OptionError("stream needs the response_format json, text or diarized_json.", "stream")
-    if words and response_format in ("json", "text"):
+    if words and response_format in ("json", "text") and "progress" not in own.include:
         raise OptionError("Word times need the response_format verbose_json.", "timestamp_granularities")
     if (progress := "progress" in own.include) and not own.stream:
         raise OptionError("Progress needs stream=true.", "include")
