@@ -23,26 +23,27 @@ def test_a_beam_search_gives_the_text_and_the_probabilities_of_float32(name, lan
         for engine in (tiny_engine(precision="auto"), tiny_engine())
     )
     assert narrow.tokens == exact.tokens
-    # A timestamp's probability is spread over more tokens than are computed exactly.
-    assert narrow.logprobs == pytest.approx(exact.logprobs, abs=0.1 if timestamps else 0.01)
+    assert narrow.logprobs == pytest.approx(exact.logprobs, abs=1e-3)
 
 
 @needs_x86
 @torch.no_grad()
 def test_logits_do_not_depend_on_what_shares_their_batch():
-    """Bit for bit where inputs are rounded to int8. Products of floats round differently with the row count."""
-    seeded = torch.Generator().manual_seed(0)
-    logits = narrow_weights._as_logits(torch.randn(4096, 384, generator=seeded).half()).multiply
-    inputs = torch.randn(40, 384, generator=seeded)
-    inputs[5:] *= 100
-    assert logits(inputs[:1]).equal(logits(inputs)[:1])
-    assert logits(inputs[:5]).equal(logits(inputs)[:5])
+    decoder, dimensions = tiny_engine(precision="auto").runner.decoder, tiny_engine().checkpoint.dimensions
+    hidden, attended = torch.randn(2, 40, dimensions.width, generator=torch.Generator().manual_seed(0))
+    attended[5:] *= 100
+
+    def logits(rows):
+        return decoder.run_stage(2 * dimensions.decoder_layers, hidden[:rows].clone(), attended[:rows])[1]
+
+    for rows in (1, 5):  # To within the order of a sum, as in float32.
+        torch.testing.assert_close(logits(rows), logits(40)[:rows], atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize(
     ("machine", "precision", "plan"),
     [
-        pytest.param("x86_64", "auto", "layers in float16", marks=needs_x86),
+        pytest.param("x86_64", "auto", "weights in float16", marks=needs_x86),
         ("x86_64", "float32", "in float32, up to"),
         ("aarch64", "auto", "in float32, up to"),
     ],

@@ -1,8 +1,9 @@
 """Puts a device's engines together: their checkpoints, back ends, plugins and memory."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -111,17 +112,16 @@ def load_runners(
 
 def _load_on_cpu(checkpoint: Checkpoint, options: EngineOptions, device: torch.device) -> ModelRunner:
     dimensions, plugins = checkpoint.dimensions, reference_plugins()
-    encoder = TorchEncoder(placed(encoder_layers(checkpoint), device), plugins)
-    layers, is_narrow = decoder_layers(checkpoint), options.precision != "float32" and can_narrow()
+    is_narrow = options.precision != "float32" and can_narrow()
     if options.precision == "float16" and not is_narrow:
         logger.warning("The weights stay in float32: torch has no products in float16 for this CPU.")
-    decoder = TorchDecoder(narrowed(layers) if is_narrow else placed(layers, device), plugins)
+    on_cpu: Callable[[Any], Any] = narrowed if is_narrow else partial(placed, device=device)
+    encoder = TorchEncoder(on_cpu(encoder_layers(checkpoint)), plugins)
+    decoder = TorchDecoder(on_cpu(decoder_layers(checkpoint)), plugins)
     vocabulary = Vocabulary.of(checkpoint.tokenizer, dimensions.vocabulary, device)
     capacity = memory.capacity_for(options.max_batch_size or memory.DEFAULT_CPU_SLOTS, dimensions)
     state = DecoderState(dimensions, vocabulary, checkpoint.alignment_heads, capacity, torch.float32, torch.float32)
-    precision = (
-        "float32, with the decoder's layers in float16 and its logits screened in int8" if is_narrow else "float32"
-    )
+    precision = "float32, with its weights in float16" if is_narrow else "float32"
     logger.info("Plan: %s on the CPU in %s, up to %d windows at once.", checkpoint.name, precision, capacity.slots)
     encoder_pass = EncoderPass(checkpoint, device)
     folds = None if options.full_windows else load_folds(checkpoint, encoder, encoder_pass)

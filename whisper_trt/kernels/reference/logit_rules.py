@@ -48,7 +48,7 @@ def _score(state: DecoderState, slot: int, record: list[int], rows: slice, logit
         keys = logprobs / temperature
         keys[:, :size] += torch.stack([gumbel_noise(record[fields.SEED], each, size) for each in positions]).to(raw)
     end_keys, keys[:, vocabulary.end] = keys[:, vocabulary.end].clone(), -math.inf
-    top_keys, tokens = top_of_rows(keys, width)
+    top_keys, tokens = _top_of_rows(keys, width)
     top_logprobs = top_keys
     if temperature:  # The sample is the only candidate.
         ends = end_keys > top_keys[:, 0]
@@ -59,7 +59,7 @@ def _score(state: DecoderState, slot: int, record: list[int], rows: slice, logit
     state.end_logprobs[rows] = end_logprobs.nan_to_num_(-math.inf, neginf=-math.inf)
 
 
-def top_of_rows(keys: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def _top_of_rows(keys: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """As `topk` of each row, which is slow on a CPU: the best tokens are in the blocks that have the highest peaks."""
     by_block = keys.view(len(keys), -1, _BLOCK)
     blocks = by_block.amax(2).topk(min(count, by_block.shape[1])).indices
