@@ -1,7 +1,7 @@
 """Layers for a CPU, whose decoder steps are bound by reading the weights: those are narrow, and the rest is float32.
 
-Whisper was published in float16, so it loses nothing in that. In int8 the layers lose words, and oneDNN's int8 is slower
-than float32 on a processor without VNNI.
+Whisper was published in float16, so it loses nothing in that. In int8 the layers lose words, and oneDNN's int8 is
+slower than float32 on a processor without VNNI.
 """
 
 import platform
