@@ -15,11 +15,12 @@ from benchmarks.setting import Figures, Setting, in_own_process
 from benchmarks.speech import Recording, call_sides, chapters
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment
+from whisper_trt.sentence_ends import ends_in_stop
 from whisper_trt.transcriber import load_model
 from whisper_trt.transcription.events import Text
 from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.transcription.recognizer import Recognizer
-from whisper_trt.transcription.text.words import comparable, ends_sentence
+from whisper_trt.transcription.text.words import comparable
 
 _MODES = {
     "no holds": LiveSettings(holds=False),
@@ -39,7 +40,7 @@ def false_stops(live: Sequence[Segment], file: Sequence[Segment]) -> int:
     labels, words = ([word for word in text_of(each).split() if comparable(word)] for each in (file, live))
     compared = jiwer.process_words(" ".join(map(comparable, labels)), " ".join(map(comparable, words)))
     return sum(
-        ends_sentence(word) and not ends_sentence(label)
+        ends_in_stop(word) and not ends_in_stop(label)
         for chunk in compared.alignments[0]
         if chunk.type in ("equal", "substitute")
         for label, word in zip(

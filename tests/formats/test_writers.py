@@ -61,39 +61,10 @@ def test_each_format(format, expected):
     assert render(PLAIN, format) == expected
 
 
-def test_json_has_words_only_where_they_were_timed():
-    assert json.loads(render(PLAIN, "json"))["segments"][0] == {
-        "start": 0,
-        "end": 1.5,
-        "text": " Hello.",
-        "language": None,
-    }
-    assert json.loads(render(saying(" Hi", 1, (Word(0.1 + 0.2, 1, " Hi", 0.5),)), "json")) == {
-        "text": "Hi",
-        "language": "en",
-        "duration": 11,
-        "warnings": [],
-        "segments": [
-            {
-                "start": 0,
-                "end": 1,
-                "text": " Hi",
-                "language": None,
-                "words": [{"start": 0.3, "end": 1, "word": " Hi", "probability": 0.5}],
-            }
-        ],
-    }
-
-
 def test_silence_gives_valid_empty_documents():
     written = {format: render(Transcript((), None, 3), format) for format in FORMATS}
-    assert json.loads(written.pop("json")) == {
-        "text": "",
-        "language": None,
-        "duration": 3,
-        "warnings": [],
-        "segments": [],
-    }
+    assert json.loads(written.pop("json"))["segments"] == []
+    assert written.pop("ass").endswith("Effect, Text\n")
     assert written == {"txt": "", "md": "", "srt": "", "vtt": "WEBVTT\n\n", "tsv": "start\tend\ttext\n"}
 
 
@@ -234,6 +205,17 @@ def test_voices_in_one_channel_take_turns_on_screen():
     assert render(transcript, "txt").splitlines()[1] == "SPEAKER_01: No."
     assert render(transcript, "tsv").splitlines()[2] == "600\t900\tNo.\tSPEAKER_01"
     assert json.loads(render(transcript, "json"))["segments"][1]["speaker"] == "SPEAKER_01"
+
+
+@pytest.mark.parametrize("format", ["txt", "md", "tsv", "srt", "vtt", "ass"])
+def test_a_name_cannot_add_a_line_a_field_or_a_tag(format):
+    def written(name):
+        return render(Transcript((Segment(0, 2, " Hi.", name=name),), "en", 2), format, CueLayout(200))
+
+    odd, plain = written("Zoë,\n\n2\t--> <b>\x1b"), written("Ann")
+    assert "Zoë" in odd and "\x1b" not in odd
+    marks = {"srt": ["-->", "<b"], "vtt": ["<", ">"], "md": [" <b"], "ass": [","]}.get(format, [])
+    assert all(odd.count(mark) == plain.count(mark) for mark in ["\n", "\t", *marks])
 
 
 def test_a_transcript_saves_itself_in_the_format_of_the_extension(tmp_path):

@@ -31,6 +31,11 @@ def cut(*segments):
     [
         ([" We met Dr.", " Lee at 3.5 km, e.g. here. Then", " we left"], None),
         (["今日は晴れです。明日は", "雨です。"], ["今日は晴れです。", "明日は雨です。"]),
+        (
+            [" John F.", " Kennedy came at 9 a.m.", " Then he left."],
+            ["John F. Kennedy came at 9 a.m.", "Then he left."],
+        ),
+        ([" یہ گھر ہے۔ وہ باغ ہے۔"], ["یہ گھر ہے۔", "وہ باغ ہے۔"]),
         ([" ", ""], []),
     ],
 )
@@ -55,6 +60,11 @@ def test_a_sentence_has_its_words_times_one_speaker_and_no_long_pause():
         (9, 10, "later"),
         (10, 11, "another"),
     ]
+
+
+def test_a_sentence_keeps_its_speakers_name():
+    found = cut(Segment(0, 1, " Well", name="Ann"), Segment(1, 2, " no.", name="Bo"))
+    assert [(each.speaker, each.text) for each in found] == [("Ann", "Well"), ("Bo", "no.")]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -9,7 +9,7 @@ from whisper_trt.clients.endpoint import DEFAULT_URL, KEY_VARIABLE
 from whisper_trt.errors import OptionError
 from whisper_trt.flags import add_flags, given_fields
 from whisper_trt.formats.saving import is_taken, prepare_folder
-from whisper_trt.formats.writers import FORMATS
+from whisper_trt.formats.writers import FORMATS, SUBTITLE_FORMATS
 from whisper_trt.options import CueLayout, LiveOptions, TranscriptionOptions
 
 
@@ -39,10 +39,13 @@ def add_live_arguments(parser: argparse.ArgumentParser) -> None:
 def live_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """`transcription_options`, and those that only a stream has."""
     options = transcription_options(arguments) | given_fields(arguments, LiveOptions)
-    whole = options.setdefault("whole_sentences", "pause_seconds" not in options)
-    if whole and arguments.output and arguments.output.suffix.lower() in (".srt", ".vtt"):
-        options["word_timestamps"] = True  # A sentence may have pauses in it, which its cues must follow.
-    return options
+    options.setdefault("whole_sentences", "pause_seconds" not in options)
+    return options | word_times_for([arguments.output.suffix[1:].lower()] if arguments.output else [])
+
+
+def word_times_for(formats: Collection[str]) -> dict[str, Any]:
+    """The options that these formats need. JSON is what subtitles are written from later."""
+    return {"word_timestamps": True} if {*SUBTITLE_FORMATS, "json"}.intersection(formats) else {}
 
 
 def add_cue_arguments(parser: argparse.ArgumentParser) -> None:

@@ -16,6 +16,7 @@ from whisper_trt.cli.arguments import (
     add_transcription_arguments,
     cue_layout,
     transcription_options,
+    word_times_for,
 )
 from whisper_trt.clients.endpoint import Endpoint, remote_options
 from whisper_trt.errors import OptionError
@@ -67,7 +68,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     _refuse_flags_without_effect(arguments)
     engine = EngineOptions(**engine_options(arguments))
-    options = TranscriptionOptions(**(given := transcription_options(arguments)))
+    formats = list(dict.fromkeys(arguments.format or ["srt" if arguments.beside else "txt"]))
+    options = TranscriptionOptions(**(given := transcription_options(arguments) | word_times_for(formats)))
     translator = TranslatorSettings(**given_fields(arguments, TranslatorSettings))
     language = None if arguments.translate_to is None else target_language(arguments.translate_to, "--translate-to")
     print_in_utf8()
@@ -75,7 +77,7 @@ def run(arguments: argparse.Namespace) -> int:
         batch = Batch(
             arguments.inputs,
             Path(scratch),
-            list(dict.fromkeys(arguments.format or ["srt" if arguments.beside else "txt"])),
+            formats,
             cue_layout(arguments),
             arguments.output_dir,
             beside=options if arguments.beside else None,

@@ -15,6 +15,7 @@ _KANA, _THAI = "\u3041-\u30fa\uff66-\uff9f", "\u0e00-\u0e7f"
 _HAN = "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 _LAO_BURMESE_KHMER, _WIDE_MARKS = "\u0e80-\u0eff\u1000-\u109f\u1780-\u17ff", "\u3000-\u303f\u30fb-\u30ff\uff01-\uff65"
 _UNSPACED = re.compile(f"[{_KANA}{_HAN}{_THAI}{_LAO_BURMESE_KHMER}{_WIDE_MARKS}]")
+_WORD = re.compile(r"(?:« )?[^ \n]+(?: [?!:;»][?!.,]*(?![^ \n])){0,2}")  # French puts a space inside these marks.
 _SMALL_KANA = "ぁぃぅぇぉっゃゅょゎァィゥェォッャュョヮヵヶ"
 _MOST_PARSED_AT_ONCE = 1000  # BudouX takes quadratic time over characters among which it finds no break.
 
@@ -22,7 +23,7 @@ _MOST_PARSED_AT_ONCE = 1000  # BudouX takes quadratic time over characters among
 def breaks(text: str, line_width: int, language: str | None) -> Iterator[int]:
     """The offset at which each part of the text ends that no line break may split. Spaces go with the next part."""
     parser = _parser_for(text, language)
-    for word in re.finditer(r"[^ ]+", text):
+    for word in _WORD.finditer(text):
         if _UNSPACED.search(word[0]):
             edges, widest = _phrase_edges(word[0], parser), line_width
         else:  # Even in a narrow cue, a word of an ordinary length stays whole.
@@ -36,7 +37,7 @@ def breaks(text: str, line_width: int, language: str | None) -> Iterator[int]:
 def needs_space(before: str, after: str) -> bool:
     """Between two texts that have none at their edges."""
     left, right = before[-1:], after[:1]
-    closes = right in ",.;:!?…%،؟।" or unicodedata.category(right) in ("Pe", "Pf", "Mn", "Mc")
+    closes = right in ",.;:!?…%،؟।۔" or unicodedata.category(right) in ("Pe", "Pf", "Mn", "Mc")
     return not closes and not _UNSPACED.search(left + right)
 
 

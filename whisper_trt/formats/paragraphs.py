@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from whisper_trt.formats.line_breaks import needs_space
-from whisper_trt.formats.subtitles import SENTENCE_END, one_line
+from whisper_trt.formats.subtitles import one_line
 from whisper_trt.results import Segment
+from whisper_trt.sentence_ends import is_between_sentences
 
 # Pairs of seconds: once a paragraph has lasted the first, a pause of the second ends it. Readers and lecturers seldom
 # make a long pause, and some text has no sentence's end at all, as in Thai.
@@ -54,7 +55,7 @@ def _goes_on(paragraph: Paragraph, segment: Segment, newest: Paragraph) -> bool:
         return False
     last = paragraph.segments[-1]
     pause, lasted = max(segment.start - last.end, 0), last.end - paragraph.start
-    ends_sentence = SENTENCE_END.search(one_line(last.text))
+    ends_sentence = is_between_sentences(one_line(last.text), one_line(segment.text), last.language)
     if newest is not paragraph:  # Another channel has spoken. If it was over this sentence, the sentence stays whole.
         overlaps = newest.start < last.end or newest.segments[-1].end > segment.start
         if ends_sentence or not overlaps or pause >= _TALKING_ON_SECONDS:

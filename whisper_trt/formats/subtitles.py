@@ -3,37 +3,40 @@
 Every break has a cost, and the cuts with the least total are taken: first between cues, and then between lines.
 """
 
-import heapq
 import itertools
 import operator
-import re
-from bisect import bisect_right
+import unicodedata
+from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
 
 from rich.cells import cell_len
 
-from whisper_trt.formats.line_breaks import breaks, needs_space
+from whisper_trt.formats.line_breaks import needs_space
+from whisper_trt.formats.pieces import LONGEST_PAUSE_MS, SPACES_AND_CONTROLS, Piece, timed_pieces
 from whisper_trt.options import CueLayout
-from whisper_trt.results import Segment, Transcript, Word
+from whisper_trt.results import Segment, Transcript
+from whisper_trt.sentence_ends import CLOSING_MARKS, ends_in_abbreviation, is_between_sentences
 
 LONGEST_CUE_MS = 7000
-SHORTEST_CUE_MS = 1000  # Where the next cue leaves room.
-LONGEST_PAUSE_MS = 3000  # Inside a cue. Past it, words would show long before they are said.
+SHORTEST_CUE_MS, _MS_TO_READ_A_CHARACTER = 1000, 50  # Where the next cue leaves room.
 _BREATH_MS, _CLAUSE_PAUSE_MS = 300, 800
-SENTENCE_END = re.compile(r"[.?!…。？！؟।](?<!\b(?:Mr|Ms|Dr|St).)(?<!\bMrs.)[\"'”’»」)]*$")
-_CLAUSE_END = re.compile(r"[,;:—，、；：،][\"'”’»」)]*$")
-_SPACES_AND_CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
+_CLAUSE_ENDS = tuple(",;:—，、；：،؛")
+_RIGHT_TO_LEFT_LANGUAGES = ("ar", "fa", "he", "ps", "sd", "ur", "yi")
+_EMBED, _END_EMBEDDING = "\N{RIGHT-TO-LEFT EMBEDDING}", "\N{POP DIRECTIONAL FORMATTING}"
 
 # The cost of a break after each. A short word is mostly an article or a preposition, which belongs with the next.
 _AFTER_SENTENCE, _AFTER_CLAUSE, _AFTER_BREATH, _AFTER_WORD, _AFTER_SHORT_WORD = 0.0, 0.15, 0.4, 0.8, 1.0
+_AFTER_ABBREVIATION = 9.0
 _ORPHAN_COLUMNS, _ORPHAN_COST = 14, 2.0  # A cue so short that is not a whole sentence.
 _RUN_ON_COST = 0.3  # For each end of a sentence inside a cue, and for each half second of pause.
+_JOINING_COST = 1.5  # More for one that also ends a segment.
+_FLASH_COST = 4.0  # For a cue with no room to last SHORTEST_CUE_MS, and up to as much again the less room it has.
 _UNEVEN_COST = 0.3  # For a cue with all its room to spare.
-_MOST_PIECES = 2000  # In a passage, to bound memory. That is over ten minutes with no end of a sentence.
+_SCRIPT_CUT_COST = 20.0  # For each cue of a script's line, so that it is cut only if it must be.
+_MANY_PIECES = 1000  # A passage then ends with its sentence, or at twice as many, to bound memory.
 _END = operator.attrgetter("end")
 
 
@@ -43,38 +46,47 @@ class Cue:
     end: int
     lines: tuple[str, ...]
     speaker: str | None = None
+    is_right_to_left: bool = False
+    timed: tuple[Piece, ...] = ()  # Its text, if its words have times. A piece that starts a later line has "\n".
 
+    def directed(self, lines: Iterable[str]) -> Iterable[str]:
+        """Its `lines` in some format, marked if they run from right to left. Players assume that they do not.
 
-class _Piece(NamedTuple):
-    """Text that no line break may split."""
-
-    start: int
-    end: int
-    text: str
+        A mark at each end would place the punctuation, but not the words on either side of a Latin one.
+        """
+        if not self.is_right_to_left:
+            return lines
+        return (line if line.startswith(_EMBED) else _EMBED + line + _END_EMBEDDING for line in lines)
 
 
 def one_line(text: str) -> str:
     """With a single space in place of each run of white space and control characters."""
-    return _SPACES_AND_CONTROLS.sub(" ", text).strip()
+    return SPACES_AND_CONTROLS.sub(" ", text).strip()
 
 
 def cues(transcript: Transcript, layout: CueLayout | None = None, *, labelled: bool = False) -> list[Cue]:
     """In order, and never empty. They overlap only where segments do. If `labelled`, each starts with its speaker."""
     shown, layout = [], layout or CueLayout()
-    turns = list(_turns(transcript.segments))
-    for segments, following in itertools.zip_longest(turns, turns[1:]):
-        speaker = segments[0].speaker
-        label = f"{speaker}: " if speaker and labelled else ""
-        spoken = [cue for pieces in _passages(segments, layout) for cue in _Passage(pieces, layout, label).cues()]
-        gives_way = following and _follows(segments[-1], following[0])
-        shown += _on_screen(spoken, following[0].start if gives_way else transcript.duration, speaker)
+    turns = list(_turns(replace(each, language=each.language or transcript.language) for each in transcript.segments))
+    starts = [_place(turn[0]) for turn in turns]
+    for index, segments in enumerate(turns):
+        channel, end = segments[-1].channel or 0, segments[-1].end
+        following = bisect_left(starts, (channel, end - _BREATH_MS / 1000), index + 1)
+        gives_way = following < len(turns) and starts[following][0] == channel
+        until = round(1000 * (starts[following][1] if gives_way else transcript.duration))
+        speaker = one_line(segments[0].speaker or "") or None
+        shown += _on_screen(_turn_cues(segments, layout, speaker, labelled, until), until)
     return sorted(shown, key=lambda cue: cue.start)
 
 
-def _turns(segments: Sequence[Segment]) -> Iterator[list[Segment]]:
+def _place(segment: Segment) -> tuple[int, float]:
+    return segment.channel or 0, segment.start
+
+
+def _turns(segments: Iterable[Segment]) -> Iterator[list[Segment]]:
     """Runs of one speaker's segments, in which each follows the one before it in time, with no other voice between."""
     turn: list[Segment] = []
-    for segment in sorted(segments, key=lambda segment: (segment.channel or 0, segment.start)):
+    for segment in sorted(segments, key=_place):
         if turn and (segment.speaker != turn[-1].speaker or not _follows(turn[-1], segment)):
             yield turn
             turn = []
@@ -87,60 +99,123 @@ def _follows(before: Segment, after: Segment) -> bool:
     return before.channel == after.channel and 1000 * (before.end - after.start) <= _BREATH_MS
 
 
-def _on_screen(spoken: Sequence[Cue], until: float, speaker: str | None) -> list[Cue]:
-    limits = [*(cue.start for cue in spoken[1:]), round(until * 1000)]
+def _turn_cues(
+    segments: Sequence[Segment], layout: CueLayout, speaker: str | None, labelled: bool, until: int
+) -> list[Cue]:
+    """Each lasts only while it is spoken."""
+    spoken, label = [], f"{speaker}: " if speaker and labelled else ""
+    passages, later = itertools.tee(_passages(segments, layout))
+    limits = itertools.chain((each.pieces[0].start for each in itertools.islice(later, 1, None)), [until])
+    for passage, limit in zip(passages, limits, strict=False):
+        if (own := passage.script) and own.script == "cue":
+            spoken.append(_cue(round(1000 * own.start), round(1000 * own.end), [passage.pieces], speaker, label))
+            continue
+        for lines in _Cutter(passage, layout, label, limit).cues():
+            start = lines[0][0].start
+            spoken.append(_cue(start, min(lines[-1][-1].end, start + LONGEST_CUE_MS), lines, speaker, label))
+    return spoken
+
+
+def _cue(start: int, end: int, lines: Iterable[Sequence[Piece]], speaker: str | None, label: str) -> Cue:
+    pieces: list[Piece] = []
+    for first, *rest in lines:
+        pieces += [first._replace(text="\n" * bool(pieces) + first.text.lstrip()), *rest]
+    text, timed = "".join(piece.text for piece in pieces), tuple(pieces) * any(piece.is_timed for piece in pieces)
+    return Cue(
+        start, end, tuple((label + text).split("\n")), speaker, _is_right_to_left(text, pieces[0].language), timed
+    )
+
+
+def _is_right_to_left(text: str, language: str | None) -> bool:
+    kinds = list(map(unicodedata.bidirectional, text))
+    letters = kinds.count("R") + kinds.count("AL")
+    return letters > 0 and (letters >= kinds.count("L") or language in _RIGHT_TO_LEFT_LANGUAGES)
+
+
+def _on_screen(spoken: Sequence[Cue], until: int) -> list[Cue]:
+    limits = [*(cue.start for cue in spoken[1:]), until]
     shown: list[Cue] = []
     for cue, limit in zip(spoken, limits, strict=False):
-        start = max(cue.start, shown[-1].end if shown else 0)
-        end = min(max(cue.end, min(start + SHORTEST_CUE_MS, limit)), start + LONGEST_CUE_MS)
-        shown.append(Cue(start, max(end, start + 1), cue.lines, speaker))
+        start, text = max(cue.start, shown[-1].end if shown else 0), " ".join(cue.lines)
+        reading = _MS_TO_READ_A_CHARACTER * max(len(text), cell_len(text))  # A wide character says as much as two.
+        end = min(start + min(max(reading, SHORTEST_CUE_MS), LONGEST_CUE_MS), limit)
+        shown.append(replace(cue, start=start, end=max(cue.end, end, start + 1)))
     return shown
 
 
-def _passages(segments: Sequence[Segment], layout: CueLayout) -> Iterator[list[_Piece]]:
-    """No cue spans two. Whisper also ends segments in mid-sentence, and the text then runs on into the next."""
-    passage: list[_Piece] = []
-    after_space = False
+@dataclass
+class _Passage:
+    """No cue spans two."""
+
+    pieces: list[Piece] = field(default_factory=list)
+    segment_starts: set[int] = field(default_factory=set)  # Among the pieces.
+    script: Segment | None = None  # If it is a line or a cue of one.
+
+
+def _passages(segments: Sequence[Segment], layout: CueLayout) -> Iterator[_Passage]:
+    """Never empty. Whisper also ends segments in mid-sentence, and the text then runs on into the next."""
+    passage, after_space = _Passage(), False
     for segment in segments:
-        for index, piece in enumerate(timed_pieces(segment, layout.max_line_width)):
-            if passage and (piece.start - passage[-1].end > LONGEST_PAUSE_MS or len(passage) == _MOST_PIECES):
+        own = timed_pieces(segment, layout.max_line_width)
+        if segment.script:
+            yield from (each for each in (passage, _Passage(list(own), script=segment)) if each.pieces)
+            passage = _Passage()
+            continue
+        for index, piece in enumerate(own):
+            if passage.pieces and not _goes_on(passage.pieces, piece):
                 yield passage
-                passage = []
-            if passage and not index and (after_space or needs_space(passage[-1].text, piece.text)):
-                piece = piece._replace(text=" " + piece.text.lstrip(" "))
-            passage.append(piece)
+                passage = _Passage()
+            if passage.pieces and not index:
+                passage.segment_starts.add(len(passage.pieces))
+                if after_space or needs_space(passage.pieces[-1].text, piece.text):
+                    piece = piece._replace(text=" " + piece.text.lstrip(" "))
+            passage.pieces.append(piece)
         after_space = segment.text[-1:].isspace() if segment.text else after_space
-        if passage and SENTENCE_END.search(passage[-1].text):
-            yield passage
-            passage = []
-    if passage:
+    if passage.pieces:
         yield passage
 
 
-class _Passage:
-    """A cue or a line is a range of its pieces."""
+def _goes_on(pieces: Sequence[Piece], piece: Piece) -> bool:
+    if piece.start - pieces[-1].end > LONGEST_PAUSE_MS or len(pieces) == 2 * _MANY_PIECES:
+        return False
+    return len(pieces) < _MANY_PIECES or _break_cost(pieces[-1], piece) != _AFTER_SENTENCE
 
-    def __init__(self, pieces: list[_Piece], layout: CueLayout, label: str) -> None:
-        self._pieces, self._layout, self._label = pieces, layout, label
+
+class _Cutter:
+    """A cue or a line is a range of a passage's pieces. Something else takes the screen at `until`."""
+
+    def __init__(self, passage: _Passage, layout: CueLayout, label: str, until: int) -> None:
+        pieces = self._pieces = passage.pieces
+        self._layout, self._label_columns = layout, cell_len(label)
+        self._cost_of_any = _SCRIPT_CUT_COST if passage.script else 0.0
+        self._own_line_ends = [*(at for at, piece in enumerate(pieces) if piece.text[0] == "\n"), len(pieces)]
         # Before each piece. An invisible one counts too, or a cue could hold any number of them.
-        self._columns = [0, *itertools.accumulate(cell_len(piece.text) or 1 for piece in pieces)]
+        self._columns = [0, *itertools.accumulate(cell_len(piece.text.replace("\n", " ")) or 1 for piece in pieces)]
         pairs = list(itertools.pairwise(pieces))
         self._break_costs = [_AFTER_SENTENCE, *itertools.starmap(_break_cost, pairs), _AFTER_SENTENCE]  # Likewise.
-        self._run_ons = [0.0, *itertools.accumulate(itertools.starmap(_run_on_cost, pairs))]
+        self._starts = [*(piece.start for piece in pieces), max(until, pieces[-1].end)]
+        self._run_ons = [0.0]
+        for at, (before, after) in enumerate(pairs, start=1):
+            pause, ends_sentence = after.start - before.end, self._break_costs[at] == _AFTER_SENTENCE
+            cost = _RUN_ON_COST * (ends_sentence + (pause >= _BREATH_MS) * 2 * pause / 1000)
+            self._run_ons.append(
+                self._run_ons[-1] + cost + _JOINING_COST * (ends_sentence and at in passage.segment_starts)
+            )
 
-    def cues(self) -> Iterator[Cue]:
+    def cues(self) -> Iterator[list[list[Piece]]]:
+        """The lines of each."""
         for first, end in _cheapest(0, len(self._pieces), self._cue_costs):
             lines = _cheapest(first, end, partial(self._line_costs, first))
-            top, *rest = ("".join(piece.text for piece in self._pieces[start:stop]).strip() for start, stop in lines)
-            yield Cue(self._pieces[first].start, self._pieces[end - 1].end, (self._label + top, *rest))
+            yield [self._pieces[start:stop] for start, stop in lines]
 
     def _left_edge(self, cue: int, first: int) -> int:
         """Of a line. `cue` is the first piece of its cue."""
-        return self._columns[first] + self._pieces[first].text.startswith(" ") - len(self._label) * (first == cue)
+        return self._columns[first] + self._pieces[first].text[0].isspace() - self._label_columns * (first == cue)
 
     def _line_end(self, cue: int, first: int) -> int:
         right_edge = self._left_edge(cue, first) + self._layout.max_line_width
-        return max(bisect_right(self._columns, right_edge) - 1, first + 1)
+        own_end = self._own_line_ends[bisect_right(self._own_line_ends, first)]
+        return min(max(bisect_right(self._columns, right_edge) - 1, first + 1), own_end)
 
     def _cue_end(self, first: int) -> int:
         end = first
@@ -149,14 +224,17 @@ class _Passage:
         return bisect_right(self._pieces, self._pieces[first].start + LONGEST_CUE_MS, first + 1, end, key=_END)
 
     def _cue_costs(self, first: int, stop: int) -> list[float]:
-        columns, break_costs, run_ons = self._columns, self._break_costs, self._run_ons
+        columns, break_costs, run_ons, starts = self._columns, self._break_costs, self._run_ons, self._starts
         left, room = columns[first], self._layout.max_line_width * self._layout.max_line_count
         orphan_edge, starts_sentence = left + min(_ORPHAN_COLUMNS, room / 3), break_costs[first] == _AFTER_SENTENCE
+        flash_edge = starts[first] + SHORTEST_CUE_MS
         return [
-            break_costs[end]
+            self._cost_of_any
+            + break_costs[end]
             + (run_ons[end - 1] - run_ons[first])
             + _ORPHAN_COST
             * (columns[end] < orphan_edge and not (starts_sentence and break_costs[end] == _AFTER_SENTENCE))
+            + (_FLASH_COST * (1 + (flash_edge - starts[end]) / SHORTEST_CUE_MS) if starts[end] < flash_edge else 0)
             + _UNEVEN_COST * (1 - (columns[end] - left) / room) ** 2
             for end in range(first + 1, min(self._cue_end(first), stop) + 1)
         ]
@@ -181,39 +259,15 @@ def _cheapest(start: int, stop: int, costs: Callable[[int, int], list[float]]) -
         yield start, (start := ends[start])
 
 
-def _break_cost(before: _Piece, after: _Piece) -> float:
-    if SENTENCE_END.search(before.text):
+def _break_cost(before: Piece, after: Piece) -> float:
+    if is_between_sentences(before.text, after.text, before.language):
         return _AFTER_SENTENCE
-    if _CLAUSE_END.search(before.text) or after.start - before.end >= _CLAUSE_PAUSE_MS:
+    leads_up = before.text.istitle() and before.text[-1].isalpha() and ends_in_abbreviation(after.text, "")  # John F.
+    if leads_up or ends_in_abbreviation(before.text, after.text, before.language):
+        return _AFTER_ABBREVIATION
+    if before.text.rstrip(CLOSING_MARKS).endswith(_CLAUSE_ENDS) or after.start - before.end >= _CLAUSE_PAUSE_MS:
         return _AFTER_CLAUSE
     if after.start - before.end >= _BREATH_MS:
         return _AFTER_BREATH
     is_short = len(before.text.strip()) <= 3 or before.text.endswith(".")
-    return _AFTER_SHORT_WORD if is_short or not after.text.startswith(" ") else _AFTER_WORD
-
-
-def _run_on_cost(before: _Piece, after: _Piece) -> float:
-    pause = after.start - before.end
-    return _RUN_ON_COST * (bool(SENTENCE_END.search(before.text)) + (pause >= _BREATH_MS) * 2 * pause / 1000)
-
-
-def timed_pieces(segment: Segment, line_width: int) -> Iterator[_Piece]:
-    """A word's time, or without word times the segment's, is shared evenly among its characters."""
-    timed: Sequence[Word | Segment] = segment.words or [segment]
-    texts = [_SPACES_AND_CONTROLS.sub(" ", each) for each in [w.word for w in segment.words or ()] or [segment.text]]
-    texts[-1] = texts[-1].rstrip(" ")
-    text, offsets = "".join(texts), [0, *itertools.accumulate(map(len, texts))]
-
-    def time_at(offset: int, inside: int) -> int:
-        """`inside` is an offset in the word that is meant, since one word's end is the next one's start."""
-        index = bisect_right(offsets, inside) - 1
-        share = max(offset - offsets[index], 0) / len(texts[index])
-        return round(1000 * (timed[index].start + share * (timed[index].end - timed[index].start)))
-
-    pauses = (1000 * (after.start - before.end) for before, after in itertools.pairwise(timed))
-    after_pauses = (offset for offset, pause in zip(offsets[1:], pauses, strict=False) if pause > LONGEST_PAUSE_MS)
-    first = 0
-    for end in heapq.merge(breaks(text, line_width, segment.language), after_pauses):
-        if bare := text[first:end].lstrip(" "):
-            yield _Piece(time_at(first, end - len(bare)), time_at(end, end - 1), " " * (text[first] == " ") + bare)
-            first = end
+    return _AFTER_SHORT_WORD if is_short or not after.text[0].isspace() else _AFTER_WORD

@@ -3,18 +3,20 @@
 import csv
 import html
 import io
-import json
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
+from whisper_trt.formats.ass import as_ass
+from whisper_trt.formats.document import as_json, as_stored
 from whisper_trt.formats.paragraphs import paragraphs
+from whisper_trt.formats.pieces import tidied
 from whisper_trt.formats.subtitles import Cue, cues, one_line
 from whisper_trt.options import CueLayout, check_choice
-from whisper_trt.results import Segment, Transcript, loss_fields, speaker_fields
+from whisper_trt.results import Segment, Transcript
 
-FORMATS = ("txt", "srt", "vtt", "tsv", "json", "md")
+FORMATS = ("txt", "srt", "vtt", "tsv", "json", "md", "ass")
+SUBTITLE_FORMATS = ("srt", "vtt", "ass")  # Whoever transcribes for one of these asks for word times.
 
 # SubRip has no escapes, so an invisible word joiner breaks up what a player would take for a tag or a time line.
 _SUBRIP_MARKUP = re.compile(r"--(?=>)|[<{\\]|&(?=#?\w+;)")
@@ -36,20 +38,25 @@ _MARKDOWN_MARKUP = re.compile(
 def render(transcript: Transcript, format: str, layout: CueLayout | None = None) -> str:
     """`format` is one of `FORMATS`."""
     check_choice("format", format, FORMATS)
-    if format == "srt":
-        text = _srt(cues(transcript, layout, labelled=True))
+    transcript = as_stored(transcript)
+    if format in _SUBTITLES:
+        text = _SUBTITLES[format](cues(transcript, layout, labelled=format == "srt"))
     else:
-        text = _vtt(cues(transcript, layout)) if format == "vtt" else _OTHERS[format](transcript)
+        text = _OTHERS[format](transcript)
     return _NOT_UNICODE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
 def labelled_line(segment: Segment) -> str:
-    text = one_line(segment.text)
-    return f"{segment.speaker}: {text}" if segment.speaker and text else text
+    return _labelled(one_line(segment.text), segment)
+
+
+def _labelled(text: str, segment: Segment) -> str:
+    return f"{one_line(segment.speaker)}: {text}" if segment.speaker and text else text
 
 
 def _txt(transcript: Transcript) -> str:
-    return "".join(f"{text}\n" for segment in transcript.segments if (text := labelled_line(segment)))
+    texts = (_labelled(tidied(segment.text, segment).strip(), segment) for segment in transcript.segments)
+    return "".join(f"{text}\n" for text in texts if text)
 
 
 def _md(transcript: Transcript) -> str:
@@ -69,7 +76,7 @@ def _srt(shown: list[Cue]) -> str:
 
 def _vtt(shown: list[Cue]) -> str:
     escape = partial(html.escape, quote=False)
-    blocks = (_block(cue, ".", f"<v {cue.speaker}>" if cue.speaker else "", escape) for cue in shown)
+    blocks = (_block(cue, ".", f"<v {escape(cue.speaker)}>" if cue.speaker else "", escape) for cue in shown)
     return "WEBVTT\n\n" + "".join(blocks)
 
 
@@ -83,33 +90,9 @@ def _tsv(transcript: Transcript) -> str:
     return table.getvalue()
 
 
-def _json(transcript: Transcript) -> str:
-    document = {
-        "text": transcript.text,
-        "language": transcript.language,
-        "duration": round(transcript.duration, 3),
-        "segments": [_segment_fields(segment) for segment in transcript.segments],
-        "warnings": transcript.warnings,
-        **loss_fields(transcript.losses),
-    }
-    # The encoder escapes only the first block of control characters, and terminals obey the second too.
-    return re.sub("[\x7f-\x9f]", lambda c: f"\\u{ord(c[0]):04x}", json.dumps(document, ensure_ascii=False)) + "\n"
-
-
-def _segment_fields(segment: Segment) -> dict[str, Any]:
-    fields: dict[str, Any] = {"start": round(segment.start, 3), "end": round(segment.end, 3), "text": segment.text}
-    fields |= {"language": segment.language, **speaker_fields(segment)}
-    if segment.words is not None:
-        fields["words"] = [
-            {"start": round(w.start, 3), "end": round(w.end, 3), "word": w.word, "probability": round(w.probability, 4)}
-            for w in segment.words
-        ]
-    return fields
-
-
 def _block(cue: Cue, decimal_mark: str, tag: str, escape: Callable[[str], str]) -> str:
     times = f"{_clock(cue.start, decimal_mark)} --> {_clock(cue.end, decimal_mark)}"
-    return f"{times}\n{tag}" + "\n".join(map(escape, cue.lines)) + "\n\n"
+    return f"{times}\n{tag}" + "\n".join(cue.directed(map(escape, cue.lines))) + "\n\n"
 
 
 def _clock(milliseconds: int, decimal_mark: str) -> str:
@@ -121,4 +104,5 @@ def _whole_seconds(seconds: int) -> str:
     return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 
 
-_OTHERS = {"txt": _txt, "md": _md, "tsv": _tsv, "json": _json}
+_SUBTITLES: dict[str, Callable[[list[Cue]], str]] = {"srt": _srt, "vtt": _vtt, "ass": as_ass}
+_OTHERS = {"txt": _txt, "md": _md, "tsv": _tsv, "json": as_json}

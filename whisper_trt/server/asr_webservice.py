@@ -12,7 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from whisper_trt.formats.writers import render
+from whisper_trt.formats.writers import SUBTITLE_FORMATS, render
 from whisper_trt.languages import LANGUAGE_NAMES
 from whisper_trt.schema import Schema, option, options_of
 from whisper_trt.server.fields import from_texts, read_request
@@ -40,7 +40,7 @@ class AsrParameters(Schema):
     """Those that only this protocol has."""
 
     encode: bool = option(True, "false for bare samples: 16 kHz, mono, 16 bits, little-endian")
-    output: str = option("txt", choices=("txt", "vtt", "srt", "tsv", "json"))
+    output: str = option("txt", choices=("txt", "vtt", "srt", "tsv", "json", "ass"))
 
 
 def asr_error(refusal: Refusal) -> Response:
@@ -61,6 +61,8 @@ class AsrExchange(FileExchange):
         fields = from_texts(pairs, ASR_WEBSERVICE.options)
         if not fields.get("diarize"):  # Clients send the limit with or without it.
             fields.pop("max_speakers", None)
+        if self._own.output in SUBTITLE_FORMATS:  # Clients send false unless they are told otherwise.
+            fields["word_timestamps"] = True
         self._options, _ = await run_in_threadpool(
             read_request, ASR_WEBSERVICE, fields, self.service.settings, **self._fixed_options
         )

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from whisper_trt.errors import OptionError
-from whisper_trt.formats.writers import labelled_line, render
+from whisper_trt.formats.writers import SUBTITLE_FORMATS, labelled_line, render
 from whisper_trt.languages import LANGUAGE_NAMES
 from whisper_trt.results import Transcript, loss_fields
 from whisper_trt.schema import Schema, option, options_of
@@ -23,7 +23,7 @@ from whisper_trt.server.refusals import Refusal, refusal_response
 from whisper_trt.transcription.files.recording import FileTranscription
 from whisper_trt.wire_names import WHISPER_CPP
 
-_MEDIA_TYPES = {"text": "text/plain", "srt": "application/x-subrip", "vtt": "text/vtt"}
+_MEDIA_TYPES = {"text": "text/plain", "srt": "application/x-subrip", "vtt": "text/vtt", "ass": "text/plain"}
 _LACKING = ("offset_t", "offset_n", "duration", "tinydiarize")  # To ignore these would give a wrong answer.
 
 
@@ -35,7 +35,7 @@ def _is_on(text: object) -> bool:
 class InferenceFields(Schema):
     """Those that only this protocol has."""
 
-    response_format: str = option("json", "json, text, srt, vtt or verbose_json; any other gives json")
+    response_format: str = option("json", "json, text, srt, vtt, ass or verbose_json; any other gives json")
     translate: bool = option(False, "give English text", clean=_is_on)
     detect_language: bool = option(False, "the same as language=auto", clean=_is_on)
     diarize: bool = option(False, "transcribe each channel apart, as a speaker of its own", clean=_is_on)
@@ -74,7 +74,7 @@ class InferenceExchange(FileExchange):
         self._options, _ = read_request(
             *(WHISPER_CPP, fields, self.service.settings),
             task="translate" if own.translate else "transcribe",
-            word_timestamps=self._format == "verbose_json",
+            word_timestamps=self._format in ("verbose_json", *SUBTITLE_FORMATS),
             split_channels=own.diarize,
         )
 

@@ -5,7 +5,7 @@ import math
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 
-from whisper_trt.formats.subtitles import LONGEST_PAUSE_MS
+from whisper_trt.formats.pieces import LONGEST_PAUSE_MS
 from whisper_trt.results import Segment
 from whisper_trt.translation.sentences import Sentences
 from whisper_trt.translation.translator import CONTEXT_SENTENCES, Translation, Translator

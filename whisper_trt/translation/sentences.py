@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from whisper_trt.formats.line_breaks import needs_space
-from whisper_trt.formats.subtitles import LONGEST_PAUSE_MS, SENTENCE_END, one_line, timed_pieces
+from whisper_trt.formats.pieces import LONGEST_PAUSE_MS, timed_pieces
+from whisper_trt.formats.subtitles import one_line
 from whisper_trt.results import Segment
+from whisper_trt.sentence_ends import is_between_sentences
 
 _MOST_CHARACTERS = 400  # Some text has no sentence's end at all, as in Thai.
 
@@ -24,15 +26,15 @@ class Sentences:
         whole, channel, pieces = [], segment.channel, list(timed_pieces(segment, _MOST_CHARACTERS))
         for index, piece in enumerate(pieces):
             start, end, text = piece.start / 1000, piece.end / 1000, piece.text
-            if (before := self._open.pop(channel, None)) and _goes_on(before, segment, start):
+            if (before := self._open.pop(channel, None)) and _goes_on(before, segment, start, text):
                 space = " " * (not index and not text.startswith(" ") and needs_space(before.text, text))
                 sentence = replace(before, end=end, text=before.text + space + text)
             else:
                 whole += [before] if before else []
-                sentence = Segment(start, end, text, language=segment.language, channel=channel, voice=segment.voice)
-            # A small letter shows that the stop was an abbreviation's.
-            runs_on = index + 1 < len(pieces) and pieces[index + 1].text.lstrip()[:1].islower()
-            if (SENTENCE_END.search(text) and not runs_on) or len(sentence.text) >= _MOST_CHARACTERS:
+                sentence = Segment(start, end, text, language=segment.language, channel=channel)
+                sentence = replace(sentence, voice=segment.voice, name=segment.name)
+            following = pieces[index + 1].text if index + 1 < len(pieces) else ""
+            if is_between_sentences(text, following, segment.language) or len(sentence.text) >= _MOST_CHARACTERS:
                 whole.append(sentence)
             else:
                 self._open[channel] = sentence
@@ -44,9 +46,11 @@ class Sentences:
         return _tidied(unfinished)
 
 
-def _goes_on(sentence: Segment, segment: Segment, start: float) -> bool:
-    is_alike = (sentence.voice, sentence.language) == (segment.voice, segment.language)
-    return is_alike and 1000 * (start - sentence.end) <= LONGEST_PAUSE_MS
+def _goes_on(sentence: Segment, segment: Segment, start: float, text: str) -> bool:
+    """Only the next segment shows whether an abbreviation at the end of one also ended the sentence."""
+    is_alike = (sentence.speaker, sentence.language) == (segment.speaker, segment.language)
+    has_ended = is_between_sentences(sentence.text, text, sentence.language)
+    return is_alike and not has_ended and 1000 * (start - sentence.end) <= LONGEST_PAUSE_MS
 
 
 def _tidied(sentences: list[Segment]) -> list[Segment]:

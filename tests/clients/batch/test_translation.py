@@ -29,7 +29,7 @@ def outputs(folder):
 
 
 def test_subtitles_have_the_originals_times_and_a_name_of_their_own(command, german, chat):
-    run = [*command, "talk.wav", "--format", "srt", "--output-dir", "out", "--skip-existing", "--word-timestamps"]
+    run = [*command, "talk.wav", "--format", "srt", "--output-dir", "out", "--skip-existing"]
     assert [main([*run, *german]), main(run), main([*run, *german])] == [0, 0, 0]
     found = outputs("out")
     assert found.keys() == {"talk.srt", "talk.de.srt"} and "river stone" in found["talk.srt"]

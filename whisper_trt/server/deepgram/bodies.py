@@ -13,6 +13,7 @@ from typing import Any
 from starlette.responses import Response
 
 from whisper_trt.results import Segment, Transcript, Word, loss_fields
+from whisper_trt.sentence_ends import is_between_sentences
 from whisper_trt.server.deepgram.query import Query
 from whisper_trt.server.refusals import Refusal, refusal_response
 from whisper_trt.server.request_log import current_request
@@ -21,9 +22,8 @@ from whisper_trt.version import __version__
 
 Fields = dict[str, Any]
 
-_OPENING_MARKS, _CLOSING_MARKS = "\"'“‘«([¿¡", "\"'”’»)].,!?;:…،؟।"
+_OPENING_MARKS, _CLOSING_MARKS = "\"'“‘«([¿¡", "\"'”’»)].,!?;:…،؟।۔"
 _WIDE_MARKS = re.compile("[。、，！？；：「」]")
-_SENTENCE_END = re.compile(r"[.?!。？！؟।][^\w.?!。？！؟।]*$")
 _PARAGRAPH_PAUSE_SECONDS = 2.0
 
 
@@ -124,7 +124,7 @@ def _word(word: Word, segment: Segment, query: Query) -> Fields:
 def _paragraphs(segments: Sequence[Segment], query: Query) -> Fields:
     paragraphs, texts, last_speaker = [], [], None
     for run in _turns(segments, _PARAGRAPH_PAUSE_SECONDS):
-        sentences = _runs(run, lambda one, _: bool(_SENTENCE_END.search(one.text)))
+        sentences = _runs(run, lambda one, other: is_between_sentences(one.text, other.text, one.language))
         listed = [{"text": _text(sentence), **_times(sentence)} for sentence in sentences]
         paragraphs.append({"sentences": listed, "num_words": len(run), **_times(run), **_speaker(run[0], query)})
         speaker = paragraphs[-1].get("speaker")

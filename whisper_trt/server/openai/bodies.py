@@ -16,7 +16,7 @@ from whisper_trt.server.openai.form import FileRequest
 
 WARNINGS_HEADER = "X-Transcription-Warnings"
 _MOST_HEADER_BYTES = 3000
-_TEXT_TYPES = {"srt": "text/plain", "vtt": "text/vtt", "md": "text/markdown"}
+_TEXT_TYPES = {"srt": "text/plain", "vtt": "text/vtt", "ass": "text/plain", "md": "text/markdown"}
 _MEL_FRAMES_A_SECOND = 100
 
 
@@ -53,7 +53,7 @@ def segment_id(index: int) -> str:
 
 def segment_event(index: int, segment: Segment, form: str) -> dict[str, Any]:
     fields = {"text": segment.text, "language": segment.language, **speaker_fields(segment)}
-    if form == "diarized_json" and segment.speaker_number is not None:
+    if form == "diarized_json" and segment.speaker_number is not None and not segment.name:
         fields["speaker"] = _letters(segment.speaker_number)
     return {"type": "transcript.text.segment", "id": segment_id(index), **_times(segment), **fields}
 

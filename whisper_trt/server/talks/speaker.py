@@ -84,7 +84,9 @@ class Speaker:
     def _for_readers(self, full: Segment) -> Segment:
         """Without its words and tokens, which would take most of the talk's memory."""
         start, end = full.start + self.time, full.end + self.time
-        return Segment(start, end, full.text, language=full.language, channel=full.channel, voice=full.voice)
+        return Segment(
+            start, end, full.text, language=full.language, channel=full.channel, voice=full.voice, name=full.name
+        )
 
     def _say(self, content: Segment | Loss | Partial | None) -> None:
         self._relay.send(Say(self.talk, self._stream, content))

@@ -6,7 +6,7 @@ Readers have no key. They can choose only among the languages on offer, and each
 import asyncio
 from collections import Counter
 
-from whisper_trt.formats.subtitles import LONGEST_PAUSE_MS
+from whisper_trt.formats.pieces import LONGEST_PAUSE_MS
 from whisper_trt.results import Segment
 from whisper_trt.server.talks.talk import Talk
 from whisper_trt.translation.sentences import Sentences

@@ -7,9 +7,10 @@ from functools import lru_cache
 import regex
 
 from whisper_trt.results import Segment
+from whisper_trt.sentence_ends import STOPS, ends_in_stop
 from whisper_trt.transcription.text.edits import Edit, edited
 from whisper_trt.transcription.text.korean import agreeing, is_hangul, particles_at
-from whisper_trt.transcription.text.words import ends_sentence, plural
+from whisper_trt.transcription.text.words import plural
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Myanmar}\p{Khmer}\p{Tibetan}가-힣"
 # A match begins and ends at the edge of a unit: a word, a mark, or a character of Korean or of an unspaced script.
@@ -20,7 +21,7 @@ _UNIT = regex.compile(
 _INSIDE_WORD = regex.compile(r"(?<=\w[-‐‑'’])\w|(?<=\w)[-‐‑'’]\w")
 # Two letters on each side, or "I phone" would become "iPhone".
 _JOINT = regex.compile(r"(?<=\p{L}\p{Ll})(?=\p{Lu}\p{L})")
-_COMMAS, _STOPS = ",;:，、；：،", ".?!…。？！؟।"
+_COMMAS, _STOPS = ",;:，、；：،", STOPS + "…"
 _OPENERS = "\"'“‘«„([「『（¿¡"
 
 
@@ -164,7 +165,7 @@ def _skip(text: str, position: int, characters: str) -> int:
 def _with_opening_capital(text: str, edit: Edit) -> Edit:
     if edit.text.islower() and text[edit.start].isupper():
         before = _skip_back(text, edit.start, " -" + _OPENERS)
-        if not before or ends_sentence(text[max(before - 4, 0) : before]):
+        if not before or ends_in_stop(text[max(before - 4, 0) : before]):
             return edit._replace(text=text[edit.start] + edit.text[1:])
     return edit
 

@@ -9,11 +9,12 @@ from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Loss, Segment, Word
+from whisper_trt.sentence_ends import ends_in_stop
 from whisper_trt.transcription.speech.windows import SEAM, Window
 from whisper_trt.transcription.text.rewriting import Rewriter
 from whisper_trt.transcription.text.segments import slice_words, words_of
 from whisper_trt.transcription.text.timing import follow
-from whisper_trt.transcription.text.words import comparable, ends_sentence
+from whisper_trt.transcription.text.words import comparable
 
 _WORDS_COMPARED = 3
 _SECONDS_A_MATCHING_WORD_IS_WORTH = 0.5
@@ -113,4 +114,4 @@ def _count_agreed(words: Sequence[Word], earlier_pass: str, window: Window) -> i
         position += len(spelling)
         if word.end > middle and any(a + _AGREEING_CHARACTERS <= position <= a + size for a, _, size in blocks):
             counts.append(count)
-    return max(counts, key=lambda count: (ends_sentence(words[count - 1].word), count), default=0)
+    return max(counts, key=lambda count: (ends_in_stop(words[count - 1].word), count), default=0)

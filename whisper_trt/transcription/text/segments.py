@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
 from whisper_trt.results import Segment, Word
+from whisper_trt.sentence_ends import ends_in_abbreviation, ends_in_stop, is_between_sentences
 from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import LONGEST_KEPT_GAP, Window
-from whisper_trt.transcription.text.words import ends_sentence
 
 LONGEST_SEGMENT_SECONDS = 12.0
 
@@ -18,19 +18,15 @@ def break_up(window: Window, words: Sequence[Word]) -> Iterator[Sequence[Word]]:
 
     Text with no sentences in it is broken at every pause.
     """
-    first, is_punctuated = 0, any(ends_sentence(word.word) for word in words)
+    first, is_punctuated = 0, any(ends_in_stop(word.word) for word in words)
     longest = (LONGEST_KEPT_GAP if is_punctuated else min(window.pause, LONGEST_KEPT_GAP)) / SAMPLE_RATE
     for index, (before, after) in enumerate(itertools.pairwise(words), start=1):
         if after.start - before.end > longest or (
-            _is_between_sentences(before, after) and _silence(window, before, after)
+            is_between_sentences(before.word, after.word) and _silence(window, before, after)
         ):
             yield from _shortened(window, words[first:index])
             first = index
     yield from _shortened(window, words[first:]) if words else ()
-
-
-def _is_between_sentences(before: Word, after: Word) -> bool:
-    return ends_sentence(before.word) and not after.word.lstrip()[:1].islower()
 
 
 def _silence(window: Window, before: Word, after: Word) -> float:
@@ -47,8 +43,8 @@ def _shortened(window: Window, words: Sequence[Word]) -> Iterator[Sequence[Word]
 
     def worth(index: int) -> float:
         before, after = words[index - 1], words[index]
-        is_title = before.word.istitle() and before.word.endswith(".") and len(before.word.strip()) <= 4  # Mrs., Dr.
-        marks = 0 if is_title else _is_between_sentences(before, after) + (not before.word[-1].isalnum())
+        marks = is_between_sentences(before.word, after.word) + (not before.word[-1].isalnum())
+        marks = 0 if ends_in_abbreviation(before.word, after.word) else marks
         return (marks + _silence(window, before, after) + 0.1) * min(before.end - start, end - after.start)
 
     best = max(range(1, len(words)), key=worth)

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from whisper_trt.audio.samples import SAMPLE_RATE, to_samples
 from whisper_trt.results import Segment, Word
+from whisper_trt.sentence_ends import ends_in_stop
 from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import LONGEST_KEPT_GAP, Window
-from whisper_trt.transcription.text.words import ends_sentence
 
 LONGEST_WORD_SECONDS = 1.0
 _USUAL_WORD = to_samples(0.4)
@@ -46,7 +46,7 @@ def place(window: Window, words: Sequence[Word]) -> list[Word]:
 def _opens_sentence(words: Sequence[Word], index: int) -> bool:
     """One that the next word goes on with."""
     text = words[index].word.strip()
-    is_first = text[:1].isupper() and (not index or ends_sentence(words[index - 1].word))
+    is_first = text[:1].isupper() and (not index or ends_in_stop(words[index - 1].word))
     return is_first and text[-1].isalpha() and words[index + 1].word.strip()[:1].islower()
 
 

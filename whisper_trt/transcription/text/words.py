@@ -8,11 +8,10 @@ from functools import lru_cache
 
 from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.results import Word
+from whisper_trt.sentence_ends import ends_in_stop
 
 _SCRIPTS_WITHOUT_SPACES = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH", "THAI", "LAO", "MYANMAR", "KHMER")
 _OPENING_MARKS = ("Ps", "Pi")
-_SENTENCE_ENDS = tuple(".?!。？！؟।۔።։")
-_CLOSING_MARKS = "\"'”’»)」』"
 
 
 def split_words(
@@ -64,7 +63,7 @@ def plural(noun: str) -> str:
 
 
 def ends_sentence(text: str) -> bool:
-    return text.rstrip().rstrip(_CLOSING_MARKS).endswith(_SENTENCE_ENDS)
+    return ends_in_stop(text)
 
 
 def _whole_characters(tokenizer: Tokenizer, tokens: Sequence[int]) -> Iterator[tuple[str, int, int]]:
