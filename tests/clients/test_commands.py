@@ -111,4 +111,4 @@ def test_several_formats_with_openai_whispers_flags(server, tmp_path, capsys):
     assert sorted(path.name for path in out.glob("a.*")) == ["a.srt", "a.vtt"]
     narrow = ["--max-line-width", "20", "--max_line_count", "1", "--overwrite"]
     assert main([*command, "--output_format", "all", "--output_dir", str(out), *narrow]) == 0
-    assert len(list(out.glob("a.*"))) == 6 and (out / "a.srt").read_text().count("-->") > 1
+    assert len(list(out.glob("a.*"))) == 7 and (out / "a.srt").read_text().count("-->") > 1

@@ -41,9 +41,8 @@ def test_no_cue_or_line_ends_at_an_abbreviation_wherever_it_falls(language, whol
 
 
 def test_a_segment_that_ends_at_an_initial_runs_on_over_a_pause():
-    assert shown(said(" It is named after John F."), said(" Kennedy, I think.", 2.6))[0][2].endswith(
-        "Kennedy, I think."
-    )
+    [(_, _, cue)] = shown(said(" It is named after John F."), said(" Kennedy, I think.", 2.6))
+    assert "John F. Kennedy" in cue
 
 
 @pytest.mark.parametrize(("word", "stop"), [("کتاب", "۔"), ("किताब", "।"), ("किताब", "॥")])

@@ -9,7 +9,7 @@ import pytest
 from tests.formats.test_cues import said
 from whisper_trt import Segment, Transcript
 
-WIDTH, HEIGHT = 960, 540
+WIDTH, HEIGHT = 1920, 1080
 
 
 def has_libass():
@@ -71,10 +71,10 @@ def test_words_light_up_in_the_order_that_they_are_read(draw, text, direction):
     assert (direction * np.diff(centres) > 0).all()
 
 
-@pytest.mark.parametrize("timed", [False, True])
-def test_markup_in_ass_is_drawn_as_text(draw, timed):
+@pytest.mark.parametrize(("format", "timed"), [("ass", False), ("ass", True), ("vtt", False)])
+def test_the_markup_of_ass_is_drawn_as_text(draw, format, timed):
     def ink(text):
-        rows, columns = np.nonzero(draw(said(text, pace=0.1) if timed else Segment(0, 1, text), "ass")[0, ..., 0])
+        rows, columns = np.nonzero(draw(said(text, pace=0.1) if timed else Segment(0, 1, text), format)[0, ..., 0])
         return rows.min(), np.ptp(columns)
 
     (top, width), (_, bare_width) = ink(r" a\ {\an8}\N{b}"), ink(" a an8Nb")

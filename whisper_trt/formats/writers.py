@@ -20,6 +20,7 @@ SUBTITLE_FORMATS = ("srt", "vtt", "ass")  # Whoever transcribes for one of these
 
 # SubRip has no escapes, so an invisible word joiner breaks up what a player would take for a tag or a time line.
 _SUBRIP_MARKUP = re.compile(r"--(?=>)|[<{\\]|&(?=#?\w+;)")
+_ASS_ESCAPE = re.compile(r"\\(?=[Nnh])")  # FFmpeg draws WebVTT as ASS, and lets these through.
 _WORD_JOINER = "\u2060"
 _FORMULA_START = re.compile(r"^(?=[-=+@])")
 _NOT_UNICODE = re.compile(r"[\ud800-\udfff]")  # As Python holds the bytes of a file name that is not in UTF-8.
@@ -75,7 +76,9 @@ def _srt(shown: list[Cue]) -> str:
 
 
 def _vtt(shown: list[Cue]) -> str:
-    escape = partial(html.escape, quote=False)
+    def escape(text: str) -> str:
+        return _ASS_ESCAPE.sub(rf"\g<0>{_WORD_JOINER}", html.escape(text, quote=False))
+
     blocks = (_block(cue, ".", f"<v {escape(cue.speaker)}>" if cue.speaker else "", escape) for cue in shown)
     return "WEBVTT\n\n" + "".join(blocks)
 

@@ -52,7 +52,7 @@ def segment_id(index: int) -> str:
 
 
 def segment_event(index: int, segment: Segment, form: str) -> dict[str, Any]:
-    fields = {"text": segment.text, "language": segment.language, **speaker_fields(segment)}
+    fields = {"text": segment.text, "language": segment.language, **speaker_fields(segment), **_nested_words(segment)}
     if form == "diarized_json" and segment.speaker_number is not None and not segment.name:
         fields["speaker"] = _letters(segment.speaker_number)
     return {"type": "transcript.text.segment", "id": segment_id(index), **_times(segment), **fields}
@@ -127,9 +127,13 @@ def _segment(index: int, segment: Segment) -> dict[str, Any]:
         "compression_ratio": segment.compression_ratio,
         "no_speech_prob": segment.no_speech_prob,
     }
-    if segment.words is not None:  # As faster-whisper nests them, with the spaces that OpenAI's list leaves out.
-        fields["words"] = [{"word": w.word, **_times(w), "probability": round(w.probability, 4)} for w in segment.words]
-    return fields
+    return fields | _nested_words(segment)
+
+
+def _nested_words(segment: Segment) -> dict[str, Any]:
+    """As faster-whisper nests them, with the spaces that OpenAI's list leaves out."""
+    words = [{"word": w.word, **_times(w), "probability": round(w.probability, 4)} for w in segment.words or ()]
+    return {} if segment.words is None else {"words": words}
 
 
 def _times(item: Segment | Word) -> dict[str, float]:

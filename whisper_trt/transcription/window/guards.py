@@ -12,9 +12,10 @@ from whisper_trt.kernels import fields
 from whisper_trt.kernels.state import Hypothesis
 from whisper_trt.model import scripts
 from whisper_trt.results import Word
+from whisper_trt.sentence_ends import ends_in_stop
 from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.text.timing import LONGEST_WORD_SECONDS
-from whisper_trt.transcription.text.words import comparable, ends_sentence
+from whisper_trt.transcription.text.words import comparable
 
 # Whisper's own limits.
 _HIGHEST_COMPRESSION_RATIO = 2.4
@@ -129,7 +130,7 @@ def guessed_sentences(attempt: Attempt) -> Iterator[str]:
     """Those of a text without timestamps that are not shown to come from its audio."""
     hidden, first = iter(attempt.hidden.logprobs if attempt.hidden else ()), 0
     for end, word in enumerate(attempt.words, start=1):
-        if ends_sentence(word.word) or end == len(attempt.words):
+        if ends_in_stop(word.word) or end == len(attempt.words):
             words, first = attempt.words[first:end], end
             gains = [logprob - next(hidden, 0.0) for each in words for logprob in each.logprobs]
             if sum(gains) < _LEAST_GAIN * len(gains):
