@@ -134,8 +134,15 @@ class Transcript:
     def text(self) -> str:
         return "".join(segment.text for segment in self.segments).strip()
 
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "Transcript":
+        """Reads a .json file that any release wrote, with the edits made since. It logs the warnings."""
+        from whisper_trt.formats.reading import load
+
+        return load(Path(path))
+
     def save(self, path: str | os.PathLike[str], *, max_line_width: int = 42, max_line_count: int = 2) -> None:
-        """Writes a file in the format of its extension: .txt, .md, .srt, .vtt, .tsv or .json."""
+        """Writes a file in the format of its extension: .txt, .md, .srt, .vtt, .ass, .tsv or .json."""
         from whisper_trt.formats.saving import save
 
         save(self, Path(path), CueLayout(max_line_width, max_line_count))

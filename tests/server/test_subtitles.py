@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from tests.formats.test_corrections import TALK
 from tests.server.clients import HTTP, PATIENCE
 from tests.server.running import wait_until
+from whisper_trt.formats.writers import FORMATS
 
 SLOW = json.dumps({"segments": [{"start": 0, "end": 1, "text": "a " * 2_000_000}]}).encode()  # A minute's work.
 
@@ -33,15 +35,42 @@ def test_segments_in_any_order_and_saved_as_on_windows(server):
     assert post(server, body).text == "1\n00:00:00,000 --> 00:00:02,000\nhello there general\n\n"
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_our_json_gives_the_first_output_in_the_layout_asked_for(server, format):
+    query = {"format": format, "max_line_width": 12, "max_line_count": 1}
+    response = HTTP.post(f"{server.url}/v1/subtitles", params=query, content=TALK.render("json"))
+    assert response.text == TALK.render(format, max_line_width=12, max_line_count=1)
+
+
+def test_a_layout_out_of_range_is_refused(server):
+    response = HTTP.post(f"{server.url}/v1/subtitles?max_line_count=0", json={"segments": []})
+    assert (response.status_code, response.json()["error"]["param"]) == (400, "max_line_count")
+
+
+def test_edited_text_wins_and_keeps_the_times_of_its_words(server):
+    words = [{"start": 2, "end": 3, "word": " Hello"}, {"start": 3, "end": 4, "word": " Jon."}]
+    body = {"segments": [{"start": 0, "end": 9, "text": "Hello, John.", "words": words}]}
+    response = post(server, json.dumps(body))
+    assert response.text == "1\n00:00:02,000 --> 00:00:04,000\nHello, John.\n\n"
+    assert "X-Transcription-Warnings" not in response.headers
+    assert "Jean" in post(server, json.dumps(body | {"text": "Hello, Jean."})).headers["X-Transcription-Warnings"]
+
+
+def test_with_no_duration_the_last_cue_has_room(server):
+    body = json.dumps({"segments": [{"start": 0, "end": 0.2, "text": "No.", "id": 0}], "warnings": None})
+    assert post(server, body).text == "1\n00:00:00,000 --> 00:00:01,000\nNo.\n\n"
+    assert HTTP.post(f"{server.url}/v1/subtitles?format=json", content=body).json()["duration"] == 0.2
+
+
 def test_only_its_size_limits_a_body(server):
     segments = [{"start": 2 * index, "end": 2 * index + 1, "text": "Yes."} for index in range(40_000)]
     assert post(server, json.dumps({"segments": segments})).text.count("\nYes.\n") == 40_000
-    assert post(server, SLOW * 2).status_code == 413
+    assert post(server, SLOW * 9).status_code == 413
 
 
 @pytest.mark.parametrize(
     ("body", "cause"),
-    [(b"\xff", "UTF-8"), (b"[" * 2**20, "not valid JSON"), (b"", "valid JSON")],
+    [(bytes(range(255, -1, -1)), "UTF-8"), (b"[" * 2**20, "not valid JSON"), (b"", "valid JSON")],
     ids=["bytes", "deep", "empty"],
 )
 def test_what_is_not_json_is_refused(server, body, cause):

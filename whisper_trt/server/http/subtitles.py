@@ -11,33 +11,38 @@ from starlette.responses import Response
 
 from whisper_trt.errors import OptionError, WhisperTRTError
 from whisper_trt.formats.writers import FORMATS
-from whisper_trt.options import check_choice
+from whisper_trt.options import CueLayout, check_choice
 from whisper_trt.processes.channel import frame, receive_from
 from whisper_trt.processes.children import start_child
+from whisper_trt.results import Transcript
+from whisper_trt.schema import options_of
+from whisper_trt.server.fields import from_texts
 from whisper_trt.server.http.small_bodies import read_body
 from whisper_trt.server.http.uploads import watch_client
+from whisper_trt.server.openai.bodies import text_headers
 from whisper_trt.server.refusals import Cause, Refusal, error_response
 from whisper_trt.server.tasks import run_with_helpers
 from whisper_trt.server.visit import Visit
 
-_LARGEST_MB = 4
+_LARGEST_MB = 32  # With word times, an hour of speech is about 1 MB.
 
 
 async def write_subtitles(request: Request) -> Response:
     visit = Visit.of(request)
-    service, subtitles = visit.service, b""
+    service, subtitles, notes = visit.service, b"", list[str]()
 
     async def receive_and_write() -> None:
         body = await read_body(request, service, _LARGEST_MB)
         await run_with_helpers(write(body), watch_client(request))
 
     async def write(body: bytearray) -> None:
-        nonlocal subtitles
+        nonlocal subtitles, notes
         async with service.subtitle_semaphore:
-            subtitles = await _write_in_child(body, format)
+            subtitles, notes = await _write_in_child(body, format, layout)
 
     try:
         check_choice("format", format := request.query_params.get("format", "srt"), FORMATS)
+        layout = CueLayout(**from_texts(request.query_params.multi_items(), options_of(CueLayout)))
         with service.connection(), visit.take(service.files):
             await run_with_helpers(receive_and_write(), service.watch())
     except WhisperTRTError as error:
@@ -45,13 +50,14 @@ async def write_subtitles(request: Request) -> Response:
     except ClientDisconnect:
         visit.record.outcome = "client_left"
         return Response(status_code=400)
-    return Response(subtitles, headers={"X-Content-Type-Options": "nosniff"}, media_type="text/plain")
+    return Response(subtitles, headers=text_headers(Transcript((), None, 0, tuple(notes))), media_type="text/plain")
 
 
-async def _write_in_child(body: bytearray, format: str) -> bytes:
+async def _write_in_child(body: bytearray, format: str, layout: CueLayout) -> tuple[bytes, list[str]]:
     ours, theirs = socket.socketpair()
     with theirs:
-        process = start_child("whisper_trt.server.http.subtitle_writer", theirs, format)
+        sizes = str(layout.max_line_width), str(layout.max_line_count)
+        process = start_child("whisper_trt.server.http.subtitle_writer", theirs, format, *sizes)
     try:
         reader, writer = await asyncio.open_connection(sock=ours)
         try:
@@ -66,6 +72,6 @@ async def _write_in_child(body: bytearray, format: str) -> bytes:
     finally:
         process.kill()
         process.wait()
-    if not isinstance(answer, bytes):
+    if not isinstance(answer[0], bytes):
         raise OptionError(*answer)
     return answer
