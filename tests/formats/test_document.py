@@ -35,13 +35,13 @@ def test_what_is_written():
                 "channel": 1,
                 "speaker": "Ann",
                 "words": [{"start": 0.3, "end": 1, "word": " Hi", "probability": 0.1235}],
-                "fingerprint": "FP1",
+                "fingerprint": "0-1000-cbc28303-82ff8139",
             },
             {"start": 2, "end": 3, "text": " No.", "language": None, "script": "cue"},
         ],
         "warnings": ["Odd."],
         "losses": [{"kind": "unheard", "start": 4, "end": 5, "channel": None, "reason": ""}],
-        "fingerprint": "FP2",
+        "fingerprint": "226e49cd",
     }
 
 
