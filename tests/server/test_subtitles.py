@@ -70,7 +70,7 @@ def test_only_its_size_limits_a_body(server):
 
 @pytest.mark.parametrize(
     ("body", "cause"),
-    [(bytes(range(255, -1, -1)), "UTF-8"), (b"[" * 2**20, "not valid JSON"), (b"", "valid JSON")],
+    [(b"\xff", "UTF-8"), (b"[" * 2**20, "not valid JSON"), (b"", "valid JSON")],
     ids=["bytes", "deep", "empty"],
 )
 def test_what_is_not_json_is_refused(server, body, cause):

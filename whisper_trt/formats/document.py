@@ -15,6 +15,7 @@ from whisper_trt.results import Segment, Transcript, Word, loss_fields, speaker_
 
 VERSION = 1
 
+_NOT_UNICODE = re.compile(r"[\ud800-\udfff]")  # As Python holds the bytes of a file name that is not in UTF-8.
 _FINGERPRINT = re.compile(r"(\d{1,12})-(\d{1,12})-(\w{8})-(\w{8})")
 
 
@@ -38,9 +39,7 @@ class Fingerprint(NamedTuple):
 
 
 def checksum(text: str) -> str:
-    """What is not Unicode counts as the replacement character, which it is written as."""
-    data = text.replace("\N{REPLACEMENT CHARACTER}", "?").encode(errors="replace")
-    return f"{zlib.crc32(data):08x}"
+    return f"{zlib.crc32(_unicode(text).encode()):08x}"
 
 
 def as_stored(transcript: Transcript) -> Transcript:
@@ -62,18 +61,23 @@ def as_json(transcript: Transcript) -> str:
         **loss_fields(transcript.losses),
         "fingerprint": checksum(transcript.text),
     }
+    text = _unicode(json.dumps(document, ensure_ascii=False))
     # The encoder escapes only the first block of control characters, and terminals obey the second too.
-    return re.sub("[\x7f-\x9f]", lambda c: f"\\u{ord(c[0]):04x}", json.dumps(document, ensure_ascii=False)) + "\n"
+    return re.sub("[\x7f-\x9f]", lambda c: f"\\u{ord(c[0]):04x}", text) + "\n"
 
 
 def _stored_segment(segment: Segment) -> Segment:
-    start, end = _rounded(segment.start), _rounded(segment.end)
+    start, end, text = _rounded(segment.start), _rounded(segment.end), _unicode(segment.text)
     words = segment.words and tuple(
-        Word(_rounded(w.start), _rounded(w.end), w.word, _rounded(w.probability, 4)) for w in segment.words
+        Word(_rounded(w.start), _rounded(w.end), _unicode(w.word), _rounded(w.probability, 4)) for w in segment.words
     )
-    if words and "".join(word.word for word in words) != segment.text:  # A program has replaced the text.
-        words = retimed(words, segment.text, start, end)
-    return replace(segment, start=start, end=end, words=words)
+    if words and "".join(word.word for word in words) != text:  # A program has replaced the text.
+        words = retimed(words, text, start, end)
+    return replace(segment, start=start, end=end, text=text, words=words, name=segment.name and _unicode(segment.name))
+
+
+def _unicode(text: str) -> str:
+    return _NOT_UNICODE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
 def _rounded(number: float, places: int = 3) -> float:

@@ -86,7 +86,7 @@ def read_document(data: bytes, name: str, *, open_ended: bool = False) -> tuple[
     One with no `duration` ends with its last segment, unless it is `open_ended`, which leaves the last cue room.
     """
     text, notes = _decoded(data, name)
-    fields = _parsed(text, name)
+    fields = _parsed(text, f"{name} is not in UTF-8, and" if notes else name)
     if isinstance(fields, dict) and isinstance(version := fields.get("version"), int) and version > VERSION:
         reason = f"has version {version} of the format, and this release reads up to {VERSION}. Upgrade whisper-trt."
         raise OptionError(f"{name} {reason}", "version")
