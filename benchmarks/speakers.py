@@ -1,8 +1,9 @@
-"""Who spoke: the error of the turns and of the transcripts' labels, as files and live, and what they cost a file."""
+"""Who spoke: the error of the turns and of the transcripts' labels, as files and live, their names, and their cost."""
 
 import asyncio
 import json
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -18,10 +19,11 @@ from pyannote.metrics.diarization import DiarizationErrorRate
 from benchmarks.conversation import as_file, as_stream
 from benchmarks.setting import Figures, Setting
 from benchmarks.speech import chapters, normalizer, readings, save
-from whisper_trt.audio.files.decoding import read_audio
+from whisper_trt.audio.files.decoding import read_audio, read_chunks
 from whisper_trt.audio.samples import SAMPLE_RATE, SampleBuffer, Samples, to_samples
 from whisper_trt.audio.vad import SileroVad, VadState
 from whisper_trt.engine.requests import VoicesRequest
+from whisper_trt.known_speakers import read_samples
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment
 from whisper_trt.speakers.voices import LocalVoices, Turn
@@ -39,12 +41,14 @@ _COLLAR = 0.5  # Left out around each boundary: half on each side.
 _READERS, _ROUNDS, _READERS_GAP = 4, 4, 0.3
 _LONGEST_UTTERANCE = to_samples(22)
 _SECONDS_TIMED_ON_CPU = 120
+_SAMPLE_SECONDS = 10  # The most that OpenAI's API takes.
 
 
 class Conversation(NamedTuple):
     audio: Samples
     turns: list[Turn]
     texts: list[tuple[int, str]]  # Each turn's voice and words.
+    names: Sequence[str] = ()  # Of each voice.
 
 
 def measure(setting: Setting) -> Figures:
@@ -54,6 +58,7 @@ def measure(setting: Setting) -> Figures:
             asyncio.run(time_file(model, setting))
             | asyncio.run(score_turns(model, sets))
             | asyncio.run(score_transcripts(model, sets))
+            | asyncio.run(score_names(model, sets["calls"], call_samples(setting.speech)))
             | asyncio.run(count_voices(model, [each.audio for each in chapters(setting.speech)]))
         )
 
@@ -61,6 +66,25 @@ def measure(setting: Setting) -> Figures:
 def measure_speed(setting: Setting) -> Figures:
     with closing(load_model(setting.options(setting.variants[0], speakers=True))) as model:
         return asyncio.run(time_file(model, setting))
+
+
+def measure_names(setting: Setting) -> Figures:
+    calls, samples = conversations(setting.speech)["calls"], call_samples(setting.speech)
+    with closing(load_model(setting.options(setting.variants[0], speakers=True), streams=1)) as model:
+        return asyncio.run(score_names(model, calls, samples))
+
+
+def call_samples(speech: Path) -> list[dict[str, Samples]]:
+    """For each call, the first turns of each speaker, from their own channel."""
+    found = []
+    for entry in map(json.loads, (speech / "calls/manifest.jsonl").read_text().splitlines()):
+        channels = np.concatenate(list(read_chunks(speech / "calls" / entry["audio"], split=True)))
+        turns: dict[str, list[Samples]] = {}
+        for each in sorted(entry["segments"], key=lambda each: each["start"]):
+            audio = channels[to_samples(each["start"]) : to_samples(each["end"]), each["channel"]]
+            turns.setdefault(each["speaker"], []).extend([audio] * bool(normalizer()(each["text"]).strip()))
+        found.append({name: np.concatenate(own)[: to_samples(_SAMPLE_SECONDS)] for name, own in turns.items()})
+    return found
 
 
 def conversations(speech: Path) -> dict[str, list[Conversation]]:
@@ -72,7 +96,7 @@ def conversations(speech: Path) -> dict[str, list[Conversation]]:
             turns = [Turn(float(row[3]), float(row[3]) + float(row[4]), names.index(row[7])) for row in rows]
             spoken = sorted(entry["segments"], key=lambda each: each["start"])
             texts = [(names.index(each["speaker"]), each["text"]) for each in spoken]
-            found.append(Conversation(read_audio(folder / entry["audio"]), turns, texts))
+            found.append(Conversation(read_audio(folder / entry["audio"]), turns, texts, names))
         return found
 
     return {name: labelled(speech / name) for name in ("calls", "meetings")} | {
@@ -134,6 +158,31 @@ async def score_transcripts(model: Runtime, sets: dict[str, list[Conversation]])
         found = {name: list(map(_as_turns, own)) for name, own in texts.items()}
         right = [each for pair in zip(sets["calls"], texts["calls"], strict=True) for each in _words_right(*pair)]
         figures[f"segments_der_{way}"] = _error_rates(sets, found) | {"calls_words_right": 100 * float(np.mean(right))}
+    return figures
+
+
+async def score_names(model: Runtime, calls: list[Conversation], samples: list[dict[str, Samples]]) -> Figures:
+    """Counts words. Everyone who speaks in any other call is known from that one, so most of them are absent.
+
+    A speaker of only one call is a stranger. In the second round, both of a call's speakers are.
+    """
+    figures, recognizer = {}, Recognizer(model)
+    for way, transcribe in (("file", as_file), ("live", as_stream)):
+        for round_name in ("names", "names_among_strangers"):
+            counts = Counter(dict.fromkeys(("right", "wrong", "missed", "stranger_unnamed"), 0))
+            for call, own in zip(calls, samples, strict=True):
+                known = {name: audio for other in samples if other is not own for name, audio in other.items()}
+                if round_name != "names":
+                    known = {name: audio for name, audio in known.items() if name not in own}
+                segments = await transcribe(
+                    recognizer, call.audio, TranscriptionOptions(known_speakers=read_samples(known))
+                )
+                for voice, segment in _lined_up(call, segments):
+                    if segment.name:
+                        counts["right" if segment.name == call.names[voice] else "wrong"] += 1
+                    else:
+                        counts["missed" if call.names[voice] in known else "stranger_unnamed"] += 1
+            figures[f"{round_name}_{way}"] = dict(counts)
     return figures
 
 
@@ -207,12 +256,17 @@ def _words_right(conversation: Conversation, segments: Sequence[Segment]) -> lis
     whole = Timeline([Stretch(0, len(conversation.audio) / SAMPLE_RATE)])
     annotations = _annotation(conversation.turns), _annotation(_as_turns(segments))
     who = DiarizationErrorRate().optimal_mapping(*annotations, uem=whole)
+    return [voice == who.get(segment.voice) for voice, segment in _lined_up(conversation, segments)]
+
+
+def _lined_up(conversation: Conversation, segments: Sequence[Segment]) -> list[tuple[int, Segment]]:
+    """For each written word that lines up with a spoken one, who said it and the segment that it is in."""
     spoken = [(word, voice) for voice, text in conversation.texts for word in normalizer()(text).split()]
-    written = [(word, who.get(each.voice)) for each in segments for word in normalizer()(each.text).split()]
+    written = [(word, each) for each in segments for word in normalizer()(each.text).split()]
     reference, hypothesis = (" ".join(word for word, _ in words) for words in (spoken, written))
     [chunks] = jiwer.process_words(reference, hypothesis).alignments
     return [
-        spoken[chunk.ref_start_idx + offset][1] == written[chunk.hyp_start_idx + offset][1]
+        (spoken[chunk.ref_start_idx + offset][1], written[chunk.hyp_start_idx + offset][1])
         for chunk in chunks
         if chunk.type in ("equal", "substitute")
         for offset in range(chunk.ref_end_idx - chunk.ref_start_idx)

@@ -100,7 +100,7 @@ class ScriptedSpeakers:
         speaking = np.where(frames.std(axis=1) > 0.1, hums.argmax(axis=1), -1)
         speaking = speaking[(FIRST_TICK_SAMPLE + np.arange(EXCERPT_TICKS) * TICK_SAMPLES) // _FRAME]
         voices = [voice for voice in range(len(_VOICE_BINS)) if (speaking == voice).sum() > 5]
-        return LocalVoices(speaking[:, None] == np.array(voices), np.eye(len(_VOICE_BINS), dtype=np.float32)[voices])
+        return LocalVoices(speaking[:, None] == np.array(voices), np.eye(192, dtype=np.float32)[voices])
 
 
 class ScriptedEngine:

@@ -29,6 +29,8 @@ from whisper_trt.server.whisperlive.handshake import changed_handshake, read_han
 from whisper_trt.wire_names import DEEPGRAM, OPENAI, REALTIME, WHISPERLIVE, merged_keys
 
 SETTINGS, OPTIONS = ServerSettings(), options_of(TranscriptionOptions, LiveOptions)
+# A sample is a file, and goes in a way of its own. tests/*/test_known_speakers.py follow it.
+OPTIONS = {name: option for name, option in OPTIONS.items() if name != "known_speakers"}
 EXAMPLES = {"language": "de", "hotwords": ["Zoë Müller", "EyeLink"], "replace": ["eye link=EyeLink"]}
 
 
@@ -110,7 +112,9 @@ WAYS = {
 }
 
 
-@pytest.mark.parametrize(("way", "name"), [(way, name) for way, names in WAYS.items() for name in names])
+@pytest.mark.parametrize(
+    ("way", "name"), [(way, name) for way, names in WAYS.items() for name in names if name in OPTIONS]
+)
 def test_an_option_arrives(way, name):
     given = unusual(OPTIONS[name])
     schema = LiveOptions if name in options_of(LiveOptions) else TranscriptionOptions

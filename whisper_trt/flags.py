@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from whisper_trt.errors import OptionError
+from whisper_trt.known_speakers import read_samples
 from whisper_trt.options import EngineOptions
 from whisper_trt.schema import options_of
 from whisper_trt.vocabulary import merged_replacements, merged_terms, read_replacements, read_terms
@@ -26,7 +27,7 @@ def add_flags(
             }
         if name not in leaving_out:
             group.add_argument(*option.flags or ["--" + name.replace("_", "-")], dest=name, default=None, **how)
-        if name in ("hotwords", "replace"):
+        if name in ("hotwords", "replace") and name not in leaving_out:
             group.add_argument(f"--{name}-file", action="append", metavar="FILE", help="more of them, one on each line")
 
 
@@ -40,6 +41,8 @@ def add_engine_arguments(parser: argparse.ArgumentParser, *, serving: bool = Tru
 def engine_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The keyword arguments for `EngineOptions` that the user gave."""
     given = given_fields(arguments, EngineOptions)
+    if getattr(arguments, "known_speakers", None):
+        given["speakers"] = True
     if "speaker_models" in given and not given.get("speakers"):
         raise OptionError("--speaker-models needs --speakers.", "speaker_models")
     return given
@@ -49,8 +52,18 @@ def given_fields(arguments: argparse.Namespace, schema: type) -> dict[str, Any]:
     """The keyword arguments for it that the user gave. Call it once: a file of terms may be a pipe."""
     names = options_of(schema)
     given = {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
-    if "hotwords" in names and (lists := [*map(read_terms, arguments.hotwords_file or ()), *given.get("hotwords", ())]):
+    term_files, replacement_files = (getattr(arguments, f"{name}_file", None) or () for name in ("hotwords", "replace"))
+    if "hotwords" in names and (lists := [*map(read_terms, term_files), *given.get("hotwords", ())]):
         given["hotwords"] = lists[0] if len(lists) == 1 else merged_terms(*lists)  # A lone string stays one.
-    if "replace" in names and arguments.replace_file:
-        given["replace"] = merged_replacements(*map(read_replacements, arguments.replace_file), given.get("replace"))
+    if "replace" in names and replacement_files:
+        given["replace"] = merged_replacements(*map(read_replacements, replacement_files), given.get("replace"))
+    if "known_speakers" in given:
+        given["known_speakers"] = read_samples(list(map(_name_and_file, given["known_speakers"])))
     return given
+
+
+def _name_and_file(text: str) -> tuple[str, str]:
+    name, _, file = text.partition("=")
+    if not file:
+        raise OptionError(f"--known-speaker takes NAME=FILE, not {text[:60]!r}.", "known_speakers")
+    return name, file

@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from whisper_trt.errors import OptionError
+from whisper_trt.known_speakers import read_samples
 from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.schema import options_of
 
@@ -30,6 +31,7 @@ _FOREIGN: dict[type, dict[str, tuple[tuple[object, ...], str]]] = {
         "clip_timestamps": (("0", [0]), "Pass a slice of the samples."),
         **dict.fromkeys(("diarize", "enable_diarization"), ((False,), "Use speakers=True.")),
         **dict.fromkeys(("num_speakers", "min_speakers"), ((), "Voices are counted. max_speakers sets a limit.")),
+        **dict.fromkeys(("known_speaker_names", "known_speaker_references"), ((), "Use known_speakers={name: file}.")),
         "best_of": ((), "Use beam_size."),
         "chunk_length": ((30,), _FIXED),
         "suppress_blank": ((True,), _FIXED),
@@ -76,4 +78,6 @@ def own_keywords(given: Mapping[str, Any], schema: type, *more: type) -> dict[st
         if tuple(steps) != _USUAL_TEMPERATURES:
             raise OptionError("temperature must be one number. Retries do not raise it.", "temperature")
         del own["temperature"]
+    if own.get("known_speakers") is not None:
+        own["known_speakers"] = read_samples(own["known_speakers"])
     return own

@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from whisper_trt.errors import OptionError
+from whisper_trt.known_speakers import KnownSpeaker, checked_known_speakers
 from whisper_trt.languages import LANGUAGE_NAMES, language_tags
 from whisper_trt.schema import Schema, option, refusal
 from whisper_trt.vocabulary import GivenReplacements, GivenTerms, Term, checked_replacements, checked_terms
@@ -104,16 +105,30 @@ class TranscriptionOptions(Schema):
     split_channels: bool = option(False, "transcribe each channel apart, as a speaker of its own, and do not mix them")
     speakers: bool = option(False, "tell voices apart, and label the text with who spoke")
     max_speakers: int | None = option(None, "the most voices to find in a channel", within=(1, MOST_SPEAKERS))
+    known_speakers: tuple[KnownSpeaker, ...] | None = option(
+        None,
+        "name this person, whose voice is in the file; it implies speakers",
+        "NAME=FILE",
+        clean=checked_known_speakers,
+        repeated=True,
+        flags=("--known-speaker",),
+    )
     model: str | None = option(None, "one of those that are loaded, if not the default", "NAME")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.known_speakers:
+            object.__setattr__(self, "speakers", True)
         if self.max_speakers is not None and not self.speakers:
             raise OptionError("max_speakers applies only with speakers.", "max_speakers")
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
         return checked_terms(self.hotwords)
+
+    def without_samples(self) -> "TranscriptionOptions":
+        """Every window takes its options to the engine, which may be in another process."""
+        return replace(self, known_speakers=None) if self.known_speakers else self
 
     @property
     def replacements(self) -> tuple[tuple[str, str], ...]:

@@ -11,6 +11,7 @@ from whisper_trt.options import LiveOptions, TranscriptionOptions, check_number
 from whisper_trt.schema import Option, options_of
 
 _OPTIONS = options_of(TranscriptionOptions, LiveOptions)
+_OF_SPEAKERS = ("speakers", "max_speakers", "known_speakers")
 CHANGEABLE = [name for name, option in _OPTIONS.items() if option.changeable]
 
 
@@ -83,12 +84,13 @@ WHISPERLIVE = WireNames.of(
     pause_seconds="vad_parameters.min_silence_duration_ms",
 )
 OPENAI = WireNames.of(
-    lacking=["task", "word_timestamps", *options_of(LiveOptions)],  # The first two go by route and by granularity.
+    # The first two go by route and by granularity, and the third in two lists.
+    lacking=["task", "word_timestamps", "known_speakers", *options_of(LiveOptions)],
     initial_prompt="prompt",
     vad_threshold="chunking_strategy[threshold]",
 )
 REALTIME = WireNames.of(
-    lacking=["track", "word_timestamps", "split_channels", "speakers", "max_speakers"],
+    lacking=["track", "word_timestamps", "split_channels", *_OF_SPEAKERS],
     prefix="session.audio.input.transcription.",
     initial_prompt="session.audio.input.transcription.prompt",
     hotwords="session.audio.input.transcription.keywords",
@@ -96,20 +98,21 @@ REALTIME = WireNames.of(
     pause_seconds="session.audio.input.turn_detection.silence_duration_ms",
 )
 DEEPGRAM = WireNames.of(
-    lacking=["track", "word_timestamps"],  # Its words always have times.
+    lacking=["track", "known_speakers", "word_timestamps"],  # Its words always have times.
     hotwords="keyterm",
     split_channels="multichannel",
     speakers="diarize",
     pause_seconds="endpointing",
 )
-ASR_WEBSERVICE = WireNames.of(lacking=options_of(LiveOptions), speakers="diarize")
+ASR_WEBSERVICE = WireNames.of(lacking=["known_speakers", *options_of(LiveOptions)], speakers="diarize")
 WHISPER_CPP = WireNames.of(
-    lacking=["task", "word_timestamps", "split_channels", *options_of(LiveOptions)],  # It has its own ways for three.
+    # It has its own ways for the first three.
+    lacking=["task", "word_timestamps", "split_channels", "known_speakers", *options_of(LiveOptions)],
     initial_prompt="prompt",
     no_speech_threshold="no_speech_thold",
 )
 WYOMING = WireNames.of(
-    lacking=["track", "word_timestamps", "split_channels", "speakers", "max_speakers", *options_of(LiveOptions)],
+    lacking=["track", "word_timestamps", "split_channels", *_OF_SPEAKERS, *options_of(LiveOptions)],
     hotwords="transcript_names",
     model="name",
 )

@@ -109,13 +109,28 @@ def test_bench_runs_its_load_with_speakers_and_whole_sentences(labelling, tmp_pa
     assert [options.speakers for options in accepted] == [True, True]
 
 
-def test_after_a_reconnection_no_label_passes_to_somebody_else(labelling, monkeypatch, caplog):
+@pytest.mark.parametrize("known", [{}, {"Ann": speech(12, 99, 1)[0]}])
+def test_speakers_keep_their_labels_through_lost_connections(labelling, monkeypatch, caplog, known):
     monkeypatch.setattr(live, "_RETRY_INTERVAL_SECONDS", 0.02)
-    audio, texts = conversation(voices := [0, 1, 2] * 4)
-    with unreliable_network(labelling.port, 8000) as (url, connections):
-        segments = [each for each in Client(url).stream(audio, speakers=True) if each.completed]
-    assert [each.text.strip() for each in segments] == texts and len(connections) > 1
-    labels = list(dict.fromkeys(each.voice for each in segments))
-    assert labels == list(range(len(labels))) and len(labels) > 3
-    assert len({(each.voice, voice) for each, voice in zip(segments, voices, strict=True)}) == len(labels)
-    assert 0 < caplog.text.count("everyone gets a new label") < len(connections)
+    audio, texts = conversation(voices := [0, 1, 2, 2, 1, 3, 0, 3, 1, 4, 2, 0])
+    with unreliable_network(labelling.port, 10_000) as (url, connections):
+        segments = [each for each in Client(url).stream(audio, speakers=True, known_speakers=known) if each.completed]
+    labels = ["Ann" if known and voice == 1 else f"SPEAKER_0{voice}" for voice in voices]
+    assert labelled(segments) == list(zip(labels, texts, strict=True)) and len(connections) > 1
+    assert [each.voice for each in segments] == voices and "label" not in caplog.text
+
+
+def test_a_server_that_cannot_carry_voices_over_is_warned_of(monkeypatch, caplog):
+    monkeypatch.setattr(live, "_RETRY_INTERVAL_SECONDS", 0.02)
+    codes = iter([1011, 1000])
+
+    def converse(_, socket):
+        while socket.recv() != b"END_OF_AUDIO":
+            pass
+        said = {"start": 0, "end": 1, "text": " Hi", "completed": True, "speaker": "SPEAKER_00"}
+        socket.send(json.dumps({"segments": [said]}))
+        socket.close(next(codes))
+
+    with mock_server(converse) as url:
+        assert completed_text(Client(url).stream(silence(2), speakers=True)) == "Hi Hi"
+    assert "after 1.0 s a label may be someone else's" in caplog.text

@@ -73,7 +73,7 @@ def test_whisperlive_labels_completed_segments_alone(diarizing):
     [
         ({"enable_diarization": False, "max_speakers": 10}, {None}),
         ({"enable_diarization": True, "max_speakers": 1}, {"SPEAKER_00"}),
-        ({"known_speakers": [{"name": "Ann", "audio_base64": ""}]}, {"SPEAKER_00", "SPEAKER_01"}),
+        ({"enable_diarization": True, "known_speakers": []}, {"SPEAKER_00", "SPEAKER_01"}),
     ],
 )
 def test_whisperlives_keys(diarizing, handshake, speakers):
@@ -81,7 +81,9 @@ def test_whisperlives_keys(diarizing, handshake, speakers):
         stream.send(AUDIO)
         stream.finish()
     assert {each.get("speaker") for each in stream.completed} == speakers
-    assert ("known_speakers" in stream.messages[0]["message"]) == ("known_speakers" in handshake)
+    assert not any("voices" in each for each in stream.messages) and not any(
+        "voice" in each for each in stream.segments
+    )
 
 
 def test_whisperlive_with_split_channels(diarizing):

@@ -97,7 +97,9 @@ class LiveConnection:
 
     async def begin(self, options: Mapping[str, Any]) -> None:
         self._reader.begin(options)
-        usual = {"uid": str(uuid.uuid4()), **_HANDSHAKE, "default_model": "model" not in options}
+        usual: dict[str, Any] = {"uid": str(uuid.uuid4()), **_HANDSHAKE, "default_model": "model" not in options}
+        if options.get("enable_diarization"):
+            usual["voices"] = self._reader.voices
         await self.send(json.dumps({**usual, **options, "audio_format": "int16"}))
         try:
             async with asyncio.timeout(_READY_SECONDS):
@@ -143,6 +145,7 @@ class LiveConnection:
             while True:
                 message = await self._receive()
                 self._reader.note_language(message)
+                self._reader.note_voices(message.get("voices", []))
                 if on_progress and isinstance(done_until := message.get("done_until"), int | float):
                     on_progress(self._reader.offset + done_until)
                 if "segments" in message:

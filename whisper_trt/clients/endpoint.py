@@ -41,6 +41,8 @@ def remote_options(given: Mapping[str, Any], *, live: bool = False) -> dict[str,
         if any(term.boost != 1 for term in checked.terms):
             raise OptionError("The client cannot send a term's boost.", "hotwords")
         sent["hotwords"] = [term.text for term in checked.terms]
+    if checked.known_speakers:
+        sent["speakers"] = True
     if checked.replace:
         sent["replace"] = dict(checked.replacements)
     # A server's own language applies only if none is named, and auto names them all.
@@ -60,6 +62,11 @@ def form_fields(options: Mapping[str, Any]) -> dict[str, Any]:
         if any("=" in old for old in pairs):
             raise OptionError("An upload cannot replace a word that has = in it.", "replace")
         form["replace[]"] = [f"{old}={new}" for old, new in pairs.items()]
+    if known := options.get("known_speakers"):
+        form["known_speaker_names[]"] = [each.name for each in known]
+        form["known_speaker_references[]"] = [
+            f"data:application/octet-stream;base64,{each.sample_in_base64}" for each in known
+        ]
     return {name: value for name, value in form.items() if value is not None}
 
 
@@ -67,6 +74,8 @@ def handshake_keys(given: Mapping[str, Any]) -> dict[str, Any]:
     """`remote_options` in WhisperLive's handshake, beside any `track`, which the client reads itself."""
     options = remote_options(given, live=True)
     keys = WHISPERLIVE.write(options) | ({"track": options["track"]} if "track" in options else {})
+    if known := keys.pop("known_speakers", None):
+        keys["known_speakers"] = [{"name": each.name, "audio_base64": each.sample_in_base64} for each in known]
     return {name: value for name, value in keys.items() if value or name not in ("model", "enable_diarization")}
 
 
@@ -77,10 +86,12 @@ def remote_changes(given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value or _NONE_ON_THE_WIRE.get(name, value) for name, value in handshake_keys(given).items()}
 
 
-def read_voice(fields: Mapping[str, Any]) -> int | None:
-    """The number in the label of a segment that a server sent."""
-    label = re.fullmatch(r"SPEAKER_(\d{1,9})", str(fields.get("speaker")))
-    return int(label[1]) if label else None
+def read_speaker(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The `voice` and the `name` of a segment that a server sent. Empty if it has no speaker."""
+    if not isinstance(speaker := fields.get("speaker"), str):
+        return {}
+    label = re.fullmatch(r"SPEAKER_(\d{1,9})", speaker)
+    return {"voice": int(label[1])} if label else {"voice": fields.get("voice"), "name": speaker}
 
 
 class Endpoint:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from whisper_trt.clients.endpoint import read_voice
+from whisper_trt.clients.endpoint import read_speaker
 from whisper_trt.clients.errors import UnusableServerError
 from whisper_trt.formats.subtitles import one_line
 from whisper_trt.options import TranscriptionOptions
@@ -36,30 +36,37 @@ class LiveSegment(Segment):
 
 
 class StreamReader:
-    """Each connection counts times and voices from 0. This gives the stream's own."""
+    """Each connection counts times from 0. This gives the stream's own."""
 
     def __init__(self, server: str) -> None:
         self.losses: list[Loss] = []
         self.remarks: dict[str, None] = {}  # The warnings that are not of a loss, each once.
-        self._server, self.offset, self._first_voice, self._by_voice = server, 0.0, 0, False
+        self._server, self.offset = server, 0.0
+        self._by_voice = False
         self._language: str | None = None
         self._completed: deque[tuple[object, ...]] = deque(maxlen=_MOST_REPEATED_SEGMENTS)
-        self._voices: dict[int, int] = {}  # The stream's number for each of this connection's.
+        self._voices: dict[int, object] = {}  # By number, what the server last said of each.
+        self._numbers: dict[int, int] = {}  # A server that is behind may number a later channel's voice first.
+
+    @property
+    def voices(self) -> list[object]:
+        """For a handshake, so that they keep their labels."""
+        return list(self._voices.values())
 
     def begin(self, handshake: Mapping[str, Any]) -> None:
         self._language = TranscriptionOptions(language=handshake.get("language")).forced_language
         self._by_voice = bool(handshake.get("enable_diarization"))
 
     def resume(self, offset: float) -> None:
-        """A new connection hears the audio from `offset` again. Its voices get new labels, as they may be anybody's."""
-        self.offset, self._first_voice = offset, self._first_voice + len(self._voices)
+        """A new connection hears the audio from `offset` again."""
+        self.offset = offset
         # A failure in that audio gets another try.
         self.losses = [loss for loss in self.losses if loss.kind != "failed" or loss.start < offset]
-        if self._voices:
-            advice = f"After {offset:.1f} s everyone gets a new label, from SPEAKER_{self._first_voice:02} on."
-            self.warn(f"The new connection does not know the voices so far. {advice}")
+        if self._numbers and not self._voices:
+            self.warn(
+                f"{self._server} cannot carry voices over, so after {offset:.1f} s a label may be someone else's."
+            )
         self._completed.clear()
-        self._voices.clear()
 
     def warn(self, remark: str) -> None:
         if remark not in self.remarks:
@@ -73,6 +80,12 @@ class StreamReader:
         except (KeyError, TypeError, ValueError) as error:
             raise UnusableServerError(f"{self._server} reports a loss that cannot be read ({error!r}).") from error
         self.losses.append(loss)
+
+    def note_voices(self, listed: list[dict[str, Any]]) -> None:
+        try:
+            self._voices |= {each["voice"]: each for each in listed}
+        except (KeyError, TypeError) as error:
+            raise UnusableServerError(f"{self._server} sends voices that cannot be read ({error!r}).") from error
 
     def note_language(self, message: dict[str, Any]) -> None:
         self._language = message.get("language") or message.get("detected_language") or self._language
@@ -103,18 +116,18 @@ class StreamReader:
             steady_text=steady if text.startswith(steady) else "",
             language=fields.get("language", self._language),
             channel=fields.get("channel"),
-            voice=self._voice(fields),
             _by_voice=self._by_voice,
+            **self._speaker(fields),
         )
 
-    def _voice(self, fields: dict[str, Any]) -> int | None:
+    def _speaker(self, fields: dict[str, Any]) -> dict[str, Any]:
         if not self._by_voice or not fields["completed"]:
-            return None
-        if (voice := read_voice(fields)) is not None:  # A server that is behind may number a later channel's first.
-            return self._voices.setdefault(voice, self._first_voice + len(self._voices))
-        # WhisperLive's own server does not say whether it can.
-        self.warn(f"{self._server} sends text with no speaker, though speakers were asked for.")
-        return None
+            return {}
+        if not (speaker := read_speaker(fields)):  # WhisperLive's own server does not say whether it can.
+            self.warn(f"{self._server} sends text with no speaker, though speakers were asked for.")
+        elif speaker["voice"] is not None:
+            speaker["voice"] = self._numbers.setdefault(speaker["voice"], len(self._numbers))
+        return speaker
 
     def _times(self, fields: dict[str, Any]) -> tuple[float, float]:
         return round(float(fields["start"]) + self.offset, 3), round(float(fields["end"]) + self.offset, 3)

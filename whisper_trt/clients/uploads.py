@@ -5,16 +5,17 @@ import io
 import logging
 import os
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, BinaryIO, NoReturn
 from urllib.parse import unquote
 
 import anyio
 import httpx
 
-from whisper_trt.clients.endpoint import Endpoint, form_fields, read_voice
+from whisper_trt.clients.endpoint import Endpoint, form_fields, read_speaker
 from whisper_trt.clients.errors import ServerError, UnavailableError, UnusableServerError
 from whisper_trt.errors import AudioError, OptionError, WhisperTRTError
 from whisper_trt.formats.subtitles import one_line
@@ -47,18 +48,28 @@ class Uploader:
         """The server reports no progress."""
         options = self._options
         route = "/v1/audio/translations" if options.get("task") == "translate" else "/v1/audio/transcriptions"
+        form = form_fields(options) | {"response_format": "verbose_json"}
+        return await self._upload(route, form, audio, partial(_read_transcript, by_voice=bool(options.get("speakers"))))
+
+    async def _upload(
+        self,
+        route: str,
+        form: dict[str, Any],
+        audio: str | os.PathLike[str] | BinaryIO,
+        read: Callable[[dict[str, Any]], Transcript],
+    ) -> Transcript:
+        options = self._options
         with ExitStack() as stack:
             try:
                 file = stack.enter_context(open(audio, "rb")) if isinstance(audio, str | os.PathLike) else audio
             except OSError as error:
                 raise AudioError(f"{audio} cannot be read: {error.strerror}.") from error
             # A second try sends the file again, and a pipe can be read only once.
-            form = form_fields(options) | {"response_format": "verbose_json"}
             response = await self._post(route, form, file if file.seekable() else io.BytesIO(file.read()))
         if response.status_code != 200:
             raise self._refusal(response)
         try:
-            transcript = _read_transcript(response.json(), by_voice=bool(options.get("speakers")))
+            transcript = read(response.json())
         except (ValueError, KeyError, TypeError) as error:
             raise UnusableServerError(f"{self._endpoint.name} did not answer with a transcript.") from error
         transcript = replace(transcript, model=unquote(response.headers.get("X-Model", "")) or None)
@@ -100,7 +111,9 @@ class Uploader:
     async def _send(self, route: str, form: dict[str, Any], file: tuple[str, BinaryIO]) -> httpx.Response:
         try:
             url = self._endpoint.http_url(route)
-            response = await self._while_reachable(self._http.post(url, data=form, files={"file": file}))
+            files = {name: value for name, value in form.items() if isinstance(value, bytes)}
+            fields = {name: value for name, value in form.items() if name not in files}
+            response = await self._while_reachable(self._http.post(url, data=fields, files={"file": file, **files}))
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise self._endpoint.unreachable(error) from error
         except httpx.TransportError as error:
@@ -182,5 +195,5 @@ def _read_segment(fields: dict[str, Any], by_voice: bool) -> Segment:
     words = tuple(Word(w["start"], w["end"], w["word"], w["probability"]) for w in fields.get("words") or ())
     figures = {name: fields[name] for name in _DECODING_FIGURES}
     figures |= {"language": fields.get("language"), "channel": fields.get("channel")}
-    figures["voice"] = read_voice(fields) if by_voice else None
+    figures |= read_speaker(fields) if by_voice else {}
     return Segment(fields["start"], fields["end"], fields["text"], words or None, tuple(fields["tokens"]), **figures)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from whisper_trt.options import MOST_SPEAKERS
+from whisper_trt.speakers.naming import Naming
 from whisper_trt.speakers.turns import Identified, vote
 from whisper_trt.speakers.voices import (
     EXCERPT_SAMPLES,
@@ -27,8 +28,10 @@ _HEARD_TOGETHER = 0.05
 _EXCERPTS_AT_ONCE, _CLUSTERS_CARRIED = 200, 2 * MOST_SPEAKERS
 
 
-def find_turns(excerpts: Sequence[tuple[int, LocalVoices]], seconds: float, most: int | None = None) -> list[Turn]:
-    """Takes each excerpt with its first sample, and the length of the recording."""
+def find_turns(
+    excerpts: Sequence[tuple[int, LocalVoices]], seconds: float, most: int | None = None, naming: Naming | None = None
+) -> list[Turn]:
+    """Takes each excerpt with its first sample, and the length of the recording. `naming` is left with its names."""
     heard = [voices for _, voices in excerpts if len(voices.embeddings)]
     if not heard:
         return []
@@ -36,13 +39,17 @@ def find_turns(excerpts: Sequence[tuple[int, LocalVoices]], seconds: float, most
     for first in range(0, len(heard), _EXCERPTS_AT_ONCE):
         clusters.add(heard[first : first + _EXCERPTS_AT_ONCE])
     centroids = clusters.centroids(float(np.clip(_SMALLEST_SHARE * seconds, *_SMALLEST_SECONDS)), most or MOST_SPEAKERS)
+    naming = naming or Naming()
+    naming.choose(centroids)
 
     def identify(voices: LocalVoices) -> list[int]:
         if len(centroids) < 2 or not len(voices.embeddings):
             return [0] * len(voices.embeddings)
         return match_apart(voices.embeddings @ centroids.T)
 
-    return vote([Identified(start, voices.activity, identify(voices)) for start, voices in excerpts])
+    return vote(
+        [Identified(start, each.activity, naming.checked(each.embeddings, identify(each))) for start, each in excerpts]
+    )
 
 
 class _Clusters:

@@ -19,6 +19,9 @@ FIRST_TICK_SAMPLE = (EXCERPT_SAMPLES - EXCERPT_TICKS * TICK_SAMPLES) // 2
 # Two voices of one excerpt are taken for two people, unless their cosine is this high. A reader who acts a part, or
 # anyone whose tone changes, is often split in two.
 SURELY_SAME_VOICE = 0.6
+SAME_VOICE = 0.40  # Below this cosine, a voice of an excerpt is somebody else's,
+SECONDS_FOR_VOICE = 1.0  # if it has spoken alone for this long.
+EMBEDDING_SIZE = 192
 
 Vectors = NDArray[np.float32]
 

@@ -8,7 +8,7 @@ The events of one turn come in this order:
 A turn may start and end while an earlier one's text is still owed, but text comes in the order of its audio.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from whisper_trt.results import Loss, Segment
@@ -102,6 +102,17 @@ class Text(Event):
 
     segment: Segment
     ending: Reason | None = None  # Of its turn, if that has ended.
+
+
+@dataclass
+class VoiceHeard(Event):
+    """What the session now knows of a voice, for a later one to go on from. It comes before that voice's text.
+
+    Sent only if asked for.
+    """
+
+    voice: int
+    embedding: bytes = field(repr=False)  # Little-endian float32. Empty until the voice has spoken for long enough.
 
 
 @dataclass

@@ -20,6 +20,7 @@ from whisper_trt.engine.requests import Outcome, Plan, VoicesRequest, check_opti
 from whisper_trt.errors import AudioError, OptionError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.speakers.voices import LocalVoices
+from whisper_trt.transcription.enrolment import Enroller
 from whisper_trt.transcription.files.recording import FileTranscription, SharedByFiles
 from whisper_trt.transcription.live.channel import Seated, SharedBySessions
 from whisper_trt.transcription.live.commands import Configure
@@ -44,6 +45,7 @@ class Recognizer:
         """Those of one name that `semaphore` makes may have their places in common with other processes'."""
         self.runtime, self._on_final = runtime, on_final
         self._vad = BatchedVad(runtime.vad, runtime.live_thread)
+        self._enrol = Enroller(runtime, self._find_voices).enrol
         self._partial_semaphores = {
             member: asyncio.Semaphore(_partials_at_once(member, runtime.front_ends))
             for pool in runtime.pools.values()
@@ -55,7 +57,7 @@ class Recognizer:
         for model, pool in runtime.pools.items():
             windows = semaphore(f"windows of {model!r}", _windows_at_once(pool))
             self._files[model] = SharedByFiles(
-                runtime.vad, runtime.file_threads, readers, windows, excerpts, self._find_voices
+                runtime.vad, runtime.file_threads, readers, windows, excerpts, self._find_voices, self._enrol
             )
 
     def check(self, options: TranscriptionOptions) -> None:
@@ -73,7 +75,7 @@ class Recognizer:
     ) -> Session:
         self.check(options)
         config = Configure(options, settings or LiveSettings(), self.runtime.choose_model(options))
-        shared = SharedBySessions(self._vad.detect, self._find_voices, self._check_change, self._seat)
+        shared = SharedBySessions(self._vad.detect, self._find_voices, self._check_change, self._seat, self._enrol)
         return Session(config, channels, shared)
 
     def open_file(
@@ -98,7 +100,7 @@ class Recognizer:
         else:
             raise AudioError(f"Audio must be a path, a binary file or a numpy array, not {type(audio).__name__}.")
         model = self.runtime.choose_model(options)
-        new_transcriber = partial(self._transcriber, self.runtime.pools[model], options)
+        new_transcriber = partial(self._transcriber, self.runtime.pools[model], options.without_samples())
         shared = replace(self._files[model], reader_semaphore=turn) if turn else self._files[model]
         return FileTranscription(chunks, report, name, options, new_transcriber, shared)
 

@@ -120,7 +120,7 @@ def test_a_file_waits_for_a_server_with_the_models_and_gets_at_most_so_many_spea
         expect(page.locator(".names label")).to_have_text(["SPEAKER_00", "SPEAKER_01"])
 
 
-def test_a_new_connection_takes_no_label_and_cuts_no_held_text_of_the_old(browser, server):
+def test_a_new_connection_keeps_the_voices_and_cuts_no_held_text_of_the_old(browser, server):
     handshakes, sockets = [], []
 
     def greet(frame):
@@ -142,15 +142,17 @@ def test_a_new_connection_takes_no_label_and_cuts_no_held_text_of_the_old(browse
         page.get_by_label("At most this many speakers").fill("3")
         press(page, "Start listening")
         send(1, (0, 0.1, " One.", "SPEAKER_00"), (0.1, 20, " Two is long and"))
+        for embedding in ("earlier", "latest"):
+            sockets[0].send(json.dumps({"voices": [{"voice": 0, "embedding": embedding}]}))
         page.get_by_label("Name of SPEAKER_00").fill("Ann")
         sockets[0].close(code=1011)
         send(2, (0, 2, " Two is"))
         sockets[1].send('{"status": "WARNING", "message": "Heard."}')
         expect(page.get_by_role("listitem")).to_have_text("Heard.")
         assert page.locator(".partial span").text_content() == "Two is long and"
-        send(2, (0, 21, " Two is long and done.", "SPEAKER_00"))
-        expect(page.locator("cite")).to_have_text(["Ann", "SPEAKER_01"])
-        expect(page.get_by_role("listitem").last).to_contain_text("new labels from 0:00")
+        send(2, (0, 21, " Two is long and done.", "SPEAKER_01"), (21, 22, " Three.", "SPEAKER_00"))
+        expect(page.locator("cite")).to_have_text(["Ann", "SPEAKER_01", "Ann"])
         expect(page.locator(".partial")).to_be_empty()
     asked = {"whole_sentences": True, "enable_diarization": True, "max_speakers": 3}
     assert all(asked.items() <= each.items() for each in handshakes)
+    assert [each["voices"] for each in handshakes] == [[], [{"voice": 0, "embedding": "latest"}]]

@@ -21,7 +21,7 @@ class Rig:
         self.events, self.requests, self._calls, self._commands = [], [], deque(), deque()
         self.loop, self._reading, self._sending = asyncio.new_event_loop(), asyncio.Event(), None
         self.config = Configure(TranscriptionOptions(**options), settings or LiveSettings(), "tiny")
-        shared = SharedBySessions(self._detect, self._find_voices, lambda *_: None, self._seat)
+        shared = SharedBySessions(self._detect, self._find_voices, lambda *_: None, self._seat, None)
         self.session = self.loop.run_until_complete(Session(self.config, channels, shared).__aenter__())
         self._reader = self.loop.create_task(self._read())
         self.read(True)

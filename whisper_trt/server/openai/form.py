@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from starlette.datastructures import FormData
+from starlette.datastructures import FormData, UploadFile
 
 from whisper_trt.errors import OptionError
+from whisper_trt.known_speakers import MOST_SAMPLE_BYTES, KnownSpeaker, check_count, checked_name, from_base64
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.schema import Schema, option, options_of
 from whisper_trt.server.fields import from_texts, read_request
@@ -15,7 +16,7 @@ from whisper_trt.server.settings import ServerSettings
 from whisper_trt.vocabulary import merged_terms
 from whisper_trt.wire_names import OPENAI
 
-_KNOWN_SPEAKERS = ("known_speaker_names", "known_speaker_references")
+_NAMES, _REFERENCES = "known_speaker_names", "known_speaker_references"
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class FormFields(Schema):
     include: Sequence[str] = option((), choices=("logprobs", "progress"), repeated=True)
     languages: Sequence[str] = option((), "to choose among", repeated=True)
     keywords: Sequence[str] = option((), "the same as hotwords", repeated=True)
+    known_speaker_names: Sequence[str] = option((), "one for each reference; they imply speakers", repeated=True)
+    known_speaker_references: Sequence[str] = option((), "samples of voices, as data URLs in base64", repeated=True)
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,17 @@ class FileRequest:
         """Whether JSON lists the segments with their speakers, as `diarized_json` does."""
         return self.response_format == "diarized_json" or self.options.speakers
 
+    @property
+    def names(self) -> frozenset[str]:
+        return frozenset(each.name for each in self.options.known_speakers or ())
+
 
 def read_form(form: FormData, task: str, settings: ServerSettings, has_speakers: bool = False) -> FileRequest:
     # OpenAI's SDK ends the names of lists with brackets, and other clients do not.
     pairs = [(name.removesuffix("[]"), text) for name, text in form.multi_items() if text and isinstance(text, str)]
-    for name in (name for name, _ in pairs if name in _KNOWN_SPEAKERS):
-        raise OptionError(f"{name} cannot be used: this server has no diarization by name, only by number.", name)
+    if not has_speakers and "speakers" not in dict(pairs) and _NAMES in dict(pairs):
+        raise OptionError(f"{_NAMES} cannot be used: this server has no diarization. {HOW_TO_GET_SPEAKERS}", _NAMES)
+    known = _known_speakers(form)
     own, fields = FormFields(**from_texts(pairs, options_of(FormFields))), from_texts(pairs, OPENAI.options)
     response_format, words = own.response_format, "word" in own.timestamp_granularities
     if own.stream and response_format not in ("json", "text", "diarized_json"):
@@ -64,7 +72,14 @@ def read_form(form: FormData, task: str, settings: ServerSettings, has_speakers:
         terms = _terms(form)
     language = language_choice(fields.get("language"), own.languages)
     options, _ = read_request(
-        protocol, fields, settings, task=task, word_timestamps=words, language=language, hotwords=terms
+        protocol.calling(known_speakers=_REFERENCES),
+        fields,
+        settings,
+        task=task,
+        word_timestamps=words,
+        language=language,
+        hotwords=terms,
+        known_speakers=known,
     )
     if options.speakers and not has_speakers:
         raise OptionError(f"speakers cannot be used on this server. {HOW_TO_GET_SPEAKERS}", "speakers")
@@ -79,6 +94,30 @@ def language_choice(language: Any, candidates: Sequence[str]) -> Any:
     if candidates and language:
         raise OptionError("Give language or languages, not both.", "languages")
     return candidates or language
+
+
+def _known_speakers(form: FormData) -> list[KnownSpeaker]:
+    names, samples = ([*form.getlist(name), *form.getlist(f"{name}[]")] for name in (_NAMES, _REFERENCES))
+    if not any(names + samples):  # A form's unused fields are empty.
+        return []
+    with OPENAI.calling(known_speakers=_NAMES).naming_errors():
+        check_count(names)
+        checked = list(map(checked_name, names))
+    if len(names) != len(samples):
+        counts = f"There are {len(names)} {_NAMES} and {len(samples)} {_REFERENCES}"
+        raise OptionError(f"{counts}. Give one of each for every speaker.", _REFERENCES)
+    return list(map(_known_speaker, checked, samples))
+
+
+def _known_speaker(name: str, sample: str | UploadFile) -> KnownSpeaker:
+    """WhisperLive's server takes files in that field, and OpenAI's takes data URLs."""
+    if isinstance(sample, UploadFile):
+        return KnownSpeaker(name, sample.file.read(MOST_SAMPLE_BYTES + 1))
+    head, _, data = sample.partition(";base64,")
+    if not head.startswith("data:"):
+        raise OptionError(f"The sample of {name} must be a data URL, such as data:audio/wav;base64,...", _REFERENCES)
+    with OPENAI.calling(known_speakers=_REFERENCES).naming_errors():
+        return from_base64(name, data)
 
 
 def _terms(form: FormData) -> object:

@@ -70,20 +70,21 @@ export class Connection {
 
   #shakeHands() {
     this.wasOpened = true;
-    const { model, language, task, terms, sampleRate, wholeSentences, speakers, maxSpeakers } = this.#settings;
+    const { model, language, task, terms, sampleRate, wholeSentences, speakers, maxSpeakers, voices } = this.#settings;
     const audio = { sample_rate: sampleRate, audio_format: "int16" };
     const text = { model, language, task, hotwords: terms || null, whole_sentences: wholeSentences };
-    const voices = speakers && { enable_diarization: true, ...(maxSpeakers && { max_speakers: maxSpeakers }) };
+    const labels = speakers && { enable_diarization: true, voices, ...(maxSpeakers && { max_speakers: maxSpeakers }) };
     const { share, talkTime } = this.#settings;
     const stream = { uid: "page", share, talk_time: talkTime, heartbeat_seconds: HEARTBEAT_SECONDS };
-    this.#transmit(JSON.stringify({ ...stream, ...text, ...voices, ...audio }));
+    this.#transmit(JSON.stringify({ ...stream, ...text, ...labels, ...audio }));
   }
 
   /** Any message is a sign of life: a server that is far behind takes no audio for as long as its engine needs. */
-  #receive({ status, message, code, param, reason, segments, loss, done_until: doneUntil, ...rest }) {
+  #receive({ status, message, code, param, reason, segments, voices, loss, done_until: doneUntil, ...rest }) {
     this.#noteLife();
     if (message === "HEARTBEAT") this.#listener.onDone(this.#settings.offset + doneUntil);
     else if (loss) this.#listener.onLoss(this.#inTalkTime(loss));
+    else if (voices) this.#listener.onVoices(voices);
     else if (code === "not_shared") this.#listener.onUnshared(message);
     else if (message === "CONFIGURED") this.#listener.onTermsAgreed(this.#unansweredTerms.shift());
     else if (status === "WARNING" && code && this.#unansweredTerms.length) {

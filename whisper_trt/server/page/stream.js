@@ -1,6 +1,5 @@
 // A live stream that outlasts its connections. It keeps the audio whose text is not complete, and sends it again.
 import { Connection } from "./connection.js";
-import { shortClock } from "./labels.js";
 import { Unavailable } from "./problem.js";
 import { describeModels } from "./server.js";
 import { shareRequest } from "./sharing.js";
@@ -19,7 +18,7 @@ export class Stream {
   #sampleRate = Infinity;
   #connection = null; // While one is ready.
   #hasEnded = false;
-  #labelCount = 0;
+  #voices = new Map(); // By number, what the server last said of each. A new connection gives them the same labels.
   #partialEnd = 0; // In seconds. It is 0 while none is shown.
   #talkStart; // The time in the shared talk of the recording's first sample.
   #wantedTerms;
@@ -45,7 +44,8 @@ export class Stream {
       const [terms, offset] = [this.#agreedTerms, this.#start / sampleRate];
       const share = shareRequest();
       const talkTime = typeof share === "string" && wasEverReady ? Math.max(this.#talkStart + offset, 0) : undefined;
-      const connection = new Connection({ ...options, terms, sampleRate, offset, share, talkTime });
+      const voices = [...this.#voices.values()];
+      const connection = new Connection({ ...options, terms, sampleRate, offset, share, talkTime, voices });
       try {
         return await connection.run(this.#listenerFor(connection, offset), signal);
       } catch (problem) {
@@ -87,7 +87,6 @@ export class Stream {
   }
 
   #listenerFor(connection, offset) {
-    const labels = new Map(); // The talk's own, by this connection's.
     // A lost connection's partial may hold many sentences, so it stays while this one's have only their opening.
     let [inheritedEnd, done] = [this.#partialEnd, 0];
     return {
@@ -101,9 +100,10 @@ export class Stream {
         this.#listener.onReady(ready);
       },
       onTermsAgreed: (terms) => (this.#agreedTerms = terms),
+      onVoices: (voices) => voices.forEach((each) => this.#voices.set(each.voice, each)),
       onCompleted: (segment) => {
         inheritedEnd = 0;
-        this.#listener.onCompleted({ ...segment, speaker: segment.speaker && this.#labelFor(segment, labels) });
+        this.#listener.onCompleted(segment);
       },
       onPartial: (partial, steadyText) => {
         if (Math.max(partial?.end ?? 0, done) < inheritedEnd - CAUGHT_UP_SECONDS) return;
@@ -115,18 +115,6 @@ export class Stream {
         this.#forgetBefore(Math.round(seconds * this.#sampleRate));
       },
     };
-  }
-
-  /** Each connection numbers its voices from 0, so its labels would pass on those of other people, and their names. */
-  #labelFor({ speaker, start }, labels) {
-    if (!labels.size && this.#labelCount) {
-      this.#listener.onWarning(
-        `Speakers have new labels from ${shortClock(start)}, because the connection is a new one. ` +
-          "Give two labels the same name if they are one person.",
-      );
-    }
-    if (!labels.has(speaker)) labels.set(speaker, `SPEAKER_${String(this.#labelCount++).padStart(2, "0")}`);
-    return labels.get(speaker);
   }
 
   #forgetBefore(position) {

@@ -12,6 +12,7 @@ from whisper_trt.server.live.codec import StreamRequest
 from whisper_trt.server.refusals import HOW_TO_GET_SPEAKERS
 from whisper_trt.server.settings import ServerSettings
 from whisper_trt.server.talks.speaker import Share, read_share
+from whisper_trt.server.whisperlive.voices import read_known_speakers, read_voices
 from whisper_trt.transcription.live.settings import LiveSettings
 from whisper_trt.translation.settings import target_language
 from whisper_trt.wire_names import WHISPERLIVE, merged_keys
@@ -58,8 +59,11 @@ def read_handshake(message: dict[str, Any], settings: ServerSettings, has_speake
     # WhisperLive's client sends max_speakers even with diarization off.
     speakers = has_speakers and _wants_speakers(fields)
     particular |= {"speakers": speakers, "max_speakers": fields.get("max_speakers") if speakers else None}
+    particular["known_speakers"] = read_known_speakers(fields.get("known_speakers", [])) if speakers else None
     vad = given("vad_parameters", fields.get("vad_parameters"))
     options, asked = read_request(WHISPERLIVE, fields, settings, **particular)
+    if speakers and "voices" in fields:
+        asked["voices"] = read_voices(fields["voices"], pcm.channels if options.split_channels else 1)
     live = LiveSettings(
         **asked, holds="pause_seconds" not in asked, reports_progress=options.split_channels or bool(heartbeat)
     )
@@ -95,8 +99,8 @@ def _warnings(
         f"This server has diarization off, so segments will have no speaker. {HOW_TO_GET_SPEAKERS}": (
             _wants_speakers(fields) and not (options.speakers or options.split_channels)
         ),
-        "known_speakers are not recognised: diarization here numbers the speakers, and gives no names.": (
-            fields.get("known_speakers") and (options.speakers or options.split_channels)
+        f"known_speakers are not recognised, so the channels have numbers for labels. {HOW_TO_GET_SPEAKERS}": (
+            fields.get("known_speakers") and options.split_channels and not options.speakers
         ),
         "diarization_threshold has no effect. max_speakers limits the number of speakers.": (
             options.speakers and "diarization_threshold" in fields

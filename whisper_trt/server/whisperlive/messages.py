@@ -7,7 +7,18 @@ from typing import Any
 
 from whisper_trt.results import Loss, Segment, speaker_fields
 from whisper_trt.server.whisperlive.channel_order import ChannelOrder
-from whisper_trt.transcription.events import Event, LanguageDetected, Lost, Partial, Progress, Reason, Text, TurnSettled
+from whisper_trt.server.whisperlive.voices import voice_fields
+from whisper_trt.transcription.events import (
+    Event,
+    LanguageDetected,
+    Lost,
+    Partial,
+    Progress,
+    Reason,
+    Text,
+    TurnSettled,
+    VoiceHeard,
+)
 
 Fields = dict[str, Any]
 
@@ -36,6 +47,8 @@ class MessageWriter:
     def messages(self, event: Event) -> list[str]:
         if isinstance(event, Lost):
             return [json.dumps(self._envelope | _warning(event.loss))]
+        if isinstance(event, VoiceHeard):
+            return [json.dumps(self._envelope | {"voices": [voice_fields(event)]})]
         if isinstance(event, Progress):
             self._progress[event.channel] = event.time
         if self._order:
@@ -116,7 +129,8 @@ class MessageWriter:
 
 def _as_completed(fields: Fields, text: Text) -> str:
     cut_off = {"cut_off": True} if text.ending is Reason.CUT_OFF else {}
-    return json.dumps(fields | speaker_fields(text.segment) | cut_off | {"completed": True})
+    number = {"voice": text.segment.voice} if text.segment.name else {}  # A label has it, and a name does not.
+    return json.dumps(fields | speaker_fields(text.segment) | number | cut_off | {"completed": True})
 
 
 def _as_partial(fields: Fields, steady: int | None) -> str:

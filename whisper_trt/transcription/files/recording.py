@@ -18,6 +18,7 @@ from whisper_trt.engine.requests import FindVoices, Priority
 from whisper_trt.errors import DecodingError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Loss, Segment, Transcript, describe_losses
+from whisper_trt.speakers.naming import Enrol, KnownVoice
 from whisper_trt.transcription.events import Lost, Text
 from whisper_trt.transcription.files.channels import Cut, Excerpts, FileChannel, cut_channels
 from whisper_trt.transcription.files.cutter import WindowCutter
@@ -51,6 +52,7 @@ class SharedByFiles:
     window_semaphore: asyncio.Semaphore  # A window holds one, and up to 2 MB of audio, until it has been decoded.
     excerpts_semaphore: asyncio.Semaphore  # The excerpts of a chunk hold one until their voices have been found.
     find_voices: FindVoices
+    enrol: Enrol
 
 
 class FileTranscription:
@@ -69,6 +71,7 @@ class FileTranscription:
         self._options, self._new_transcriber, self._shared = options, new_transcriber, shared
         self._channels: list[FileChannel] = []
         self._copies = CopiedChannels()
+        self._known: list[KnownVoice] = []
         self.losses: list[Loss] = []  # Those that have been given out.
         self._spoken: list[tuple[float, float]] = []
         self._forced_language = options.forced_language
@@ -154,7 +157,9 @@ class FileTranscription:
             failure = error
         if unlabelled:
             speakers = {channel.number: channel.speakers for channel in self._channels if channel.speakers}
-            labelling = self._shared.threads.submit(label, unlabelled, speakers, self._options.word_timestamps)
+            labelling = self._shared.threads.submit(
+                label, unlabelled, speakers, self._known, self._options.word_timestamps
+            )
             doubts = [loss for number, own in speakers.items() for loss in own.losses(number)]
             for labelled in (await asyncio.wrap_future(labelling), doubts):
                 for result in labelled:
@@ -212,6 +217,7 @@ class FileTranscription:
         cuts = cut_channels(self._chunks, self._copies, self._channels, self._open_channel, shared.vad, shared.threads)
         try:
             async with shared.reader_semaphore, aclosing(cuts):
+                self._known = await shared.enrol(self._options)
                 async for cut in cuts:
                     if not isinstance(cut, Cut):
                         await queue.put(await self._describe(cut) if isinstance(cut, Excerpts) else cut)

@@ -11,6 +11,7 @@ from whisper_trt.errors import DecodingError, EngineError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Loss, Segment
 from whisper_trt.speakers.clustering import STEP_SAMPLES, find_turns
+from whisper_trt.speakers.naming import KnownVoice, Naming
 from whisper_trt.speakers.voices import EXCERPT_SAMPLES, LocalVoices, Turn
 from whisper_trt.transcription.text.attribution import Attributor, VoiceNumbers
 
@@ -53,9 +54,9 @@ class ChannelSpeakers:
 
         await asyncio.gather(*(describe_one(*excerpt) for excerpt in excerpts))
 
-    def turns(self) -> list[Turn]:
+    def turns(self, naming: Naming | None = None) -> list[Turn]:
         described = sorted(self._described, key=lambda each: each[0])
-        return find_turns(described, self._buffer.end / SAMPLE_RATE, self._options.max_speakers)
+        return find_turns(described, self._buffer.end / SAMPLE_RATE, self._options.max_speakers, naming)
 
     def _cut(self, last_start: int) -> list[PlacedExcerpt]:
         first, excerpts = self._next_start, []
@@ -70,9 +71,15 @@ class ChannelSpeakers:
 
 
 def label(
-    segments: Sequence[Segment], channels: Mapping[int | None, ChannelSpeakers], keep_words: bool
+    segments: Sequence[Segment],
+    channels: Mapping[int | None, ChannelSpeakers],
+    known: Sequence[KnownVoice],
+    keep_words: bool,
 ) -> list[Segment]:
-    attributors = {number: Attributor(speakers.turns()) for number, speakers in channels.items()}
+    attributors = {}
+    for number, speakers in channels.items():
+        turns = speakers.turns(naming := Naming(known))
+        attributors[number] = Attributor(turns, names=naming.names)
     parts = [part for segment in segments for part in attributors[segment.channel].split(segment)]
     numbers = VoiceNumbers()
     return [numbers.label(part, part.channel, keep_words) for part in sorted(parts, key=lambda part: part.start)]

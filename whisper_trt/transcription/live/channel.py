@@ -13,6 +13,7 @@ from whisper_trt.audio.vad import Probabilities, VadState
 from whisper_trt.engine.requests import FindVoices, Priority
 from whisper_trt.errors import DecodingError
 from whisper_trt.options import TranscriptionOptions
+from whisper_trt.speakers.naming import Enrol
 from whisper_trt.transcription.events import Event, Progress
 from whisper_trt.transcription.live.commands import Configure
 from whisper_trt.transcription.live.policy import LivePolicy, Work
@@ -34,6 +35,7 @@ class SharedBySessions:
     find_voices: FindVoices
     check: Callable[[str, TranscriptionOptions], None]  # That a model can do what the options ask.
     seat: Callable[[str, TranscriptionOptions], AbstractContextManager[Seated]]
+    enrol: Enrol
 
 
 class Owner(Protocol):

@@ -22,7 +22,10 @@ _MOST_UNREAD_EVENTS = 256
 
 
 class Session:
-    """Use it with `async with`, which cancels its work on the way out. One task sends and one reads `events`."""
+    """Use it with `async with`, which cancels its work on the way out. One task sends and one reads `events`.
+
+    Entering it raises OptionError for a known speaker's sample that cannot be used.
+    """
 
     def __init__(self, config: Configure, channels: int, shared: SharedBySessions) -> None:
         self._config, self._channel_count, self._shared = config, channels, shared
@@ -37,9 +40,12 @@ class Session:
         self.seconds = 0.0  # Of audio sent so far.
 
     async def __aenter__(self) -> Self:
+        options, carried = self._config.options, self._config.settings.voices
+        known = await self._shared.enrol(options) if options.known_speakers else []
+        self._config = replace(self._config, options=(options := options.without_samples()))
         numbers = VoiceNumbers()  # No two channels give a voice the same number.
         for number in range(self._channel_count):
-            speakers = StreamSpeakers(self._config.options, self._shared.find_voices, numbers, number)
+            speakers = StreamSpeakers(options, self._shared.find_voices, numbers, number, known, carried)
             self._channels.append(LiveChannel(number, self._config, speakers, self._shared, self))
         return self
 
@@ -71,9 +77,9 @@ class Session:
                     channel.order(partial(channel.policy.close, Reason.CLEAR))
             case Configure(options, _, model):
                 self._shared.check(model := model or self._config.model or "", options)
-                self._config = replace(command, model=model)
+                self._config = replace(command, options=options.without_samples(), model=model)
                 for channel in self._channels:
-                    channel.speakers.configure(options)
+                    channel.speakers.configure(self._config.options)
                     channel.order(partial(channel.policy.configure, self._config))
             case End(cut_off, resends):
                 self._has_ended, reason = True, Reason.CUT_OFF if cut_off else Reason.FINISHED

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from whisper_trt.options import LiveOptions
 from whisper_trt.schema import option
+from whisper_trt.transcription.events import VoiceHeard
 from whisper_trt.transcription.live.turn_ends import TurnLimits
 
 
@@ -18,6 +19,7 @@ class LiveSettings(LiveOptions):
     long_pause_seconds: float = math.inf
     partials: bool = True
     reports_progress: bool = False
+    voices: tuple[VoiceHeard, ...] | None = option(None, "to go on from; asks for `VoiceHeard`", clean=tuple)
     separate_turns: bool = False  # Otherwise, utterances that are waiting share a window, which is faster.
     takes_commits: bool = False  # Keeps audio with no speech in it, in case the client commits it.
     detects_turns: bool = True  # Otherwise a pause only completes text, and the client ends each turn.

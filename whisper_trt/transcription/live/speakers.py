@@ -9,15 +9,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from whisper_trt.audio.samples import SampleBuffer, to_samples
 from whisper_trt.engine.requests import FindVoices, Priority, VoicesRequest
 from whisper_trt.errors import DecodingError, EngineError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Loss, Segment
+from whisper_trt.speakers.naming import KnownVoice, Naming
 from whisper_trt.speakers.tracking import VoiceTracker
 from whisper_trt.speakers.turns import Identified, vote
 from whisper_trt.speakers.voices import EXCERPT_SAMPLES, Turn
-from whisper_trt.transcription.events import Event, Lost, Text
+from whisper_trt.transcription.events import Event, Lost, Text, VoiceHeard
 from whisper_trt.transcription.text.attribution import Attributor, VoiceNumbers
 
 logger = logging.getLogger(__name__)
@@ -39,12 +42,23 @@ class StreamSpeakers:
     """A step between the policy and the reader of its events, which all keep their order."""
 
     def __init__(
-        self, options: TranscriptionOptions, find_voices: FindVoices, numbers: VoiceNumbers, channel: int = 0
+        self,
+        options: TranscriptionOptions,
+        find_voices: FindVoices,
+        numbers: VoiceNumbers,
+        channel: int = 0,
+        known: Sequence[KnownVoice] = (),
+        carried: Sequence[VoiceHeard] | None = None,
     ) -> None:
         self._find_voices, self._numbers, self._channel = find_voices, numbers, channel
         self._options = options  # Of the text that is now being completed.
         self._ever_asked = options.speakers
-        self._tracker = VoiceTracker()
+        self._naming, self._tells_voices = Naming(known), carried is not None
+        # One with no embedding comes last, where the tracker will put the next voice that it hears.
+        own = sorted((each for each in carried or () if each.channel == channel), key=lambda each: not each.embedding)
+        self._tracker = VoiceTracker(np.frombuffer(each.embedding, "<f4").copy() for each in own if each.embedding)
+        for voice, each in enumerate(own):
+            numbers.restore(channel, voice, each.voice)
         self._last_voice = 0
         self._waiting: deque[Event | _Unlabelled] = deque()
         self.backlog = 0  # The samples of the excerpts that are waiting.
@@ -90,21 +104,27 @@ class StreamSpeakers:
             loss = Loss("speakers", texts[0].segment.start, texts[-1].segment.end, reason=str(error))
             logger.warning("The text from %.1f s keeps the last speaker's label. %s", loss.start, error)
             turns, events = [], [Lost(loss, turn=texts[0].turn)]
-        attributor = Attributor(turns, self._last_voice)
+        attributor = Attributor(turns, self._last_voice, self._naming.names)
         for text in texts:
             for part in attributor.split(text.segment):
                 self._last_voice = part.voice or 0
-                events.append(replace(text, segment=self._numbers.label(part, self._channel, options.word_timestamps)))
+                segment = self._numbers.label(part, self._channel, options.word_timestamps)
+                if self._tells_voices:
+                    sums = self._tracker.sums[self._last_voice :][:1]
+                    events.append(VoiceHeard(segment.voice or 0, np.array(sums, "<f4").tobytes(), turn=text.turn))
+                events.append(replace(text, segment=segment))
         self._waiting.popleft()
         self.backlog -= len(excerpts) * EXCERPT_SAMPLES
         return [*events, *self._take_ready()]
 
     async def turns(self, excerpts: Excerpts, most: int | None) -> list[Turn]:
         described = await asyncio.gather(*(self._find_voices(request) for _, request in excerpts))
+        identified = [self._tracker.identify(heard, most) for heard in described]
+        self._naming.choose(self._tracker.means)
         return vote(
             [
-                Identified(start, voices.activity, self._tracker.identify(voices, most))
-                for (start, _), voices in zip(excerpts, described, strict=True)
+                Identified(start, heard.activity, self._naming.checked(heard.embeddings, voices))
+                for (start, _), heard, voices in zip(excerpts, described, identified, strict=True)
             ]
         )
 

@@ -2,7 +2,7 @@
 
 import itertools
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from whisper_trt.audio.samples import SAMPLE_RATE
@@ -23,22 +23,36 @@ class VoiceNumbers:
 
     def __init__(self) -> None:
         self._numbers: dict[tuple[int | None, int | None], int] = {}
+        self._next = 0
+
+    def restore(self, channel: int, voice: int, number: int) -> None:
+        self._numbers[channel, voice], self._next = number, max(self._next, number + 1)
 
     def label(self, segment: Segment, channel: int | None, keep_words: bool) -> Segment:
         """Takes a segment from `Attributor.split`, whose voice is counted within its channel."""
-        number = self._numbers.setdefault((channel, segment.voice), len(self._numbers))
+        number = self._numbers.setdefault((channel, segment.voice), self._next)
+        self._next = max(self._next, number + 1)
         return replace(segment, voice=number, words=segment.words if keep_words else None)
 
 
 class Attributor:
-    def __init__(self, turns: Sequence[Turn], otherwise: int = 0) -> None:
+    def __init__(self, turns: Sequence[Turn], otherwise: int = 0, names: Mapping[int, str] | None = None) -> None:
         """`turns` are in order of their starts. With none, everything is said by `otherwise`."""
-        self._turns, self._otherwise = turns, otherwise
+        self._turns, self._otherwise, self._names = turns, otherwise, names or {}
         self._starts = [turn.start for turn in turns]
         self._reaches = list(itertools.accumulate((turn.end for turn in turns), max))
 
     def split(self, segment: Segment) -> list[Segment]:
         """Each part has a voice, and together they have all the text."""
+        return list(map(self._named, self._by_voice(segment)))
+
+    def _named(self, part: Segment) -> Segment:
+        """No name goes to the `~voice` of a `Naming`, or to words for which a voice was only the nearest."""
+        voice = part.voice or 0
+        is_heard = voice in self._names and voice in self._shares(part)
+        return replace(part, voice=max(voice, ~voice), name=self._names[voice] if is_heard else None)
+
+    def _by_voice(self, segment: Segment) -> list[Segment]:
         words = segment.words or ()
         if "".join(word.word for word in words) != segment.text or not words:
             shares = self._shares(segment)
