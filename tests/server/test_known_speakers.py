@@ -175,7 +175,7 @@ def carried(server, audio, voices):
 def test_another_server_goes_on_from_the_voices_that_a_client_carries(diarizing):
     voices = {}
     assert carried(diarizing, speech(2, voice=3)[0], voices) == [0]  # Too short to describe.
-    assert carried(diarizing, meeting(3, 1)[0], voices) == [0, 1]
+    assert [carried(diarizing, meeting(voice)[0], voices) for voice in (3, 1)] == [[0], [1]]
     with scripted_model(speakers=True) as model, running(model) as restarted:
         assert carried(restarted, meeting(2, 1, 3)[0], voices) == [2, 1, 0]
 

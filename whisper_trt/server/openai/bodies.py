@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from starlette.responses import Response
@@ -37,7 +37,9 @@ def transcript_response(transcript: Transcript, request: FileRequest, tokenizer:
     elif request.options.task == "transcribe":
         body["languages"] = languages(transcript.language, *(segment.language for segment in transcript.segments))
     if request.diarized and form != "verbose_json":
-        body["segments"] = [segment_event(index, each, form) for index, each in enumerate(transcript.segments)]
+        body["segments"] = [
+            segment_event(index, each, form, request.names) for index, each in enumerate(transcript.segments)
+        ]
     return Response(json.dumps(body, ensure_ascii=False), media_type="application/json")
 
 
@@ -51,10 +53,12 @@ def segment_id(index: int) -> str:
     return f"seg_{index}"
 
 
-def segment_event(index: int, segment: Segment, form: str) -> dict[str, Any]:
+def segment_event(index: int, segment: Segment, form: str, names: Collection[str] = ()) -> dict[str, Any]:
+    """`names` are the known speakers', which no stranger's letters may be."""
     fields = {"text": segment.text, "language": segment.language, **speaker_fields(segment), **_nested_words(segment)}
     if form == "diarized_json" and segment.speaker_number is not None and not segment.name:
-        fields["speaker"] = _letters(segment.speaker_number)
+        free = (letters for letters in map(_letters, itertools.count()) if letters not in names)
+        fields["speaker"] = next(itertools.islice(free, segment.speaker_number, None))
     return {"type": "transcript.text.segment", "id": segment_id(index), **_times(segment), **fields}
 
 
@@ -121,6 +125,7 @@ def _segment(index: int, segment: Segment) -> dict[str, Any]:
         "text": segment.text,
         "language": segment.language,
         **speaker_fields(segment),
+        **({"voice": segment.voice} if segment.name else {}),  # A label has the number, and a name does not.
         "tokens": segment.tokens,
         "temperature": segment.temperature,
         "avg_logprob": segment.avg_logprob,

@@ -66,7 +66,9 @@ class OpenAIExchange(FileExchange):
                 delta |= {"segment_id": segment_id(len(sent))} if self._asked.diarized else {}
                 await self._send_event(delta | logprobs(tokenizer, [segment]))
                 if self._asked.progress or self._asked.diarized:
-                    await self._send_event(segment_event(len(sent), segment, self._asked.response_format))
+                    await self._send_event(
+                        segment_event(len(sent), segment, self._asked.response_format, self._asked.names)
+                    )
                 sent.append(segment)
         text = "".join(segment.text for segment in sent).lstrip()
         done: dict[str, Any] = {"type": "transcript.text.done", "text": text, "languages": languages(*file.languages)}

@@ -7,6 +7,7 @@ from typing import Any
 from starlette.datastructures import FormData, UploadFile
 
 from whisper_trt.errors import OptionError
+from whisper_trt.formats.writers import SUBTITLE_FORMATS
 from whisper_trt.known_speakers import MOST_SAMPLE_BYTES, KnownSpeaker, check_count, checked_name, from_base64
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.schema import Schema, option, options_of
@@ -23,7 +24,9 @@ _NAMES, _REFERENCES = "known_speaker_names", "known_speaker_references"
 class FormFields(Schema):
     """Those that only this protocol has."""
 
-    response_format: str = option("json", choices=("json", "text", "srt", "vtt", "md", "verbose_json", "diarized_json"))
+    response_format: str = option(
+        "json", choices=("json", "text", "srt", "vtt", "ass", "md", "verbose_json", "diarized_json")
+    )
     stream: bool = False
     timestamp_granularities: Sequence[str] = option((), choices=("word", "segment"), repeated=True)
     include: Sequence[str] = option((), choices=("logprobs", "progress"), repeated=True)
@@ -76,7 +79,7 @@ def read_form(form: FormData, task: str, settings: ServerSettings, has_speakers:
         fields,
         settings,
         task=task,
-        word_timestamps=words,
+        word_timestamps=words or response_format in SUBTITLE_FORMATS,
         language=language,
         hotwords=terms,
         known_speakers=known,
