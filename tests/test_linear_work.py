@@ -91,5 +91,14 @@ def test_subtitles(segment_length):
     assert_linear(write, 'a .&"(好アก\u0301\u1160\u200d', 10_000, ("a", "\u0301", ""), examples=15)
 
 
+@pytest.mark.parametrize("script", [None, "line", "cue"])
+def test_subtitles_of_timed_words(script):
+    def write(text):
+        words = tuple(Word(at / 100, at / 100, text[at : at + 3], 1) for at in range(0, len(text), 3))
+        Transcript((Segment(0, 100, text, words, script=script),), "de", 100).render("ass")
+
+    assert_linear(write, "aB3 .\n«!{ש\u00a0", 10_000, ("", " B.", ""), examples=6)
+
+
 def test_terms_in_a_string():
     assert_linear(checked_terms, 'a", \t\n=', 200_000, ("a\na", " ", "a"))

@@ -103,6 +103,16 @@ def test_version():
     assert run_without(SLOW_LIBRARIES, "main()", "--version").stdout == f"whisper-trt {version('whisper-trt')}\n"
 
 
+@pytest.mark.parametrize(("format", "sign"), [("ass", "{\\k"), ("json", '"words"')])
+def test_subtitles_and_json_have_word_times_without_being_asked(server, tmp_path, capsys, format, sign):
+    write_talk(audio := tmp_path / "a.wav")
+    assert main(["transcribe", str(audio), "--url", server.url, "--format", format]) == 0
+    assert sign in capsys.readouterr().out
+    output = tmp_path / f"a.{format}"
+    assert main(["stream", str(audio), "--url", server.url, "--pause-seconds", "1", "--output", str(output)]) == 0
+    assert sign in output.read_text()
+
+
 def test_several_formats_with_openai_whispers_flags(server, tmp_path, capsys):
     write_talk(tmp_path / "a.wav")
     command, out = ["transcribe", str(tmp_path / "a.wav"), "--url", server.url], tmp_path / "out"

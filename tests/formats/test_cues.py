@@ -43,6 +43,7 @@ def test_no_cue_or_line_ends_at_an_abbreviation_wherever_it_falls(language, whol
 def test_a_segment_that_ends_at_an_initial_runs_on_over_a_pause():
     [(_, _, cue)] = shown(said(" It is named after John F."), said(" Kennedy, I think.", 2.6))
     assert "John F. Kennedy" in cue
+    assert len(shown(said(" Let us take plan B."), said(" Peter will drive us there.", 4))) == 2
 
 
 @pytest.mark.parametrize(("word", "stop"), [("کتاب", "۔"), ("किताब", "।"), ("किताब", "॥")])

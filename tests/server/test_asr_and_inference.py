@@ -110,6 +110,13 @@ def test_inference_takes_whisper_cpps_usual_fields(server, accepted):
     assert metrics(server)["requests_total whisper_cpp"] == 2
 
 
+def test_every_route_times_the_words_of_subtitles(server):
+    asked = bazarr(server, "/asr", WAV, encode="true", output="ass", word_timestamps="false").text
+    assert asked == inference(server, response_format="ass").text == upload(server, WAV, response_format="ass").text
+    assert asked.count("{\\k") == 2
+    assert "words" not in bazarr(server, "/asr", WAV, encode="true", output="json").json()["segments"][0]
+
+
 def test_inference_in_each_format(server):
     assert inference(server, response_format="text").text == " apple bread\n"
     for form in ("srt", "vtt"):

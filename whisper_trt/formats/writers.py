@@ -23,7 +23,6 @@ _SUBRIP_MARKUP = re.compile(r"--(?=>)|[<{\\]|&(?=#?\w+;)")
 _ASS_ESCAPE = re.compile(r"\\(?=[Nnh])")  # FFmpeg draws WebVTT as ASS, and lets these through.
 _WORD_JOINER = "\u2060"
 _FORMULA_START = re.compile(r"^(?=[-=+@])")
-_NOT_UNICODE = re.compile(r"[\ud800-\udfff]")  # As Python holds the bytes of a file name that is not in UTF-8.
 # A paragraph is one line that starts with its time, so only Markdown's inline markup can occur in what was said.
 _MARKDOWN_MARKUP = re.compile(
     r"""[\\`*~]
@@ -41,10 +40,8 @@ def render(transcript: Transcript, format: str, layout: CueLayout | None = None)
     check_choice("format", format, FORMATS)
     transcript = as_stored(transcript)
     if format in _SUBTITLES:
-        text = _SUBTITLES[format](cues(transcript, layout, labelled=format == "srt"))
-    else:
-        text = _OTHERS[format](transcript)
-    return _NOT_UNICODE.sub("\N{REPLACEMENT CHARACTER}", text)
+        return _SUBTITLES[format](cues(transcript, layout, labelled=format == "srt"))
+    return _OTHERS[format](transcript)
 
 
 def labelled_line(segment: Segment) -> str:

@@ -37,6 +37,13 @@ def test_subtitles_have_the_originals_times_and_a_name_of_their_own(command, ger
     assert len(chat.requests) == 3  # The trial, and each sentence once.
 
 
+def test_a_longer_translation_is_cut_timed_and_marked_as_its_own_language_needs(local, german, chat, capsys):
+    chat.answer = lambda _: completion("זה משפט ארוך הרבה יותר מזה שנאמר כאן.")
+    assert main([*local, "talk.wav", "--format", "ass", *german, "--translate-to", "he"]) == 0
+    first = re.search(r"Dialogue: 0,0:00:(.*?),0:00:(.*?),Default,,0,0,0,,\u202b(.*)\u202c", capsys.readouterr().out)
+    assert float(first[2]) - float(first[1]) == pytest.approx(len(first[3]) / 20, abs=0.011)
+
+
 def test_beside_a_film_it_has_the_language_that_it_is_in(local, german):
     run = [*local, "talk.wav", "--beside", "--skip-existing"]
     assert [main([*run, *german]), main(run)] == [0, 0]
