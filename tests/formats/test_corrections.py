@@ -178,6 +178,28 @@ def test_words_follow_their_segments_times(start, end, expected):
     assert ([each[1:] for each in times(transcript.segments[1])], notes) == (expected, [])
 
 
+@pytest.mark.parametrize("by", [-2, 1, 30])
+def test_a_moved_segment_with_no_fingerprint_takes_its_words_along(by):
+    edits = ("segments", 1, "start", 10 + by), ("segments", 1, "end", 12.5 + by)
+    assert edited(TALK, *edits, released=True)[0].segments[1] == said(10 + by, "Then we left.")
+
+
+def test_any_edit_of_times_leaves_the_words_in_order_inside_their_segment():
+    chance = random.Random(5)
+    for _ in range(1000):
+        start, end = sorted(chance.choice([10, 12.5, chance.randrange(160) / 10]) for _ in range(2))
+        edits = [
+            ("start", start),
+            ("end", end),
+            ("text", chance.choice(["we", "So then we left too.", "Then we left."])),
+        ]
+        edits += [("words", 2, "end", 14)] * chance.randrange(2)
+        transcript, _ = edited(TALK, *(("segments", 1, *each) for each in edits), released=chance.random() < 0.3)
+        segment = transcript.segments[1]
+        edges = [segment.start, *(t for word in segment.words for t in (word.start, word.end)), segment.end]
+        assert edges == sorted(edges) and "".join(word.word for word in segment.words) == segment.text
+
+
 def test_a_segment_follows_its_words_times():
     transcript, notes = edited(TALK, ("segments", 1, "words", 2, "end", 14))
     assert (transcript.segments[1].end, times(transcript.segments[1])[2], notes) == (14, (" left.", 12, 14), [])

@@ -108,6 +108,25 @@ def test_any_editor_may_have_saved_it(encoding):
     assert transcript == first and len(notes) == (encoding == "cp1252")
 
 
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("It costs £5.", "cp1252"),
+        ("Voilà, très bien.", "cp1252"),
+        ("Привет, как дела?", "cp1251"),
+        ("能力を表す。", "cp932"),
+    ],
+)
+def test_a_few_letters_are_enough_to_tell_the_code_page(text, encoding):
+    data = Transcript((Segment(0, 2, text),), None, 2).render("json").encode(encoding)
+    assert read_document(data, "It")[0].text == text
+
+
+def test_numbers_may_be_spelled_in_other_ways():
+    data = b'{"version": 1.0, "segments": [{"start": "1.5", "end": 2, "text": "7", "channel": 1.0}]}'
+    assert read_document(data, "It")[0].segments == (Segment(1.5, 2, "7", channel=1),)
+
+
 def with_segment(**fields):
     return json.dumps({"segments": [{"start": 0, "end": 1, "text": "a"}, {"start": 1, "end": 2, "text": "b"} | fields]})
 
@@ -116,7 +135,7 @@ def with_segment(**fields):
     ("text", "message"),
     [
         ('{"version": 2, "parts": []}', "version 2 of the format, and this release reads up to 1. Upgrade"),
-        ('{"version": "1", "segments": []}', "at version: Expected `int"),
+        ('{"version": "one", "segments": []}', "at version: Expected `int"),
         ('{"segments": [],\n"text": "He said "no"."}', "delimiter at line 2, column 19, near"),
         ('{"segments": []}\n{"segments": []}', "more than one transcript: another starts on line 2"),
         ('{"segments": [{"speaker": "Ann", "speaker": "Bo"}]}', "'speaker' occurs twice"),

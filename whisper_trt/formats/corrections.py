@@ -67,27 +67,37 @@ def _with_times(segment: Segment, text: str, written: Fingerprint | None) -> tup
         words = retimed(words, text, start, end)
     is_doubtful = False
     if words:
-        first, last = words[0].start, max(word.end for word in words)
-        if not written or start_by or end_by:
-            is_doubtful = words_moved and (first < start or last > end)
-            pins_start, pins_end = (bool(by) and not words_moved for by in (start_by, end_by))
-            first, last = start if pins_start else max(first, start), end if pins_end else min(last, end)
-            words = _fitted(words, *((first, last) if first <= last else (start, end)))
-        elif words_moved:
+        first, last = _span(words)
+        if words_moved and written and not (start_by or end_by):
             start, end = min(start, first), max(end, last)
+        elif words_moved and (is_doubtful := first < start or last > end):
+            if _is_crowded_out(words, start, end):
+                words = _moved(words, max(min(first, end - (last - first)), start), 1)
+                first, last = _span(words)
+            words = _fitted(words, max(first, start), min(last, end))
+        elif not words_moved and (start_by or end_by):
+            first, last = start if start_by else max(first, start), end if end_by else min(last, end)
+            words = _fitted(words, *((first, last) if first < last else (start, end)))
     return replace(segment, start=start, end=end, text=text, words=words), is_doubtful
 
 
+def _span(words: Sequence[Word]) -> tuple[float, float]:
+    return words[0].start, max(word.end for word in words)
+
+
+def _is_crowded_out(words: Sequence[Word], start: float, end: float) -> bool:
+    """Whether a word would have no time left."""
+    return any((w.start < start and w.end <= start) or (w.end > end and w.start >= end) for w in words)
+
+
 def _fitted(words: tuple[Word, ...], start: float, end: float) -> tuple[Word, ...]:
-    """Only the first and the last change, unless one of them would have no time left."""
-    first, last = words[0].start, max(word.end for word in words)
-    if (first < start and words[0].end <= start) or (last > end and any(word.start >= end for word in words)):
+    """Only the first and the last change, if that is enough."""
+    if _is_crowded_out(words, start, end):
+        first, last = _span(words)
         words = _moved(words, start, (end - start) / (last - first) if last > first else 0)
-    fitted = [replace(word, end=min(word.end, end)) if word.end > end else word for word in words]
-    fitted = [replace(word, start=start, end=max(word.end, start)) if word.start < start else word for word in fitted]
+    fitted = [replace(word, start=max(word.start, start), end=min(word.end, end)) for word in words]
     fitted[0] = replace(fitted[0], start=start)
-    if last != end:
-        fitted[-1] = replace(fitted[-1], end=end)
+    fitted[-1] = replace(fitted[-1], end=end)
     return tuple(fitted)
 
 

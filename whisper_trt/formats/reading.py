@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 _LATEST_SECONDS = 10**8
 _NUMBERED_SPEAKER = re.compile(r"SPEAKER_(0[0-9]|[1-9][0-9]+)")
+_Shape = TypeVar("_Shape")
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=_LATEST_SECONDS)]
 _Channel = Annotated[int, msgspec.Meta(ge=0, lt=MOST_CHANNELS)]
 
@@ -54,9 +55,12 @@ class _Loss(msgspec.Struct):
     line: int | None = None
 
 
+class _Versioned(msgspec.Struct):
+    version: Annotated[int, msgspec.Meta(ge=1)] | None = None
+
+
 class _Document(msgspec.Struct):
     segments: list[_Segment]
-    version: Annotated[int, msgspec.Meta(ge=1)] | None = None
     text: str | None = None
     language: str | msgspec.UnsetType | None = msgspec.UNSET
     duration: _Seconds | None = None
@@ -87,16 +91,12 @@ def read_document(data: bytes, name: str, *, open_ended: bool = False) -> tuple[
     """
     text, notes = _decoded(data, name)
     fields = _parsed(text, f"{name} is not in UTF-8, and" if notes else name)
-    if isinstance(fields, dict) and isinstance(version := fields.get("version"), int) and version > VERSION:
+    if (version := _converted(fields, _Versioned, name).version) and version > VERSION:
         reason = f"has version {version} of the format, and this release reads up to {VERSION}. Upgrade whisper-trt."
         raise OptionError(f"{name} {reason}", "version")
-    try:
-        document = msgspec.convert(fields, _Document)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        reason, _, place = str(error).partition(" - at `$.")
-        raise _fault(name, place.rstrip("`") or "the top level", reason[:200]) from error
+    document = _converted(fields, _Document, name)
     _check_times(document, name)
-    if document.version:  # Other programs add fields of their own, but in our file one is a slip of the hand.
+    if version:  # Other programs add fields of their own, but in our file one is a slip of the hand.
         unknown = {key for each in fields["segments"] for key in each}.difference(_Segment.__struct_fields__)
         notes += [f"A segment has the unknown field {key[:80]!r}, which was ignored." for key in sorted(unknown)[:5]]
 
@@ -121,7 +121,7 @@ def _decoded(data: bytes, name: str) -> tuple[str, list[str]]:
 
         sample = b" ".join(each for each in data.split(b'"') if not each.isascii())
         try:
-            if encoding := chardet.detect(sample)["encoding"]:
+            if encoding := chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"]:
                 return data.decode(encoding), [f"{name} is not in UTF-8, and was read as {encoding}."]
         except UnicodeDecodeError:
             pass
@@ -148,6 +148,14 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"{key[:80]!r} occurs twice in the object that starts {str(members)[:80]}")
     return members
+
+
+def _converted(fields: Any, shape: type[_Shape], name: str) -> _Shape:
+    try:
+        return msgspec.convert(fields, shape, strict=False)  # A number may have been typed in quotes.
+    except (msgspec.ValidationError, UnicodeError) as error:
+        reason, _, place = str(error).partition(" - at `$.")
+        raise _fault(name, place.rstrip("`") or "the top level", reason[:200]) from error
 
 
 def _fault(name: str, place: str, reason: str) -> OptionError:
