@@ -14,12 +14,11 @@ from whisper_trt.formats.writers import FORMATS
 from whisper_trt.options import CueLayout, check_choice
 from whisper_trt.processes.channel import frame, receive_from
 from whisper_trt.processes.children import start_child
-from whisper_trt.results import Transcript
 from whisper_trt.schema import options_of
 from whisper_trt.server.fields import from_texts
 from whisper_trt.server.http.small_bodies import read_body
+from whisper_trt.server.http.text_headers import text_headers
 from whisper_trt.server.http.uploads import watch_client
-from whisper_trt.server.openai.bodies import text_headers
 from whisper_trt.server.refusals import Cause, Refusal, error_response
 from whisper_trt.server.tasks import run_with_helpers
 from whisper_trt.server.visit import Visit
@@ -50,7 +49,7 @@ async def write_subtitles(request: Request) -> Response:
     except ClientDisconnect:
         visit.record.outcome = "client_left"
         return Response(status_code=400)
-    return Response(subtitles, headers=text_headers(Transcript((), None, 0, tuple(notes))), media_type="text/plain")
+    return Response(subtitles, headers=text_headers(notes), media_type="text/plain")
 
 
 async def _write_in_child(body: bytearray, format: str, layout: CueLayout) -> tuple[bytes, list[str]]:
