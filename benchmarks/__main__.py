@@ -14,6 +14,7 @@ from pathlib import Path
 
 from benchmarks import (
     accuracy,
+    align,
     channels,
     conversation,
     files,
@@ -59,8 +60,10 @@ _SECTIONS: dict[str, Callable[[Setting], Figures]] = {
     "terms": terms.measure,
     "terms-streams": streams.measure_with_terms,
     "channels": channels.measure,
+    "align": align.measure,
     "speakers": partial(_import_and_measure, "speakers"),
     "speakers-file": partial(_import_and_measure, "speakers", function="measure_speed"),
+    "speakers-names": partial(_import_and_measure, "speakers", function="measure_names"),
     "speakers-streams": streams.measure_with_speakers,
     "scaling": windows.measure_scaling,
     "overload": streams.measure_overload,

@@ -38,7 +38,7 @@ def collection(speech: Path, name: str) -> list[Recording]:
 
 def readings(speech: Path, seconds: float) -> list[Recording]:
     """From the start of each chapter, about this much of consecutive utterances, with no pause added."""
-    groups = _by_chapter(speech)
+    groups = by_chapter(speech)
     entries, first, found = [entry for group in groups.values() for entry in group], 0, []
     read = cache(read_audio)
     for name, group in groups.items():
@@ -80,13 +80,13 @@ def save(path: Path, audio: Samples) -> Path:
 def chapters(speech: Path) -> list[Recording]:
     """LibriSpeech's dev-clean chapters under `speech`, each joined whole from its utterances."""
     joined = []
-    for name, entries in _by_chapter(speech).items():
+    for name, entries in by_chapter(speech).items():
         audio = np.concatenate([read_audio(entry["path"]) for entry in entries])
         joined.append(Recording(name, audio, " ".join(entry["text"] for entry in entries)))
     return joined
 
 
-def _by_chapter(speech: Path) -> dict[str, list[dict[str, Any]]]:
+def by_chapter(speech: Path) -> dict[str, list[dict[str, Any]]]:
     folder = speech / "librispeech"
     entries = map(json.loads, (folder / "manifest.jsonl").read_text().splitlines())
     clean = [entry | {"path": folder / entry["audio"]} for entry in entries if entry["split"] == "dev-clean"]

@@ -12,6 +12,7 @@ count in a file, and for a second at once in a stream. Set the engine's `refuse_
 
 import itertools
 import random
+import re
 import signal
 import threading
 import time
@@ -196,6 +197,8 @@ def answer(tokenizer, request, language="en"):
             Hypothesis((), (), 0.0, fields.ENDED, 0.0),
             languages=({spoken: 0.99} if isinstance(spoken, str) else spoken) | {"cy": 0.0001},
         )
+    if request.given and request.align:
+        return forced(tokenizer, request)
     if request.given:  # Its audio is hidden, and no word of these can be guessed.
         return Result(
             Hypothesis(request.given, (-9.0,) * len(request.given), -9.0 * len(request.given), fields.ENDED, 0.0)
@@ -214,6 +217,19 @@ def answer(tokenizer, request, language="en"):
     )
     aligns = request.align(hypothesis) if callable(request.align) else request.align
     return Result(hypothesis, tuple(times) if aligns else ())
+
+
+def forced(tokenizer, request):
+    """Each word of the given text is probable, and timed, if it is among the next two that are heard."""
+    heard, logprobs, times = hear(request.audio), [], []
+    for word in re.findall(r" ?[^ ]+", tokenizer.decode(request.given)):
+        count, names = len(tokenizer.encode(word)), [name for name, _, _ in heard[:2]]
+        if is_heard := (bare := word.strip(" .,").lower()) in names:
+            del heard[: names.index(bare)]
+        start, end = [frame / 50 for frame in heard.pop(0)[1:]] if heard else (times[-1:] or [0]) * 2
+        times += [start] * (not times) + np.linspace(start, end, count + 1)[1:].tolist()
+        logprobs += [-0.1 if is_heard else -15.0] * count
+    return Result(Hypothesis(request.given, tuple(logprobs), sum(logprobs), fields.ENDED, 0.0), tuple(times))
 
 
 def decoding_with(respond, requests, score=lambda request: answer(None, request)):

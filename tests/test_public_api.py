@@ -26,6 +26,8 @@ SEGMENT = "start end text words tokens temperature avg_logprob compression_ratio
 PARAMETERS = {
     "whisper_trt:Transcriber": "model options",
     "whisper_trt:Transcriber.transcribe": "self audio options",
+    "whisper_trt:Transcriber.align": "self audio text options",
+    **{f"whisper_trt:{client}.align": "self file text options" for client in ("Client", "AsyncClient")},
     "whisper_trt:Transcriber.close": "self",
     **{f"whisper_trt:{client}": "url api_key retry_seconds" for client in ("Client", "AsyncClient")},
     **{f"whisper_trt:{client}.transcribe": "self file options" for client in ("Client", "AsyncClient")},
@@ -53,6 +55,7 @@ FLAGS = {
         f"{CUES} split_channels format output_dir skip_existing ray track url api_key {DECODING} {ENGINE} {VOCABULARY}"
         f" {SPEAKERS} overwrite"
     ),
+    "align": f"{CUES} format output overwrite url api_key language track vad_threshold beam_size model device",
     "stream": f"{CUES} split_channels output overwrite real_time track url api_key {DECODING} {VOCABULARY} {LIVE}",
     "mic": (
         f"{CUES} split_channels list_devices device output overwrite save_audio url api_key {DECODING} {VOCABULARY}"
@@ -70,7 +73,7 @@ WHISPERLIVE_FLAGS = (
 )
 ROUTES = (
     "/ /page /health /metrics /v1/models /v1/models/{name:path} /v1/audio/transcriptions /v1/audio/translations "
-    "/v1/realtime /v1/listen /v2/listen /v1/subtitles /{path:path}"
+    "/v1/realtime /v1/listen /v2/listen /v1/subtitles /v1/audio/alignments /{path:path}"
 )
 METRICS = (
     "streams max_streams files max_files requests_total errors_total audio_seconds_total partial_latency_seconds "

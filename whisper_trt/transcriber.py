@@ -12,6 +12,7 @@ from whisper_trt.errors import EngineError, OptionError, StartupError, explainin
 from whisper_trt.keywords import own_keywords
 from whisper_trt.options import EngineOptions, TranscriptionOptions
 from whisper_trt.results import Transcript, log_warnings
+from whisper_trt.script import Script, check_script_options, parse_script, script_text
 
 if TYPE_CHECKING:
     import numpy as np
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from whisper_trt.engine.core import Engine
     from whisper_trt.engine.process.group import EngineGroup
     from whisper_trt.transcription.runtime import Runtime
+
+    _Audio = str | os.PathLike[str] | BinaryIO | np.ndarray
 
 
 @explaining_missing_packages()
@@ -83,15 +86,25 @@ class Transcriber:
         self._thread = threading.Thread(target=self._loop.run_forever, name="whisper-trt-loop", daemon=True)
         self._thread.start()
 
-    def transcribe(self, audio: "str | os.PathLike[str] | BinaryIO | np.ndarray", **options: Any) -> Transcript:
+    def transcribe(self, audio: "_Audio", **options: Any) -> Transcript:
         """`audio` is a file of any format and length, or mono samples at 16 kHz.
 
         The keywords are the fields of `TranscriptionOptions`. `speakers` is as it was given to this Transcriber, unless
         it is given here. Its models are loaded when they are first needed.
         """
+        return self._transcript(audio, {"speakers": self._options.speakers} | options)
+
+    def align(self, audio: "_Audio", text: str | os.PathLike[str], **options: Any) -> Transcript:
+        """Times a script. `text` is plain text, SRT or VTT: a string that holds it, or the `Path` of a file.
+
+        The keywords are `language`, `model`, `track`, `vad_threshold` and `beam_size`.
+        """
+        check_script_options(options)
+        return self._transcript(audio, options, parse_script(script_text(text)))
+
+    def _transcript(self, audio: "_Audio", options: dict[str, Any], script: Script | None = None) -> Transcript:
         if self._loop.is_closed():
             raise EngineError("This Transcriber has been closed.")
-        options.setdefault("speakers", self._options.speakers)
         asked = TranscriptionOptions(**own_keywords(options, TranscriptionOptions))
         if asked.model is not None and not self._model.find_model(asked.model):
             loaded = ", ".join(self._model.engines)
@@ -99,7 +112,7 @@ class Transcriber:
             raise OptionError(f"{problem} Load it with add_models.", "model")
         if asked.speakers:
             self._model.load_speakers(self._options.speaker_models)
-        file, model = self._recognizer.open_file(audio, asked), self._model.choose_model(asked)
+        file, model = self._recognizer.open_file(audio, asked, script=script), self._model.choose_model(asked)
         future = asyncio.run_coroutine_threadsafe(file.transcript(), self._loop)
         try:
             return log_warnings(replace(future.result(), model=model))

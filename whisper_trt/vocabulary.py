@@ -6,11 +6,11 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, dropwhile
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from whisper_trt.errors import OptionError
 from whisper_trt.schema import refusal
+from whisper_trt.text_files import read_text
 
 MAX_ENTRIES = 10_000  # Terms, and likewise replacements.
 MAX_ENTRY_CHARS = 100  # A term, or either side of a replacement.
@@ -102,20 +102,10 @@ def read_replacements(path: str | os.PathLike[str]) -> Replacements:
 def _read_list(
     path: str | os.PathLike[str], parse: Callable[[str], _Entry], gather: Callable[[list[_Entry]], _List], option: str
 ) -> _List:
-    import chardet
-
+    text = read_text(path, _MAX_FILE_BYTES, option)
     try:
-        with Path(path).open("rb") as file:
-            data = file.read(_MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise OptionError(f"Cannot read {path}: {error.strerror}.", option) from error
-    if len(data) > _MAX_FILE_BYTES:
-        raise OptionError(f"{path} is larger than the limit of {_MAX_FILE_BYTES} bytes.", option)
-    if (encoding := chardet.detect(data, max_bytes=_MAX_FILE_BYTES)["encoding"]) is None:
-        raise OptionError(f"{path} is not plain text. Save it as UTF-8.", option)
-    try:
-        return gather(list(_parse_column(data.decode(encoding), ";,", lambda cell: parse(_unquoted(cell)), option)))
-    except (OptionError, UnicodeError) as error:
+        return gather(list(_parse_column(text, ";,", lambda cell: parse(_unquoted(cell)), option)))
+    except OptionError as error:
         raise OptionError(f"In {path}: {error}", option) from error
 
 

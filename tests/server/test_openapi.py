@@ -55,6 +55,7 @@ def test_every_route_answers_as_described_with_the_key_and_without(server, docum
     bodies = {
         "transcribe": {"files": {"file": AUDIO}},
         "translate": {"files": {"file": AUDIO}},
+        "align": {"files": {"file": AUDIO}, "data": {"text": "apple bread\nchair"}},
         "inference": {"files": {"file": AUDIO}},
         "asr": {"files": {"audio_file": AUDIO}},
         "detectLanguage": {"files": {"audio_file": AUDIO}},

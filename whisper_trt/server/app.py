@@ -25,6 +25,7 @@ from whisper_trt.server.deepgram.files import DeepgramExchange
 from whisper_trt.server.deepgram.flux import serve_flux
 from whisper_trt.server.deepgram.grant import grant_token
 from whisper_trt.server.deepgram.live import serve_deepgram
+from whisper_trt.server.http.alignment import AlignmentExchange
 from whisper_trt.server.http.file_exchange import MODEL_HEADER, SUBSTITUTE_HEADER, FileEndpoint
 from whisper_trt.server.http.subtitles import write_subtitles
 from whisper_trt.server.openai.bodies import WARNINGS_HEADER
@@ -53,7 +54,7 @@ _LIVE_PROTOCOLS = {"/v1/realtime": "realtime"} | dict.fromkeys(
     ("/v1/listen", "/v2/listen", *_OTHER_DEEPGRAM_PATHS), "deepgram"
 )
 _FILE_PROTOCOLS = {"/v1/audio/transcriptions": "file", "/v1/audio/translations": "file", "/v1/listen": "deepgram_file"}
-_FILE_PROTOCOLS |= {"/inference": "whisper_cpp"}
+_FILE_PROTOCOLS |= {"/inference": "whisper_cpp", "/v1/audio/alignments": "alignment"}
 _TOKEN_PROTOCOLS = {"/v1/auth/grant": "deepgram_token", "/v1/realtime/client_secrets": "realtime_token"}
 
 
@@ -86,6 +87,7 @@ def create_app(model: Runtime, settings: ServerSettings, shared: Shared | None =
         Route("/v1/models/{name:path}", retrieve_model),
         Route("/v1/audio/transcriptions", FileEndpoint(partial(OpenAIExchange, "transcribe")), methods=["POST"]),
         Route("/v1/audio/translations", FileEndpoint(partial(OpenAIExchange, "translate")), methods=["POST"]),
+        Route("/v1/audio/alignments", FileEndpoint(AlignmentExchange), methods=["POST"]),
         Route("/v1/listen", FileEndpoint(DeepgramExchange), methods=["POST"]),
         Route("/asr", FileEndpoint(AsrExchange), methods=["POST"]),
         Route("/detect-language", FileEndpoint(DetectionExchange), methods=["POST"]),

@@ -7,10 +7,11 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from whisper_trt.formats.writers import FORMATS
-from whisper_trt.options import LiveOptions
+from whisper_trt.options import CueLayout, LiveOptions
 from whisper_trt.schema import Option, options_of
 from whisper_trt.server.asr_webservice import ERROR_HEADER, AsrParameters
 from whisper_trt.server.deepgram.query import FileParameters
+from whisper_trt.server.http.alignment import ALIGNMENT, AlignmentFields
 from whisper_trt.server.openai.form import FormFields
 from whisper_trt.server.refusals import Cause
 from whisper_trt.server.whisper_cpp import InferenceFields
@@ -97,8 +98,8 @@ def _probe(name: str, summary: str, body: Schema) -> Schema:
 _PUBLIC: Schema = {"security": []}
 _TIMES = {"start": _NUMBER, "end": _NUMBER}
 _WORDS = _list(_object("word start end", word=_TEXT, **_TIMES))
-_SEGMENT = _object("start end text", **_TIMES, text=_TEXT, language=_TEXT, channel=_WHOLE, speaker=_TEXT)
-_LOSSES = _list(_object("kind start end", kind=_TEXT, **_TIMES, channel={"type": ["integer", "null"]}))
+_SEGMENT = _object("start end text", **_TIMES, text=_TEXT, language=_TEXT, channel=_WHOLE, speaker=_TEXT, words=_WORDS)
+_LOSSES = _list(_object("kind start end", kind=_TEXT, **_TIMES, channel={"type": ["integer", "null"]}, line=_WHOLE))
 _SCHEMAS = {
     "Error": _object(
         "error",
@@ -175,6 +176,20 @@ _READS = {
 _POSTS = {
     "/v1/audio/transcriptions": _operation("transcribe", "Transcribe a file, as in OpenAI's API", _TRANSCRIPT, _FORM),
     "/v1/audio/translations": _operation("translate", "Translate a file into English", _TRANSCRIPT, _FORM),
+    "/v1/audio/alignments": _operation(
+        "align",
+        "Time a script: plain text, SRT or VTT, sent as text or as a file",
+        {_JSON: _named("Transcript"), "text/plain": _TEXT, "text/vtt": _TEXT},
+        _body(
+            _object(
+                "file text",
+                file=_BYTES,
+                text=_TEXT,
+                **_described({**ALIGNMENT.options, **options_of(AlignmentFields, CueLayout)}),
+            ),
+            "multipart/form-data",
+        ),
+    ),
     "/v1/listen": _operation(
         "listen",
         "Transcribe a file, as in Deepgram's API",
@@ -216,7 +231,7 @@ _POSTS = {
         "writeSubtitles",
         "Subtitles or minutes from segments",
         {"text/plain": _TEXT},
-        _parameters("query", {"format": _one_of(*FORMATS) | {"default": "srt"}}),
+        _parameters("query", {"format": _one_of(*FORMATS) | {"default": "srt"}, **_described(options_of(CueLayout))}),
         _body(_object("segments", segments=_list(_SEGMENT), duration=_NUMBER, warnings=_list(_TEXT))),
     ),
     "/v1/auth/grant": _operation(

@@ -19,7 +19,9 @@ from whisper_trt.engine.process.pool import EnginePool, Seat
 from whisper_trt.engine.requests import Outcome, Plan, VoicesRequest, check_options
 from whisper_trt.errors import AudioError, OptionError
 from whisper_trt.options import TranscriptionOptions
+from whisper_trt.script import Script
 from whisper_trt.speakers.voices import LocalVoices
+from whisper_trt.transcription.alignment.recording import ScriptAlignment
 from whisper_trt.transcription.enrolment import Enroller
 from whisper_trt.transcription.files.recording import FileTranscription, SharedByFiles
 from whisper_trt.transcription.live.channel import Seated, SharedBySessions
@@ -86,9 +88,14 @@ class Recognizer:
         name: str | None = None,
         max_seconds: float = math.inf,
         turn: AbstractAsyncContextManager[None] | None = None,
+        script: Script | None = None,
     ) -> FileTranscription:
-        """A path or a descriptor is read in a child process, a file object in this one. `turn` is held meanwhile."""
+        """A path or a descriptor is read in a child process, a file object in this one. `turn` is held meanwhile.
+
+        With a `script`, the transcript is that script, timed.
+        """
         self.check(options)
+        options = replace(options, word_timestamps=True) if script else options
         report, track, split = ReadingReport(), options.track, options.split_channels
         name = name or str(audio if isinstance(audio, str | os.PathLike) else getattr(audio, "name", "The audio"))
         if isinstance(audio, np.ndarray):
@@ -102,7 +109,11 @@ class Recognizer:
         model = self.runtime.choose_model(options)
         new_transcriber = partial(self._transcriber, self.runtime.pools[model], options.without_samples())
         shared = replace(self._files[model], reader_semaphore=turn) if turn else self._files[model]
-        return FileTranscription(chunks, report, name, options, new_transcriber, shared)
+        transcription = chunks, report, name, options, new_transcriber, shared
+        if script:
+            pool = self.runtime.pools[model]
+            return ScriptAlignment(script, partial(_run, pool), pool.checkpoint.tokenizer, *transcription)
+        return FileTranscription(*transcription)
 
     def _check_model(self, model: str, options: TranscriptionOptions) -> None:
         try:

@@ -93,7 +93,7 @@ class FileExchange(ABC):
                 self._model_headers, limit = _headers_of(self.model), self.service.settings.max_file_seconds
                 turn = turn_to_read(upload, self.service, self._note_waiting)
                 file = self.service.recognizer.open_file(
-                    upload.file, upload.options, name=upload.name, max_seconds=limit, turn=turn
+                    upload.file, upload.options, name=upload.name, max_seconds=limit, turn=turn, script=upload.script
                 )
                 await run_with_helpers(self._transcribe(file), self.meanwhile(file), watch_client(self.request))
 

@@ -14,6 +14,7 @@ from whisper_trt.audio.files.decoding import ReadingReport
 from whisper_trt.audio.files.readers import Descriptor
 from whisper_trt.errors import AudioError, TooLongError
 from whisper_trt.options import TranscriptionOptions
+from whisper_trt.script import Script
 from whisper_trt.server.refusals import Cause, Refusal
 from whisper_trt.server.service import Service
 from whisper_trt.server.settings import MEGABYTE
@@ -27,6 +28,7 @@ class Upload:
     file: Descriptor  # It has no name, so a server that is killed leaves no recordings behind.
     name: str  # The client's, for messages. Its extension tells the format of a file with no header.
     options: TranscriptionOptions
+    script: Script | None = None  # To be timed, in place of a transcript.
 
 
 def check_stated_size(request: Request, service: Service) -> None:
