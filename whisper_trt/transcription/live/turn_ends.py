@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from whisper_trt.results import Segment
+from whisper_trt.sentence_ends import ends_in_stop
 from whisper_trt.transcription.text.numbers import ends_in_number, spells_on
-from whisper_trt.transcription.text.words import ends_sentence
 
 # The seconds of silence after which it is as likely as not that the speaker has finished.
 _AFTER_SENTENCE, _AFTER_NUMBER, _IN_MID_SENTENCE = 0.3, 1.0, 2.0
@@ -45,4 +45,4 @@ class Judgement:
 
 
 def is_finished(text: str) -> bool:
-    return ends_sentence(text) and not text.rstrip().endswith("..")
+    return ends_in_stop(text) and not text.rstrip().endswith("..")
