@@ -28,7 +28,7 @@ from whisper_trt.server.deepgram.live import serve_deepgram
 from whisper_trt.server.http.alignment import AlignmentExchange
 from whisper_trt.server.http.file_exchange import MODEL_HEADER, SUBSTITUTE_HEADER, FileEndpoint
 from whisper_trt.server.http.subtitles import write_subtitles
-from whisper_trt.server.openai.bodies import WARNINGS_HEADER
+from whisper_trt.server.http.text_headers import WARNINGS_HEADER
 from whisper_trt.server.openai.client_secrets import create_client_secret
 from whisper_trt.server.openai.files import OpenAIExchange
 from whisper_trt.server.openai.models import list_models, retrieve_model

@@ -18,8 +18,8 @@ from whisper_trt.schema import Schema, option, options_of
 from whisper_trt.server.fields import from_texts, read_request
 from whisper_trt.server.http.file_exchange import FileExchange, whole_transcript
 from whisper_trt.server.http.multipart import check_is_form, received_form
+from whisper_trt.server.http.text_headers import text_headers
 from whisper_trt.server.http.uploads import Upload
-from whisper_trt.server.openai.bodies import text_headers
 from whisper_trt.server.refusals import Cause, Refusal, empty_response
 from whisper_trt.transcription.events import Text
 from whisper_trt.transcription.files.recording import FileTranscription
@@ -79,7 +79,7 @@ class AsrExchange(FileExchange):
         name = quote(f"{self._name}.{output}", safe="", errors="replace")
         headers = {"Asr-Engine": "whisper-trt", "Content-Disposition": f'attachment; filename="{name}"'}
         text = await run_in_threadpool(render, transcript, output)
-        return Response(text, headers=headers | text_headers(transcript), media_type="text/plain")
+        return Response(text, headers=headers | text_headers(transcript.warnings), media_type="text/plain")
 
     async def refuse(self, refusal: Refusal) -> Response:
         return asr_error(refusal)

@@ -17,8 +17,9 @@ from whisper_trt.schema import Schema, option, options_of
 from whisper_trt.server.fields import from_texts, read_request
 from whisper_trt.server.http.file_exchange import FileExchange, whole_transcript
 from whisper_trt.server.http.multipart import check_is_form, received_form
+from whisper_trt.server.http.text_headers import text_headers
 from whisper_trt.server.http.uploads import Upload
-from whisper_trt.server.openai.bodies import text_headers, verbose_details, warnings
+from whisper_trt.server.openai.bodies import verbose_details, warnings
 from whisper_trt.server.refusals import Refusal, refusal_response
 from whisper_trt.transcription.files.recording import FileTranscription
 from whisper_trt.wire_names import WHISPER_CPP
@@ -82,7 +83,7 @@ class InferenceExchange(FileExchange):
         text = "".join(f" {line}\n" for segment in transcript.segments if (line := labelled_line(segment)))
         if media_type := _MEDIA_TYPES.get(self._format):
             content = text if self._format == "text" else render(transcript, self._format)
-            return Response(content, headers=text_headers(transcript), media_type=media_type)
+            return Response(content, headers=text_headers(transcript.warnings), media_type=media_type)
         body = {"text": text} | warnings(transcript.warnings) | loss_fields(transcript.losses)
         if self._format == "verbose_json":
             body |= verbose_details(transcript, self._options)

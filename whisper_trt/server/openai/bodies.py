@@ -12,16 +12,15 @@ from whisper_trt.languages import LANGUAGE_NAMES
 from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment, Transcript, Word, loss_fields, speaker_fields
+from whisper_trt.server.http.text_headers import text_headers
 from whisper_trt.server.openai.form import FileRequest
 
-WARNINGS_HEADER = "X-Transcription-Warnings"
-_MOST_HEADER_BYTES = 3000
 _TEXT_TYPES = {"srt": "text/plain", "vtt": "text/vtt", "ass": "text/plain", "md": "text/markdown"}
 _MEL_FRAMES_A_SECOND = 100
 
 
 def transcript_response(transcript: Transcript, request: FileRequest, tokenizer: Tokenizer | None) -> Response:
-    form, headers = request.response_format, text_headers(transcript)
+    form, headers = request.response_format, text_headers(transcript.warnings)
     if form == "text":
         labelled = request.options.split_channels or request.options.speakers
         text = render(transcript, "txt") if labelled else transcript.text + "\n"
@@ -41,12 +40,6 @@ def transcript_response(transcript: Transcript, request: FileRequest, tokenizer:
             segment_event(index, each, form, request.names) for index, each in enumerate(transcript.segments)
         ]
     return Response(json.dumps(body, ensure_ascii=False), media_type="application/json")
-
-
-def text_headers(transcript: Transcript) -> dict[str, str]:
-    """For a body that has no room for anything but the text."""
-    warned = {WARNINGS_HEADER: _as_header(transcript.warnings)} if transcript.warnings else {}
-    return {"X-Content-Type-Options": "nosniff", **warned}
 
 
 def segment_id(index: int) -> str:
@@ -87,14 +80,6 @@ def logprobs(tokenizer: Tokenizer | None, segments: Sequence[Segment]) -> dict[s
     return {
         "logprobs": [{"token": own.decode(errors="replace"), "bytes": list(own), "logprob": p} for own, p in tokens]
     }
-
-
-def _as_header(messages: Sequence[str]) -> str:
-    """Proxies refuse a response whose headers pass 4 KB."""
-    sizes = itertools.accumulate(len(json.dumps(message)) + 2 for message in messages)
-    fitting = sum(size <= _MOST_HEADER_BYTES for size in sizes)
-    rest = [f"{len(messages) - fitting} more warnings do not fit here. Ask for the format json."]
-    return json.dumps([*messages[:fitting], *rest * (fitting < len(messages))])
 
 
 def warnings(messages: Sequence[str]) -> dict[str, Any]:
