@@ -1,11 +1,13 @@
 """Scripts with lines added and dropped, timed against recordings whose lines' starts are known."""
 
+import asyncio
 import itertools
 import json
 import random
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +15,15 @@ import numpy as np
 
 from benchmarks.setting import Figures, Setting
 from benchmarks.speech import by_chapter
-from whisper_trt import Transcriber
 from whisper_trt.audio.files.decoding import read_audio
 from whisper_trt.audio.samples import SAMPLE_RATE, Samples
 from whisper_trt.errors import OptionError
+from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Transcript
+from whisper_trt.script import parse_script
+from whisper_trt.transcriber import load_model
+from whisper_trt.transcription.recognizer import Recognizer
+from whisper_trt.transcription.runtime import Runtime
 
 _CHAPTERS = 4
 _CHANGED = 0.1  # The share of lines that are dropped, and that have a line added before them.
@@ -36,29 +42,30 @@ class Case(NamedTuple):
 
 
 def measure(setting: Setting) -> Figures:
-    figures = {}
-    with Transcriber(**vars(setting.options(setting.variants[0]))) as model:
-        for name, cases in collections(setting.speech).items():
-            counts: Counter[str] = Counter()
-            seconds = {"transcribe": 0.0, "align": 0.0}
-            clock = time.process_time if setting.device == "cpu" else time.perf_counter
-            for audio, lines in cases:
-                began = clock()
-                model.transcribe(audio)
-                between = clock()
-                try:
-                    counts += score(lines, model.align(audio, "\n".join(line.text for line in lines)))
-                except OptionError:
-                    counts += Counter(refused=1, spoken=sum(line.start is not None for line in lines))
-                seconds["transcribe"] += between - began
-                seconds["align"] += clock() - between
-            figures[name] = {
-                **{key: counts[key] for key in ("spoken", "wrongly_reported", "unspoken", "reported", "refused")},
-                "percent_within_0.3_s": 100 * counts["near"] / counts["spoken"],
-                "percent_within_1_s": 100 * counts["within_a_second"] / counts["spoken"],
-                "speed_over_transcription": seconds["transcribe"] / seconds["align"],
-            }
-    return figures
+    clock = time.process_time if setting.device == "cpu" else time.perf_counter
+    with closing(load_model(setting.options(setting.variants[0]))) as model:
+        return {name: asyncio.run(_measure(model, cases, clock)) for name, cases in collections(setting.speech).items()}
+
+
+async def _measure(model: Runtime, cases: list[Case], clock: Callable[[], float]) -> Figures:
+    """Timing a script begins by transcribing with word times, which is done at its last report of progress."""
+    recognizer, counts, transcribing, in_all = Recognizer(model), Counter[str](), 0.0, 0.0
+    progress: list[float] = []
+    for audio, lines in cases:
+        progress.append(began := clock())
+        script = parse_script("\n".join(line.text for line in lines))
+        file = recognizer.open_file(audio, TranscriptionOptions(), script=script)
+        try:
+            counts += score(lines, await file.transcript(lambda _: progress.append(clock())))
+        except OptionError:
+            counts += Counter(refused=1, spoken=sum(line.start is not None for line in lines))
+        transcribing, in_all = transcribing + progress[-1] - began, in_all + clock() - began
+    return {
+        **{key: counts[key] for key in ("spoken", "wrongly_reported", "unspoken", "reported", "refused")},
+        "percent_within_0.3_s": 100 * counts["near"] / counts["spoken"],
+        "percent_within_1_s": 100 * counts["within_a_second"] / counts["spoken"],
+        "speed_over_transcription": transcribing / in_all,
+    }
 
 
 def score(lines: list[Line], timed: Transcript) -> Counter[str]:

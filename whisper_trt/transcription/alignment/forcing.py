@@ -30,7 +30,7 @@ _FASTEST_UNIT_SECONDS, _SLOW_UNIT_SECONDS = 0.08, 0.5
 _MOST_MISSES = 4  # Of parts in a row that the transcript has no trace of. It bounds the work on a long run of them.
 _CONTEXT_WORDS = 2
 _LEAST_LOGPROB = math.log(0.05)
-_OPTIONS = TranscriptionOptions(beam_size=1)
+GREEDY = TranscriptionOptions(beam_size=1)
 
 _Passage = list[tuple[Part, ScriptWord]]
 
@@ -49,7 +49,7 @@ class Forcer:
         await together(self._judge(*run) for run in _runs_in_doubt(parts, duration))
         words = [(part, word) for part in parts if part.is_said for word in part.voiced]
         _guess_times(words, duration)
-        await together(map(self._retime, self._passages(words)))
+        await together(map(self._retime, await asyncio.to_thread(list, self._passages(words))))
 
     async def _judge(self, parts: list[Part], earliest: float, latest: float) -> None:
         """Each is tried where the transcript has something like it, or else in what the one before has left."""
@@ -114,7 +114,7 @@ class Forcer:
         async with self.semaphore:
             audio = without_hum(self.read(span))
             request = Request(
-                audio=audio, options=_OPTIONS, language=language, given=tuple(tokens), timestamps=False, align=True
+                audio=audio, options=GREEDY, language=language, given=tuple(tokens), timestamps=False, align=True
             )
             result = await self.run(partial(_write, request, must_be_heard))
         return self._words(texts, result, Window((span,), self.speech.speech_in(span))) if result else []

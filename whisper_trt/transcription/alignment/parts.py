@@ -78,7 +78,7 @@ def matched_parts(script: Script, transcript: Transcript) -> list[Part]:
             if paired:
                 own, alike = [heard[index] for _, index in paired], sum(agree(a, heard[b].unit) for a, b in paired)
                 word.times, word.probability = (own[0].times[0], own[-1].times[1]), own[0].probability
-                word.is_exact = alike == len(word.units) and all(each.is_word for each in own)
+                word.is_exact = word.units == tuple(each.unit for each in own if each.is_word)
                 word.follows_extra = paired[0][1] > last + 2  # One more may be this word's, heard as two.
                 agreed, last, part.language = agreed + alike, paired[-1][1], own[0].language
         part.agreed, part.is_said = agreed, agreed > 0 and agreed >= min(_SURE_SHARE * part.size, _SURE_COUNT)

@@ -7,26 +7,30 @@ import tempfile
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
 
-from whisper_trt.audio.samples import WINDOW_SAMPLES, Samples, sanitize, to_samples
-from whisper_trt.engine.requests import Outcome, Priority
+from whisper_trt.audio.samples import Samples, sanitize, to_samples
+from whisper_trt.engine.requests import Outcome, Request, Result, Searches
 from whisper_trt.errors import DecodingError
 from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.results import Segment, Transcript, describe_losses
 from whisper_trt.script import Script
-from whisper_trt.transcription.alignment.forcing import Forcer, together
+from whisper_trt.transcription.alignment.forcing import GREEDY, Forcer, together
 from whisper_trt.transcription.alignment.parts import check_match, matched_parts, results_of
 from whisper_trt.transcription.files.channels import Cut
 from whisper_trt.transcription.files.recording import FileTranscription
 from whisper_trt.transcription.speech.spans import Span
 from whisper_trt.transcription.speech.windows import Window
+from whisper_trt.transcription.text.segments import with_words
 from whisper_trt.transcription.window.ladder import Run
+from whisper_trt.transcription.window.reading import read_words
 
 _STORED = np.dtype(np.float16)
 _SHORTEST_BLANK = to_samples(4)
+_BLANK_WINDOW = to_samples(15)  # Whisper gives up on a window that is mostly music.
 _QUIET = 0.1  # Times the power of the whole recording.
 
 
@@ -88,10 +92,14 @@ class ScriptAlignment(FileTranscription):
     async def _hear_blanks(self, heard: Transcript, audio: _StoredAudio) -> list[Segment]:
         """The VAD misses singing. What the model invents for mere music does no harm, since no line matches it."""
 
-        async def hear(span: Span) -> tuple[Segment, ...]:
+        async def hear(span: Span) -> list[Segment]:
             async with self._shared.window_semaphore:
-                window = Window((span,), (span,))
-                return (await self._channels[0].transcriber.final(window, audio.read(span), Priority.FILE)).segments
+                request = Request(
+                    audio=audio.read(span), options=GREEDY, language=heard.language, timestamps=False, align=True
+                )
+                language, result = await self._run(partial(_search_once, request, self._tokenizer.multilingual))
+            words = read_words(self._tokenizer, Window((span,), (span,)), result)
+            return [with_words(Segment(0, 0, "", language=language), words)] if words else []
 
         loud = await self._in_thread(list, filter(audio.is_loud, _blanks(heard)))
         return [segment for segments in await together(map(hear, loud)) for segment in segments]
@@ -112,6 +120,14 @@ def _blanks(heard: Transcript) -> Iterator[Span]:
     for blank in map(Span, starts, ends):
         if blank.length >= _SHORTEST_BLANK:
             edges = (
-                np.linspace(blank.start, blank.end, math.ceil(blank.length / WINDOW_SAMPLES) + 1).astype(int).tolist()
+                np.linspace(blank.start, blank.end, math.ceil(blank.length / _BLANK_WINDOW) + 1).astype(int).tolist()
             )
             yield from map(Span, edges, edges[1:])
+
+
+def _search_once(request: Request, is_multilingual: bool) -> Searches[tuple[str, Result]]:
+    """A plan. The ladder would spend all its retries on music."""
+    language = request.language or ("" if is_multilingual else "en")
+    if not language:
+        language = next(iter((yield replace(request, align=False)).languages))
+    return language, (yield replace(request, language=language))
