@@ -19,8 +19,8 @@ from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Word
 from whisper_trt.transcription.alignment.parts import Part, ScriptWord
 from whisper_trt.transcription.speech.spans import Span
-from whisper_trt.transcription.speech.windows import LONGEST_KEPT_GAP, Window
-from whisper_trt.transcription.text.timing import place
+from whisper_trt.transcription.speech.windows import LONGEST_KEPT_GAP, PAUSE, Window
+from whisper_trt.transcription.text.timing import place, stretch_of
 from whisper_trt.transcription.window.guards import owes_little_to_audio
 from whisper_trt.transcription.window.ladder import Run
 
@@ -132,7 +132,15 @@ class Forcer:
             own = hypothesis.logprobs[edges.searchsorted(first, "right") - 1 : edges.searchsorted(last)]
             words.append(Word(start, end, text, sum(map(math.exp, own)) / len(own)))
             first += len(text.encode())
-        return place(window, words)
+        first_word, *rest = place(window, words)
+        # The alignment must begin where the window does, which can leave the first word alone in the silence there.
+        if (
+            rest
+            and to_samples(rest[0].start - first_word.end) > PAUSE
+            and not window.speech_in(stretch_of([first_word]))
+        ):
+            first_word = replace(first_word, start=rest[0].start, end=rest[0].start)
+        return [first_word, *rest]
 
 
 def _write(request: Request, must_be_heard: bool) -> Searches[Result | None]:
