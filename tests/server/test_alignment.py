@@ -60,6 +60,18 @@ def test_words_and_lines_that_the_transcript_lacks_are_found_in_the_audio(server
     assert [word.start for word in timed.segments[2].words] == pytest.approx([5.1, 5.4, 5.7, 6.0], abs=0.07)
 
 
+def test_lines_that_the_vad_misses_are_found(server, audio, monkeypatch):
+    """As in a song."""
+    classify = scripted.ScriptedVad.classify
+
+    def deaf_after_4_s(*arguments):
+        return [own * (np.arange(len(own)) < 4.5 / 0.032) for own in classify(*arguments)]
+
+    monkeypatch.setattr(scripted.ScriptedVad, "classify", deaf_after_4_s)
+    timed = Client(server.url).align(audio, "\n".join([SAID[0], SAID[3]]))
+    assert [each.start for each in timed.segments] == pytest.approx([STARTS[0], STARTS[3]], abs=0.15)
+
+
 def test_an_unspoken_sentence_is_not_squeezed_into_its_paragraph(server, audio):
     first, last = f"{SAID[0]} {SAID[1]}.".capitalize(), f"{SAID[2]} {SAID[3]}.".capitalize()
     timed = Client(server.url).align(audio, f"{first} Nobody ever said any of this. {last}")
@@ -69,7 +81,7 @@ def test_an_unspoken_sentence_is_not_squeezed_into_its_paragraph(server, audio):
 def test_cues_from_a_file_keep_their_lines(server):
     cues = ["apple bread\nchair dance", "earth\nfield\nglass horse"]
     srt = "".join(f"7\r\n01:00:00,000 --> 00:00:00,000\r\n{cue}\r\n\r\n" for cue in cues).encode("utf-16")
-    blocks = post(server, {"text": ("a.srt", srt)}, response_format="srt").text.strip().split("\n\n")
+    blocks = post(server, {"text": ("a.srt", srt)}, response_format="srt").raise_for_status().text.strip().split("\n\n")
     assert [block.split("\n", 2)[2] for block in blocks] == cues
     assert [block.split("\n")[1][:8] for block in blocks][1] == "00:00:05"
 
@@ -79,6 +91,7 @@ def test_cues_from_a_file_keep_their_lines(server):
     [
         ({}, "text", "Send the script"),
         ({"text": "Call me Ishmael. Some years ago, an apple fell."}, "text", "does not match the recording"),
+        ({"text": f"{SAID[0]}\nCall me Ishmael, as some years ago."}, "text", "does not match the recording"),
         ({"text": "apple", "task": "translate"}, "task", "does not apply"),
         ({"text": "apple", "response_format": "doc"}, "response_format", "srt"),
     ],

@@ -43,12 +43,14 @@ class Forcer:
     speech: Window  # The whole recording.
     semaphore: asyncio.Semaphore  # A window holds it while it is in the engine.
 
-    async def settle(self, parts: Sequence[Part]) -> None:
-        """Judges the parts that are in doubt, and gives times to every voiced word of those that were said."""
-        duration = self.speech.end / SAMPLE_RATE
-        await together(self._judge(*run) for run in _runs_in_doubt(parts, duration))
+    async def judge(self, parts: Sequence[Part]) -> None:
+        """Of those that are in doubt, marks and times the ones that were said."""
+        await together(self._judge(*run) for run in _runs_in_doubt(parts, self.speech.end / SAMPLE_RATE))
+
+    async def time(self, parts: Sequence[Part]) -> None:
+        """Gives times to every voiced word of those that were said."""
         words = [(part, word) for part in parts if part.is_said for word in part.voiced]
-        _guess_times(words, duration)
+        _guess_times(words, self.speech.end / SAMPLE_RATE)
         await together(map(self._retime, await asyncio.to_thread(list, self._passages(words))))
 
     async def _judge(self, parts: list[Part], earliest: float, latest: float) -> None:

@@ -17,7 +17,7 @@ from whisper_trt.transcription.text.words import is_unspaced
 
 _SHORTEST_SENTENCE = 6  # In units. A shorter one is too easily misheard to be judged apart from its line.
 _SURE_SHARE, _SURE_COUNT = 2 / 3, 8  # Of a part's units. With either many heard, it was said.
-_LEAST_SHARE = 0.2  # Of the shorter text. With fewer units in common, the script is another recording's.
+_LEAST_SHARE = 0.5  # Of the shorter text. Two calls to one firm, or episodes of a show, have some lines in common.
 _SHORTEST_SEGMENT_SECONDS = 0.1
 _QUOTED_CHARACTERS = 60
 
@@ -39,7 +39,6 @@ class Part:
 
     line: Line
     words: list[ScriptWord] = field(default_factory=list)
-    agreed: int = 0  # Of its units, those that the transcript has.
     is_said: bool = False
     language: str | None = None
 
@@ -81,14 +80,15 @@ def matched_parts(script: Script, transcript: Transcript) -> list[Part]:
                 word.is_exact = word.units == tuple(each.unit for each in own if each.is_word)
                 word.follows_extra = paired[0][1] > last + 2  # One more may be this word's, heard as two.
                 agreed, last, part.language = agreed + alike, paired[-1][1], own[0].language
-        part.agreed, part.is_said = agreed, agreed > 0 and agreed >= min(_SURE_SHARE * part.size, _SURE_COUNT)
+        part.is_said = agreed > 0 and agreed >= min(_SURE_SHARE * part.size, _SURE_COUNT)
         _drop_strays(part.words)
         _drop_strays(reversed(part.words))
     return parts
 
 
 def check_match(parts: Sequence[Part], transcript: Transcript) -> None:
-    common, heard = sum(part.agreed for part in parts if part.is_said), sum(1 for _ in _heard_units(transcript))
+    """Refuses the script of another recording, once every part has been judged."""
+    common, heard = sum(part.size for part in parts if part.is_said), sum(1 for _ in _heard_units(transcript))
     if not common or common < _LEAST_SHARE * min(heard, sum(part.size for part in parts)):
         found = f"Its speech begins {_quoted(transcript.text)}." if heard else "No speech was heard in it."
         advice = "If the script is right, give its language, or use a larger model."

@@ -82,9 +82,11 @@ class ScriptAlignment(FileTranscription):
             segments = sorted([*heard.segments, *missed], key=lambda segment: segment.start)
             fuller = replace(heard, segments=tuple(segments), language=(language := language or missed[0].language))
             parts = await self._in_thread(matched_parts, self._script, fuller)
-        await self._in_thread(check_match, parts, heard)
         whole = Window((Span(0, audio.samples),), tuple(self._speech))
-        await Forcer(self._run, self._tokenizer, audio.read, whole, self._shared.window_semaphore).settle(parts)
+        forcer = Forcer(self._run, self._tokenizer, audio.read, whole, self._shared.window_semaphore)
+        await forcer.judge(parts)
+        await self._in_thread(check_match, parts, heard)
+        await forcer.time(parts)
         segments, losses = await self._in_thread(results_of, parts, self._script)
         warnings = *self._report.warnings, *describe_losses(losses)
         return replace(heard, segments=tuple(segments), language=language, warnings=warnings, losses=tuple(losses))
@@ -98,7 +100,7 @@ class ScriptAlignment(FileTranscription):
                     audio=audio.read(span), options=GREEDY, language=heard.language, timestamps=False, align=True
                 )
                 language, result = await self._run(partial(_search_once, request, self._tokenizer.multilingual))
-            words = read_words(self._tokenizer, Window((span,), (span,)), result)
+            words = read_words(self._tokenizer, Window((span,), speech=()), result)
             return [with_words(Segment(0, 0, "", language=language), words)] if words else []
 
         loud = await self._in_thread(list, filter(audio.is_loud, _blanks(heard)))

@@ -43,7 +43,8 @@ def _spelled(number: str, language: str | None) -> str:
     if not (speller := _speller(language)):
         return digits
     if digits == number and (len(digits) > _MOST_DIGITS or not int(digits[0])):
-        return " ".join(speller.format_number(int(digit)).text for digit in digits)
+        names = {digit: speller.format_number(int(digit)).text for digit in set(digits)}
+        return " ".join(map(names.__getitem__, digits))
     is_year = digits == number and int(digits) in _YEARS
     return speller.format_number(int(digits), FormatPurpose.YEAR if is_year else FormatPurpose.CARDINAL).text
 
