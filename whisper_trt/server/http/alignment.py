@@ -17,8 +17,8 @@ from whisper_trt.script import MAX_SCRIPT_BYTES, SCRIPT_OPTIONS, Script, check_s
 from whisper_trt.server.fields import from_texts, read_request
 from whisper_trt.server.http.file_exchange import FileExchange
 from whisper_trt.server.http.multipart import check_is_form, received_form
+from whisper_trt.server.http.text_headers import text_headers
 from whisper_trt.server.http.uploads import Upload
-from whisper_trt.server.openai.bodies import text_headers
 from whisper_trt.server.refusals import Refusal, error_response
 from whisper_trt.text_files import decoded
 from whisper_trt.transcription.files.recording import FileTranscription
@@ -45,7 +45,7 @@ class AlignmentExchange(FileExchange):
     async def answer(self, file: FileTranscription) -> Response:
         transcript = await file.transcript()
         content = await run_in_threadpool(render, transcript, self._format, self._layout)
-        headers = None if self._format == "json" else text_headers(transcript)
+        headers = None if self._format == "json" else text_headers(transcript.warnings)
         return Response(content, headers=headers, media_type=_MEDIA_TYPES.get(self._format, "text/plain"))
 
     async def refuse(self, refusal: Refusal) -> Response:
