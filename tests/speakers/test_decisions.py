@@ -12,6 +12,7 @@ from whisper_trt.engine.scheduling.voices import VoicesJob, VoicesQueue
 from whisper_trt.options import MOST_SPEAKERS
 from whisper_trt.results import Segment, Word
 from whisper_trt.speakers.clustering import STEP_SAMPLES, find_turns
+from whisper_trt.speakers.naming import KnownVoice, Naming
 from whisper_trt.speakers.tracking import VoiceTracker
 from whisper_trt.speakers.voices import EXCERPT_TICKS, LocalVoices, Turn, unit
 from whisper_trt.transcription.text.attribution import Attributor
@@ -49,6 +50,26 @@ def test_alike_voices_of_one_excerpt_are_two_people_unless_they_are_very_alike(c
     tracker = VoiceTracker()
     tracker.identify(heard(PEOPLE[0]))
     assert len(set(tracker.identify(both))) == people
+
+
+def alike(cosine, other=9):
+    return cosine * PEOPLE[0] + (1 - cosine**2) ** 0.5 * PEOPLE[other]
+
+
+@pytest.mark.parametrize(
+    ("embeddings", "voices", "names"),
+    [
+        ([alike(0.75)], [0], ["Ann"]),
+        ([alike(0.65)], [0], [None]),
+        ([alike(0.8), alike(0.9, 8)], [0, 1], [None, "Ann"]),  # A name goes to one voice.
+        ([PEOPLE[0] + PEOPLE[1]], [0], [None]),  # As like one as the other.
+        ([PEOPLE[0], PEOPLE[1], alike(0.5)], [0, 0, 0], ["Ann", "Bo", None]),  # Three who were taken for one.
+    ],
+)
+def test_a_name_is_given_only_when_it_is_sure(embeddings, voices, names):
+    naming = Naming([KnownVoice("Ann", PEOPLE[0]), KnownVoice("Bo", PEOPLE[1])])
+    [numbers] = naming.hear([heard(*embeddings)], [voices])
+    assert [naming.parts.get(each, (each, None)) for each in numbers] == list(zip(voices, names, strict=True))
 
 
 def test_a_stream_remembers_only_so_many_voices():

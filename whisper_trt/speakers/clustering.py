@@ -31,7 +31,7 @@ _EXCERPTS_AT_ONCE, _CLUSTERS_CARRIED = 200, 2 * MOST_SPEAKERS
 def find_turns(
     excerpts: Sequence[tuple[int, LocalVoices]], seconds: float, most: int | None = None, naming: Naming | None = None
 ) -> list[Turn]:
-    """Takes each excerpt with its first sample, and the length of the recording. `naming` is left with its names."""
+    """Takes each excerpt with its first sample, and the length of the recording. `naming` hears them all."""
     heard = [voices for _, voices in excerpts if len(voices.embeddings)]
     if not heard:
         return []
@@ -39,16 +39,16 @@ def find_turns(
     for first in range(0, len(heard), _EXCERPTS_AT_ONCE):
         clusters.add(heard[first : first + _EXCERPTS_AT_ONCE])
     centroids = clusters.centroids(float(np.clip(_SMALLEST_SHARE * seconds, *_SMALLEST_SECONDS)), most or MOST_SPEAKERS)
-    naming = naming or Naming()
-    naming.choose(centroids)
 
     def identify(voices: LocalVoices) -> list[int]:
         if len(centroids) < 2 or not len(voices.embeddings):
             return [0] * len(voices.embeddings)
         return match_apart(voices.embeddings @ centroids.T)
 
+    described = [voices for _, voices in excerpts]
+    identified = (naming or Naming()).hear(described, list(map(identify, described)))
     return vote(
-        [Identified(start, each.activity, naming.checked(each.embeddings, identify(each))) for start, each in excerpts]
+        [Identified(start, each.activity, own) for (start, each), own in zip(excerpts, identified, strict=True)]
     )
 
 

@@ -20,10 +20,6 @@ class VoiceTracker:
     def __init__(self, sums: Iterable[Vectors] = ()) -> None:
         self.sums = list(sums)  # Of each known voice's embeddings, weighted by their seconds.
 
-    @property
-    def means(self) -> Vectors:
-        return unit(np.array(self.sums, np.float32))
-
     def identify(self, heard: LocalVoices, most: int | None = None) -> list[int]:
         """Who each of an excerpt's voices is. Until someone has spoken for long enough, they are all the first."""
         embeddings, seconds = heard.embeddings, heard.seconds_alone
@@ -52,4 +48,4 @@ class VoiceTracker:
         return known
 
     def _cosines(self, embeddings: Vectors) -> Vectors:
-        return embeddings @ self.means.T
+        return embeddings @ unit(np.stack(self.sums)).T

@@ -79,7 +79,7 @@ def label(
     attributors = {}
     for number, speakers in channels.items():
         turns = speakers.turns(naming := Naming(known))
-        attributors[number] = Attributor(turns, names=naming.names)
+        attributors[number] = Attributor(turns, named=naming.parts)
     parts = [part for segment in segments for part in attributors[segment.channel].split(segment)]
     numbers = VoiceNumbers()
     return [numbers.label(part, part.channel, keep_words) for part in sorted(parts, key=lambda part: part.start)]

@@ -59,6 +59,8 @@ class StreamSpeakers:
         self._tracker = VoiceTracker(np.frombuffer(each.embedding, "<f4").copy() for each in own if each.embedding)
         for voice, each in enumerate(own):
             numbers.restore(channel, voice, each.voice)
+        for voice, total in enumerate(self._tracker.sums):
+            self._naming.add(voice, total)
         self._last_voice = 0
         self._waiting: deque[Event | _Unlabelled] = deque()
         self.backlog = 0  # The samples of the excerpts that are waiting.
@@ -104,7 +106,7 @@ class StreamSpeakers:
             loss = Loss("speakers", texts[0].segment.start, texts[-1].segment.end, reason=str(error))
             logger.warning("The text from %.1f s keeps the last speaker's label. %s", loss.start, error)
             turns, events = [], [Lost(loss, turn=texts[0].turn)]
-        attributor = Attributor(turns, self._last_voice, self._naming.names)
+        attributor = Attributor(turns, self._last_voice, self._naming.parts)
         for text in texts:
             for part in attributor.split(text.segment):
                 self._last_voice = part.voice or 0
@@ -119,11 +121,10 @@ class StreamSpeakers:
 
     async def turns(self, excerpts: Excerpts, most: int | None) -> list[Turn]:
         described = await asyncio.gather(*(self._find_voices(request) for _, request in excerpts))
-        identified = [self._tracker.identify(heard, most) for heard in described]
-        self._naming.choose(self._tracker.means)
+        identified = self._naming.hear(described, [self._tracker.identify(heard, most) for heard in described])
         return vote(
             [
-                Identified(start, heard.activity, self._naming.checked(heard.embeddings, voices))
+                Identified(start, heard.activity, voices)
                 for (start, _), heard, voices in zip(excerpts, described, identified, strict=True)
             ]
         )

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from whisper_trt.audio.samples import SAMPLE_RATE
 from whisper_trt.results import Segment, Word
+from whisper_trt.sentence_ends import ends_in_stop
+from whisper_trt.speakers.naming import NamedVoice
 from whisper_trt.speakers.voices import Turn
 from whisper_trt.transcription.speech.windows import PAUSE
 from whisper_trt.transcription.text.segments import with_words
-from whisper_trt.transcription.text.words import ends_sentence
 
 # What a change of speaker costs, in words that are wholly the new speaker's. So "Yes." can be a turn, a word within
 # a sentence cannot, and a change that misses a sentence's end by one word is moved there.
@@ -36,9 +37,11 @@ class VoiceNumbers:
 
 
 class Attributor:
-    def __init__(self, turns: Sequence[Turn], otherwise: int = 0, names: Mapping[int, str] | None = None) -> None:
+    def __init__(
+        self, turns: Sequence[Turn], otherwise: int = 0, named: Mapping[int, NamedVoice] | None = None
+    ) -> None:
         """`turns` are in order of their starts. With none, everything is said by `otherwise`."""
-        self._turns, self._otherwise, self._names = turns, otherwise, names or {}
+        self._turns, self._otherwise, self._parts = turns, otherwise, named or {}
         self._starts = [turn.start for turn in turns]
         self._reaches = list(itertools.accumulate((turn.end for turn in turns), max))
 
@@ -47,10 +50,11 @@ class Attributor:
         return list(map(self._named, self._by_voice(segment)))
 
     def _named(self, part: Segment) -> Segment:
-        """No name goes to the `~voice` of a `Naming`, or to words for which a voice was only the nearest."""
-        voice = part.voice or 0
-        is_heard = voice in self._names and voice in self._shares(part)
-        return replace(part, voice=max(voice, ~voice), name=self._names[voice] if is_heard else None)
+        if part.voice is None or part.voice not in self._parts:
+            return part
+        voice, name = self._parts[part.voice]
+        # Words for which a voice was only the nearest do not get its name.
+        return replace(part, voice=voice, name=name if part.voice in self._shares(part) else None)
 
     def _by_voice(self, segment: Segment) -> list[Segment]:
         words = segment.words or ()
@@ -73,7 +77,7 @@ class Attributor:
         if not paths:
             return []
         for before, word, share in zip([words[0], *words], words, shares, strict=False):
-            at_break = ends_sentence(before.word) or word.start - before.end >= PAUSE / SAMPLE_RATE
+            at_break = ends_in_stop(before.word) or word.start - before.end >= PAUSE / SAMPLE_RATE
             best, best_path = max(paths.values())
             changed = best - (_CHANGE_AT_BREAK if at_break else _CHANGE_IN_SENTENCE), best_path
             for voice, stayed in paths.items():
