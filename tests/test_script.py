@@ -40,8 +40,8 @@ def test_a_cue_with_one_voice_keeps_its_name():
 
 
 def test_plain_lines_are_numbered_as_in_an_editor():
-    lines = Line(2, "One  <i>two</i>"), Line(4, "From 10:30 to 11:30"), Line(5, "7")
-    assert parse_script("\n One  <i>two</i> \n\nFrom 10:30 to 11:30\n7") == Script("line", lines)
+    lines = Line(2, "One  <i>two</i>"), Line(4, "10:30 -> 11:30"), Line(5, "7")
+    assert parse_script("\n One  <i>two</i> \n\n10:30 -> 11:30\n7") == Script("line", lines)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])

@@ -16,7 +16,7 @@ SCRIPT_OPTIONS = ("language", "model", "track", "vad_threshold", "beam_size")
 MAX_SCRIPT_CHARS = 2_000_000
 MAX_SCRIPT_BYTES = 4 * MAX_SCRIPT_CHARS
 
-_TIME = r"-?\d+(?: ?[:.,] ?\d+){1,3}"
+_TIME = r"-?\d+(?: ?[:.,] ?\d+){2,3}"
 _CUE_TIMES = re.compile(rf"{_TIME}\s*(?:-+ ?>|[–—]>|→)\s*{_TIME}(?:\s.*)?")
 _VOICE = re.compile(r"<v(?:\.[^\s<>]*)?\s([^<>]*)>")
 _SUBRIP_TAG = re.compile(r"</?(?:[bius]|font(?:\s[^<>]*)?)>|\{\\[^{}]*\}", re.IGNORECASE)

@@ -18,6 +18,7 @@ from starlette.websockets import WebSocket
 
 from whisper_trt.errors import WhisperTRTError
 from whisper_trt.server.access.guard import AccessGuard
+from whisper_trt.server.alignment import AlignmentExchange
 from whisper_trt.server.asr_webservice import ASR_PATHS, ERROR_HEADER, AsrExchange, DetectionExchange, asr_error
 from whisper_trt.server.counters import Shared
 from whisper_trt.server.deepgram.bodies import deepgram_error
@@ -25,7 +26,6 @@ from whisper_trt.server.deepgram.files import DeepgramExchange
 from whisper_trt.server.deepgram.flux import serve_flux
 from whisper_trt.server.deepgram.grant import grant_token
 from whisper_trt.server.deepgram.live import serve_deepgram
-from whisper_trt.server.http.alignment import AlignmentExchange
 from whisper_trt.server.http.file_exchange import MODEL_HEADER, SUBSTITUTE_HEADER, FileEndpoint
 from whisper_trt.server.http.subtitles import write_subtitles
 from whisper_trt.server.http.text_headers import WARNINGS_HEADER

@@ -9,9 +9,9 @@ from starlette.responses import JSONResponse
 from whisper_trt.formats.writers import FORMATS
 from whisper_trt.options import CueLayout, LiveOptions
 from whisper_trt.schema import Option, options_of
+from whisper_trt.server.alignment import ALIGNMENT, AlignmentFields
 from whisper_trt.server.asr_webservice import ERROR_HEADER, AsrParameters
 from whisper_trt.server.deepgram.query import FileParameters
-from whisper_trt.server.http.alignment import ALIGNMENT, AlignmentFields
 from whisper_trt.server.openai.form import FormFields
 from whisper_trt.server.refusals import Cause
 from whisper_trt.server.whisper_cpp import InferenceFields

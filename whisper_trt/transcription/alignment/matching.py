@@ -81,11 +81,11 @@ def match(parts: Sequence[Sequence[str]], heard: Sequence[str]) -> list[int | No
 
 def agree(unit: str, heard: str) -> bool:
     """They are alike enough to count for a match."""
-    return bool(_score(np.float32(Indel.normalized_similarity(unit, heard))) > 0)
+    return bool(_score(Indel.normalized_similarity(unit, heard)) > 0)
 
 
-def _score(similarity: NDArray[np.float32] | np.float32) -> NDArray[np.float32] | np.float32:
-    """In sixteenths, whose sums are exact."""
+def _score(similarity: NDArray[np.floating] | float) -> NDArray[np.floating] | float:
+    """1 for equal units, and 0 for those that are two thirds alike. In sixteenths, whose sums are exact."""
     return np.round(48 * similarity - 32) / 16
 
 

@@ -99,8 +99,9 @@ def results_of(parts: Sequence[Part], script: Script) -> tuple[list[Segment], li
     """Every voiced word of a part that was said must have its times by now."""
     segments, losses, time = [], [], 0.0
     for line, group in itertools.groupby(parts, lambda part: part.line):
-        own, words = list(group), []
-        for part in own if (said := [part for part in own if part.is_said]) else [Part(line)]:
+        own, words = list(group), list[Word]()
+        said = [part for part in own if part.is_said]
+        for part in own if said else [Part(line)]:  # A line that is wholly missing is reported once.
             if not part.is_said:
                 text, name = "".join(word.text for word in part.words), f"{script.kind} {line.number}"
                 what = f"A sentence in {name}" if said else name.capitalize()

@@ -103,7 +103,7 @@ class ScriptAlignment(FileTranscription):
             words = read_words(self._tokenizer, Window((span,), speech=()), result)
             return [with_words(Segment(0, 0, "", language=language), words)] if words else []
 
-        loud = await self._in_thread(list, filter(audio.is_loud, _blanks(heard)))
+        loud: list[Span] = await self._in_thread(list, filter(audio.is_loud, _blanks(heard)))
         return [segment for segments in await together(map(hear, loud)) for segment in segments]
 
     async def _submit(self, cut: Cut) -> Any:
