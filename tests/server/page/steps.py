@@ -117,6 +117,16 @@ def drop(page, files):
     expect(page.get_by_text("Drop to transcribe")).to_be_hidden()
 
 
+def fill_storage(page):
+    page.evaluate(
+        """() => {
+            for (let size = 2 ** 23, text = localStorage.filler ?? ""; size >= 1; size /= 2) {
+                try { localStorage.filler = text + "x".repeat(size); text = localStorage.filler } catch {}
+            }
+        }"""
+    )
+
+
 def expect_problem(page, text):
     expect(page.get_by_role("alert")).to_contain_text(text)
     expect(page.get_by_role("button", name="Start listening")).to_be_enabled()

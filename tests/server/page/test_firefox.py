@@ -18,6 +18,7 @@ from tests.server.running import running, wait_until
 FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")
 pytestmark = pytest.mark.skipif(not FIREFOX, reason="needs Firefox on PATH")
 
+CONTROL = "\ue009"
 PREFERENCES = {
     "media.navigator.streams.fake": True,  # A steady 1 kHz, which the scripted model hears as "mountain".
     "media.navigator.permission.disabled": True,
@@ -44,6 +45,24 @@ class Tab:
 
     def click(self, selector):
         self.run(f"document.querySelector({selector!r}).click()")
+
+    def point(self, selector, clicks):
+        """With the mouse, on the first letter."""
+        box = f"document.querySelector({selector!r}).getClientRects()[0]"
+        move = {"type": "pointerMove", "x": int(self.run(f"{box}.left")) + 3, "y": int(self.run(f"{box}.top")) + 9}
+        presses = [{"type": kind, "button": 0} for kind in ("pointerDown", "pointerUp")]
+        self._perform("pointer", [move, *presses * clicks])
+
+    def type(self, text, holding=""):
+        def strokes(kinds, keys):
+            return [{"type": kind, "value": key} for key in keys for kind in kinds]
+
+        typed = strokes(["keyDown", "keyUp"], text)
+        self._perform("key", strokes(["keyDown"], holding) + typed + strokes(["keyUp"], holding))
+
+    def _perform(self, kind, actions):
+        source = {"type": kind, "id": kind, "actions": actions}
+        self._call("input.performActions", context=self._context, actions=[source])
 
     def shows(self, selector, text):
         wait_until(lambda: text in (self.run(f"document.querySelector({selector!r})?.textContent") or ""))
@@ -74,7 +93,7 @@ def firefox(profile, environment):
             process.terminate()
 
 
-def test_a_talk_through_a_restart_then_a_file_its_subtitles_and_a_reload(model, tmp_path, sound_system):
+def test_a_talk_through_a_restart_then_a_file_its_correction_and_subtitles_and_a_reload(model, tmp_path, sound_system):
     wav = encoded(say("river stone"))
     with firefox(tmp_path, sound_system) as tab:
         with running(model) as server:
@@ -92,7 +111,16 @@ def test_a_talk_through_a_restart_then_a_file_its_subtitles_and_a_reload(model, 
                 document.ondrop({{ dataTransfer, preventDefault() {{}} }});
             }}""")
             tab.shows("#status", "Finished a.wav")
+            tab.point(".finished span", clicks=1)
+            wait_until(lambda: tab.run("[...CSS.highlights.get('spoken')].join()") == "stone")
+            tab.point(".finished span", clicks=2)
+            tab.type("a b")
+            tab.shows(".finished", "a b stone")
+            tab.type("zy", holding=CONTROL)
             tab.open(server.url)
+            tab.shows("article:first-child .finished", "a b stone")
+            tab.click(".edit")
+            tab.click(".restore")
             tab.shows("article:first-child .finished", "river stone")
             tab.shows("article:nth-child(2) .finished", "mountain")
             tab.click("[data-format=srt]")

@@ -18,6 +18,7 @@ from tests.server.page.steps import (
     download,
     drop,
     expect_problem,
+    fill_storage,
     finished,
     holding_windows_after,
     listen_by_hand,
@@ -304,16 +305,11 @@ def test_a_call_and_a_broken_off_talk_as_the_first_release_wrote_them_open_whole
 
 @pytest.mark.parametrize("is_elsewhere", [False, True])
 def test_full_storage_is_reported_until_room_is_made_and_the_text_is_stored(browser, model, is_elsewhere):
-    fill = """() => {
-        for (let size = 2 ** 23, text = ""; size >= 1; size /= 2) {
-            try { localStorage.filler = text + "x".repeat(size); text = localStorage.filler } catch {}
-        }
-    }"""
     with running(model) as server, visit(browser, server.url) as page:
         deleter = (second_tab(page), page)[not is_elsewhere]
         choose(page, {"old.wav": encoded(say("river stone table uncle"))})
         expect(page.get_by_role("status")).to_have_text("Finished old.wav")
-        page.evaluate(fill)
+        fill_storage(page)
         drop(page, {"a.wav": encoded(say("apple"))})
         expect_problem(page, "cannot keep the transcript")
         assert finished(page)[0] == "apple"

@@ -313,7 +313,10 @@ def test_an_unplugged_microphone_still_gets_its_last_words_and_is_released(brows
 
 
 def test_an_insecure_origin_has_no_microphone_but_takes_files(browser, model, tmp_path):
-    with running(model) as server, visit(browser, f"http://insecure.test:{server.port}", permissions=()) as page:
+    with (
+        running(model, allowed_hosts="insecure.test") as server,
+        visit(browser, f"http://insecure.test:{server.port}", permissions=()) as page,
+    ):
         press(page, "Start listening")
         expect_problem(page, "only over HTTPS or on localhost")
         page.set_input_files("#file", tones(tmp_path, "river stone"))

@@ -86,7 +86,8 @@ def test_on_a_phone_a_finished_text_has_room_and_the_focus_is_never_under_a_prob
         page.get_by_role("button", name="Delete all").focus()
         for _ in range(18):
             page.keyboard.press("Shift+Tab")
-            box, focused = (page.locator(each).bounding_box() for each in (".problems", ":focus"))
+            box = page.locator(".problems").bounding_box()
+            focused = page.evaluate("document.activeElement.getBoundingClientRect().toJSON()")  # A player's too.
             assert focused["y"] + min(focused["height"], 300) > box["y"] + box["height"] + 20
 
 

@@ -12,7 +12,10 @@ from tests.server.running import running
 
 def test_a_file_cannot_be_deleted_from_another_tab_until_it_is_finished(browser, model):
     audio, text = sentences(20)
-    with running(model) as server, visit(browser, f"http://insecure.test:{server.port}", permissions=()) as page:
+    with (
+        running(model, allowed_hosts="insecure.test") as server,
+        visit(browser, f"http://insecure.test:{server.port}", permissions=()) as page,
+    ):
         page.get_by_label("Language").select_option("English")
         with holding_windows_after(model, 1):
             choose(page, {"long.wav": encoded(audio)})
@@ -21,7 +24,8 @@ def test_a_file_cannot_be_deleted_from_another_tab_until_it_is_finished(browser,
             expect(other.get_by_role("article")).to_contain_text("Still being written in another tab")
             expect(other.get_by_role("button", name="Delete", exact=True)).to_be_disabled()
             press(other, "Delete all")
-            assert other.get_by_role("article").count() == other.evaluate("localStorage.length") == 1
+            assert other.get_by_role("article").count() == 1
+            assert other.evaluate("localStorage.length") == 2  # Its text, and its word times.
         expect(other.locator(".unfinished")).to_be_empty()
         assert " ".join(finished(other)) == " ".join(finished(page)) == text
 

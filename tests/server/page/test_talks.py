@@ -64,6 +64,7 @@ def test_readers_with_no_key_follow_a_talk_until_it_ends_and_find_nothing_once_i
         words = ["apple", "bread", *["chair", "dance"] * 4]
         assert download(early, "Download text")[1].split() == words
         assert re.findall("[a-z]+", download(early, "Download SRT subtitles")[1]) == words
+        assert "Dialogue:" in download(early, "Download ASS subtitles")[1]
         assert early.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
         expect(speaker.get_by_role("status")).to_have_text("Finished")

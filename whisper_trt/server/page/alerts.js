@@ -1,9 +1,9 @@
 // The box that says what went wrong, and the form that asks for a key.
 import { keepingFocus } from "./focus.js";
 import { find } from "./panel.js";
-import { FileFailed, KeyNeeded, NotStored, OptionUnavailable } from "./problem.js";
+import { FileFailed, KeyNeeded, NotStored, OptionUnavailable, TimesNotStored } from "./problem.js";
 
-const STANDING = [KeyNeeded, NotStored]; // A new attempt does not cure these.
+const STANDING = [KeyNeeded, NotStored, TimesNotStored]; // A new attempt does not cure these.
 const OWN_TOPICS = [...STANDING, OptionUnavailable];
 
 const rows = new Map(); // By topic.

@@ -1,14 +1,14 @@
-// A transcript's ways out of the page. Each takes its record, with the partial among the segments and the names given.
+// A transcript's ways out of the page. Each takes its record, corrected and named, with the partial among the segments.
 import { showProblem, withdrawProblem } from "./alerts.js";
 import { oneLine } from "./labels.js";
 import { element } from "./panel.js";
 import { Problem, Unavailable } from "./problem.js";
 import { writeTranscript } from "./server.js";
 
-export async function download(format, transcript) {
+export async function download(format, transcript, layout) {
   withdrawProblem(download);
   try {
-    const text = format === "txt" ? plainText(transcript) : await writeTranscript(format, transcript);
+    const text = format === "txt" ? plainText(transcript) : await writeTranscript(format, transcript, layout);
     const href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
     element("a", { href, download: `${transcript.stem}.${format}` }).click();
     URL.revokeObjectURL(href);

@@ -10,6 +10,9 @@ export function shortClock(seconds) {
   return hours ? `${hours}:${twoDigits(minutes)}:${twoDigits(rest)}` : `${minutes}:${twoDigits(rest)}`;
 }
 
+/** A sentence in one of these may well begin with a Latin name, from which a browser would take its direction. */
+export const isRightToLeft = (language) => /^(ar|fa|he|ps|sd|ur|yi)\b/.test(language);
+
 export const timeOfDay = (date) => date.toTimeString().slice(0, 8);
 
 export const oneLine = (text) => text.replace(/[\s\p{Cc}]+/gu, " ").trim();

@@ -24,12 +24,6 @@ export class Names {
     return this.#names.get(label) || label;
   }
 
-  /** Which labels share a name, as text that can be compared. */
-  get sharing() {
-    const names = [...this.#boxes.keys()].map((label) => this.of(label));
-    return names.flatMap((name, own) => (names.indexOf(name) < own ? `${own}=${names.indexOf(name)}` : [])).join();
-  }
-
   /** Another tab may have changed them. */
   reload() {
     this.#names = new Map(Object.entries(loadNames(this.#id)).map(([label, name]) => [label, cleaned(name)]));
@@ -44,6 +38,15 @@ export class Names {
     box.oninput = () => this.#rename(label, box);
     this.#boxes.set(label, box);
     this.#list.appendChild(element("label")).append(label, box);
+  }
+
+  /** A speaker that a correction added goes when no segment has it. */
+  keepOnly(labels) {
+    for (const [label, box] of this.#boxes) {
+      if (labels.has(label)) continue;
+      box.parentElement.remove();
+      this.#boxes.delete(label);
+    }
   }
 
   edit(label) {

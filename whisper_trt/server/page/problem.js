@@ -21,6 +21,8 @@ export const failsAnyFile = (problem) => problem instanceof Unavailable || probl
 
 export class NotStored extends Problem {}
 
+export class TimesNotStored extends Problem {}
+
 /** A file gave no text, or not all of it, and trying again will not help. Its message names the file. */
 export class FileFailed extends Problem {
   constructor(file, { title, message }) {

@@ -1,5 +1,5 @@
 // The text of a talk as a reader sees it, as spoken or in one other language.
-import { oneLine } from "./labels.js";
+import { isRightToLeft, oneLine } from "./labels.js";
 import { element } from "./panel.js";
 import { goesOn, separator } from "./paragraphs.js";
 
@@ -108,11 +108,8 @@ const nameOf = (label) => label.replace(/^SPEAKER_(\d+)$/, (_, number) => `Speak
 
 const plain = (part) => part.textContent + (part.matches("cite") ? ":" : "");
 
-// A sentence in one of these may well begin with a Latin name, from which a browser would take its direction.
-const RIGHT_TO_LEFT = /^(ar|fa|he|ps|sd|ur|yi)\b/;
-
 function passage(text, language) {
-  const words = element("bdi", { lang: language ?? "", dir: RIGHT_TO_LEFT.test(language) ? "rtl" : "auto" });
+  const words = element("bdi", { lang: language ?? "", dir: isRightToLeft(language) ? "rtl" : "auto" });
   words.append(element("span", { textContent: oneLine(text) }));
   return words;
 }

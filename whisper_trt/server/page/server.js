@@ -28,15 +28,16 @@ export async function describeServer(signal) {
   return JSON.parse(await request("GET", "health", { signal, timeout: PATIENCE_MS }));
 }
 
-export function writeTranscript(format, { segments, duration, warnings, losses }) {
+export function writeTranscript(format, { segments, duration, warnings, losses }, layout) {
   const body = JSON.stringify({ segments, duration, warnings, losses });
-  return request("POST", `v1/subtitles?format=${format}`, { body, timeout: 6 * PATIENCE_MS });
+  return request("POST", `v1/subtitles?${new URLSearchParams({ format, ...layout })}`, { body, timeout: 6 * PATIENCE_MS });
 }
 
 /** Calls `onSent(share)` during the upload, and then `onEvent` with each of the server's events. */
 export function transcribeFile(file, options, { signal, onSent, onEvent }) {
   const { model, language, task, splitChannels, terms, speakers, maxSpeakers } = options;
   const body = new FormData();
+  body.set("timestamp_granularities[]", "word");
   if (model) body.set("model", model);
   if (terms) body.set("hotwords", terms);
   if (speakers) body.set("speakers", true);

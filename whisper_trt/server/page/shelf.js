@@ -5,18 +5,25 @@ import { Transcript } from "./transcript.js";
 
 export function showStoredTranscripts() {
   for (const record of loadRecords()) new Transcript(record).show();
-  watchRecords((id) => (id ? refresh(id) : refreshAll()), followNames);
+  watchRecords((id) => (id ? refresh(id) : refreshAll()), followNames, followCorrections);
   watchWriters(refresh);
   addEventListener("pageshow", ({ persisted }) => persisted && refreshAll()); // A page left behind gets no events.
 }
 
 function refreshAll() {
   new Set([...Transcript.shown.keys(), ...storedIds()]).forEach(refresh);
-  [...Transcript.shown.keys()].forEach(followNames);
+  for (const id of Transcript.shown.keys()) {
+    followNames(id);
+    followCorrections(id);
+  }
 }
 
 function followNames(id) {
   Transcript.shown.get(id)?.followNames();
+}
+
+function followCorrections(id, index) {
+  Transcript.shown.get(id)?.followCorrections(index);
 }
 
 function refresh(id) {

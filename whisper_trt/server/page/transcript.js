@@ -1,21 +1,30 @@
+import { Corrections } from "./corrections.js";
 import { copy, download } from "./downloads.js";
+import { Editor } from "./editor.js";
 import { keepingFocus } from "./focus.js";
 import { SpokenLanguages, shortClock } from "./labels.js";
+import { chosenLayout, offerLayout } from "./layout.js";
 import { Lines } from "./lines.js";
 import { Names } from "./names.js";
 import { element, find } from "./panel.js";
+import { Player } from "./player.js";
 import { followEnd } from "./scrolling.js";
 import { forget, newRecord, saveNow, saveSoon, storedIds } from "./storage.js";
 import { isWrittenElsewhere, startWriting, stopWriting } from "./tabs.js";
+
+const SUBTITLE_FORMATS = ["srt", "vtt", "ass"];
 
 /** The card for one recording or file. Each gets its own, so that starting another never costs a result. */
 export class Transcript {
   static shown = new Map(); // By id.
 
-  #card = find("transcript").content.firstElementChild.cloneNode(true);
+  #card = document.importNode(find("transcript").content.firstElementChild, true); // In a template, audio cannot load.
   #record;
   #names;
   #lines;
+  #corrections;
+  #player;
+  #editor;
   #languages = new SpokenLanguages();
   #isOpen; // This tab is still writing it.
   #steadyText = ""; // The opening of the partial that no later partial changes. It is not stored.
@@ -38,13 +47,17 @@ export class Transcript {
   constructor(record, isOpen = false) {
     this.#record = record;
     this.#isOpen = isOpen;
-    this.#names = new Names(record.id, this.#find(".names"), () => this.#lines.showNames());
+    this.#names = new Names(record.id, this.#find(".names"), () => this.#editor.refresh());
     this.#lines = new Lines(this.#find(".lines"), this.#names);
+    this.#corrections = new Corrections(record.id);
+    this.#player = new Player(this.#card, this.#lines, this.#corrections, () => this.#record.duration);
+    this.#editor = new Editor(this.#card, this.#lines, this.#names, this.#corrections, this.#player);
+    offerLayout(this.#card);
     this.#find("h2").textContent = this.#find("h2").title = this.#card.ariaLabel = record.title;
     this.#find(".copy").onclick = ({ target }) => copy(target, this.#forExport);
     this.#find(".delete").onclick = () => this.#delete();
     for (const button of this.#card.querySelectorAll("[data-format]")) {
-      button.onclick = () => download(button.dataset.format, this.#forExport);
+      button.onclick = () => this.#download(button.dataset.format);
     }
     if (isOpen) followEnd(this.#find(".lines"));
     this.#render();
@@ -86,11 +99,24 @@ export class Transcript {
 
   followNames() {
     this.#names.reload();
-    this.#lines.showNames();
+    this.#editor.refresh();
   }
 
-  add({ start, end, text, language, channel, speaker }) {
+  /** Of one segment, or with no `index` of them all and of their word times. */
+  followCorrections(index) {
+    this.#corrections.reload(index);
+    this.#editor.refresh();
+    this.#render();
+  }
+
+  offerPlayer(file) {
+    this.#record.hasWordTimes = true;
+    this.#player.open(file);
+  }
+
+  add({ start, end, text, language, channel, speaker, words = [] }) {
     if (!text.trim()) return;
+    if (this.#record.hasWordTimes) this.#corrections.addTimes({ start, words });
     this.#record.segments.push({ start, end, text, language, channel, speaker });
     this.show();
     this.#changed();
@@ -124,8 +150,9 @@ export class Transcript {
   }
 
   get #forExport() {
-    const { segments, partial, warnings, isWhole } = this.#record;
-    const named = segments.map((segment) => ({ ...segment, speaker: this.#names.of(segment.speaker) }));
+    const { partial, warnings, isWhole } = this.#record;
+    const segments = this.#corrections.segments.filter(({ text }) => text.trim());
+    const named = segments.map(({ index, speaker, ...segment }) => ({ ...segment, speaker: this.#names.of(speaker) }));
     if (partial) named.push(partial);
     const stem = this.#record.stem + (isWhole && !this.hasFailures ? "" : ".incomplete");
     return { ...this.#record, stem, segments: named, warnings: isWhole ? warnings : [...warnings, this.#whereItStops] };
@@ -136,6 +163,11 @@ export class Transcript {
     return `Not finished: the text stops at ${shortClock((partial ?? segments.at(-1))?.end ?? 0)}.`;
   }
 
+  #download(format) {
+    const layout = SUBTITLE_FORMATS.includes(format) ? chosenLayout(this.#card) : {};
+    if (layout) download(format, this.#forExport, layout);
+  }
+
   #changed() {
     this.#render();
     if (this.isBlank) forget(this.#record.id);
@@ -143,12 +175,17 @@ export class Transcript {
   }
 
   #render() {
-    const { id, segments, partial, warnings, isWhole, task } = this.#record;
+    const { id, segments, partial, warnings, isWhole, task, duration, hasWordTimes } = this.#record;
     const isElsewhere = isWrittenElsewhere(id);
     const state = isElsewhere ? "Still being written in another tab." : this.#whereItStops;
     const languages = this.#languages.of(segments, partial).join(", ");
     this.#card.classList.toggle("open", this.#isOpen);
-    this.#lines.show(segments, partial, this.#steadyText);
+    this.#corrections.follow(segments);
+    this.#lines.show(this.#corrections.segments, partial, this.#steadyText);
+    this.#find(".player").hidden = this.isEmpty || !(hasWordTimes || duration); // A talk has neither, and no file.
+    this.#find(".tools").hidden = this.#isOpen || isElsewhere || this.isEmpty;
+    this.#find(".edit").hidden = !segments.length;
+    this.#find(".untimed").hidden = !hasWordTimes || isElsewhere || !this.#corrections.lacksTimes;
     this.#find(".details").textContent = languages && task === "translate" ? `Translated from ${languages}` : languages;
     this.#find(".warning-count").textContent = warnings.length > 1 ? `${warnings.length} warnings` : "";
     const list = this.#find(".warnings");
@@ -166,6 +203,8 @@ export class Transcript {
 
   #remove() {
     Transcript.shown.delete(this.#record.id);
+    this.#player.close();
+    this.#editor.close();
     keepingFocus(() => this.#card.remove());
   }
 

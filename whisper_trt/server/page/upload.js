@@ -24,6 +24,7 @@ async function upload(file, options, signal) {
   await checkReadable(file);
   await checkOptions(options, signal);
   const transcript = Transcript.begin(file.name, file.name.replace(/(?<=.)\.[^.]*$/, ""), options.task);
+  transcript.offerPlayer(file);
   const watchdog = new Watchdog();
   let ending;
   const onEvent = (event) => {
