@@ -159,7 +159,7 @@ def test_a_file_with_warnings_and_no_text_keeps_them_on_a_card(browser, model, m
         expect(page.get_by_role("button", name="Delete", exact=True)).to_be_enabled()
 
 
-def test_a_dead_network_is_noticed_within_seconds_and_caught_up_with_under_new_labels(launch):
+def test_a_dead_network_is_noticed_within_seconds_and_caught_up_with_its_speakers_apart(launch):
     with (
         scripted_model(speakers=True) as model,
         running(model) as server,
