@@ -18,7 +18,7 @@ from tests.support import ROOT, sample, sample_path, wer
 from whisper_trt.cli import main
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-GUIDES = ["captions", "files", "voice-agents", "home-server", "service", "command-line"]
+GUIDES = ["captions", "files", "subtitles", "scripts", "voice-agents", "home-server", "service", "command-line"]
 PAGES_WITH_EXAMPLES = [ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in GUIDES)]
 AGENT_FRAMEWORKS = re.compile(r"^from (pipecat|livekit)", re.MULTILINE)
 SPOKEN = "weather"  # Every recording that an example names is a copy of this sample.

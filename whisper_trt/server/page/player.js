@@ -7,8 +7,8 @@ const SAME_LENGTH_SECONDS = 2; // Decoders disagree a little.
 const LINGER_SECONDS = 0.3; // Or the highlight would blink between words.
 
 // A highlight changes no element, so it leaves the caret and an input method alone.
-const spoken = new Highlight();
-CSS.highlights.set("spoken", spoken);
+const spoken = new (globalThis.Highlight ?? Set)(); // Firefox before 140 lights no word, but the page must still load.
+CSS.highlights?.set("spoken", spoken);
 
 export class Player {
   #card;
