@@ -1,5 +1,6 @@
 """Timing a script, through the route, the client and the command."""
 
+import io
 import json
 
 import numpy as np
@@ -114,10 +115,11 @@ def test_the_limits_on_uploads_hold(serve, audio):
         Client(serve().url).align(audio, SCRIPT, speakers=True)
 
 
-def test_the_command_replaces_nothing_unasked(server, audio, tmp_path, capsys):
+def test_the_command_replaces_nothing_unasked(server, audio, tmp_path, capsys, monkeypatch):
     (script := tmp_path / "a.txt").write_text(SCRIPT, "cp1252")
     command = ["align", str(audio), str(script), "--url", server.url]
-    assert main([*command, "--format", "json"]) == 0
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(WAV)))
+    assert main(["align", "-", *command[2:], "--format", "json"]) == 0
     assert json.loads(capsys.readouterr().out)["losses"][0]["line"] == 3
     assert main([*command, "--output", str(script)]) == 2 and script.read_text("cp1252") == SCRIPT
     assert main([*command, "--output", str(script), "--overwrite"]) == 0 and "Window" not in script.read_text()

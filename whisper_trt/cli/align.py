@@ -1,6 +1,7 @@
 """`whisper-trt align`: times a script, in this process or on a server."""
 
 import argparse
+import io
 import sys
 from pathlib import Path
 
@@ -42,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     parse_script(text := script_text(arguments.text))
     if arguments.audio != "-" and not Path(arguments.audio).exists():
         raise AudioError(f"There is no file {arguments.audio}.")
-    audio = sys.stdin.buffer if arguments.audio == "-" else arguments.audio
+    audio = io.BytesIO(sys.stdin.buffer.read()) if arguments.audio == "-" else arguments.audio  # Reading it seeks.
     if arguments.url is None:
         with Transcriber(**engine) as model:
             transcript = model.align(audio, text, **options)

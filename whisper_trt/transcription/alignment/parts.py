@@ -90,7 +90,7 @@ def check_match(parts: Sequence[Part], transcript: Transcript) -> None:
     """Refuses the script of another recording, once every part has been judged."""
     common, heard = sum(part.size for part in parts if part.is_said), sum(1 for _ in _heard_units(transcript))
     if not common or common < _LEAST_SHARE * min(heard, sum(part.size for part in parts)):
-        found = f"Its speech begins {_quoted(transcript.text)}." if heard else "No speech was heard in it."
+        found = f"Its speech begins: {_quoted(transcript.text)}" if heard else "No speech was heard in it."
         advice = "If the script is right, give its language, or use a larger model."
         raise OptionError(f"The script does not match the recording. {found} {advice}", "text")
 

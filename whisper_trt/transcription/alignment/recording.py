@@ -35,7 +35,7 @@ _QUIET = 0.1  # Times the power of the whole recording.
 
 
 class _StoredAudio:
-    """It waits on disk until it has been transcribed, since a pipe can be read only once."""
+    """It waits on disk while it is transcribed, so that any stretch can be heard again without decoding the file."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._energy, self.samples = file, 0.0, 0
