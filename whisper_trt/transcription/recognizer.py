@@ -21,7 +21,7 @@ from whisper_trt.errors import AudioError, OptionError
 from whisper_trt.options import TranscriptionOptions
 from whisper_trt.script import Script
 from whisper_trt.speakers.voices import LocalVoices
-from whisper_trt.transcription.alignment.recording import ScriptAlignment
+from whisper_trt.transcription.alignment.recording import ScriptAlignment, options_for
 from whisper_trt.transcription.enrolment import Enroller
 from whisper_trt.transcription.files.recording import FileTranscription, SharedByFiles
 from whisper_trt.transcription.live.channel import Seated, SharedBySessions
@@ -95,7 +95,6 @@ class Recognizer:
         With a `script`, the transcript is that script, timed.
         """
         self.check(options)
-        options = replace(options, word_timestamps=True) if script else options
         report, track, split = ReadingReport(), options.track, options.split_channels
         name = name or str(audio if isinstance(audio, str | os.PathLike) else getattr(audio, "name", "The audio"))
         if isinstance(audio, np.ndarray):
@@ -107,6 +106,7 @@ class Recognizer:
         else:
             raise AudioError(f"Audio must be a path, a binary file or a numpy array, not {type(audio).__name__}.")
         model = self.runtime.choose_model(options)
+        options = options_for(script, options, self.runtime.pools[model].checkpoint.languages) if script else options
         new_transcriber = partial(self._transcriber, self.runtime.pools[model], options.without_samples())
         shared = replace(self._files[model], reader_semaphore=turn) if turn else self._files[model]
         transcription = chunks, report, name, options, new_transcriber, shared

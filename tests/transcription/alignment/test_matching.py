@@ -6,8 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from whisper_trt.languages import LANGUAGE_NAMES
+from whisper_trt.options import TranscriptionOptions
+from whisper_trt.script import parse_script
 from whisper_trt.transcription.alignment import matching
 from whisper_trt.transcription.alignment.matching import match
+from whisper_trt.transcription.alignment.recording import options_for
 from whisper_trt.transcription.alignment.spelling import split_line, units_of
 
 
@@ -82,3 +85,12 @@ def test_ways_of_writing_come_out_alike(language, one, other):
 def test_every_language_can_spell_a_number():
     for language, number in itertools.product(LANGUAGE_NAMES, ["0", "1984", "٢١", "999,999,999,999"]):
         assert units_of(number, language), language
+
+
+@pytest.mark.parametrize(
+    ("text", "given", "allowed"),
+    [("नमस्ते", None, ["hi"]), ("你好 Ann", None, ["en", "zh"]), ("Hello", None, []), ("नमस्ते", "ur", ["ur"])],
+)
+def test_a_scripts_letters_narrow_its_language(text, given, allowed):
+    options = options_for(parse_script(text), TranscriptionOptions(language=given), ["en", "hi", "th", "ur", "zh"])
+    assert options.languages == allowed

@@ -4,7 +4,7 @@ import asyncio
 import math
 import os
 import tempfile
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -15,7 +15,9 @@ import numpy as np
 from whisper_trt.audio.samples import Samples, sanitize, to_samples
 from whisper_trt.engine.requests import Outcome, Request, Result, Searches
 from whisper_trt.errors import DecodingError
+from whisper_trt.model import scripts
 from whisper_trt.model.tokenizer import Tokenizer
+from whisper_trt.options import TranscriptionOptions
 from whisper_trt.results import Segment, Transcript, describe_losses
 from whisper_trt.script import Script
 from whisper_trt.transcription.alignment.forcing import GREEDY, Forcer, together
@@ -55,6 +57,14 @@ class _StoredAudio:
 
     def is_loud(self, span: Span) -> bool:
         return bool(self.read(span).var() > _QUIET * self._energy / self.samples)
+
+
+def options_for(script: Script, options: TranscriptionOptions, known: Iterable[str]) -> TranscriptionOptions:
+    """Letters other than Latin narrow the language. Hindi that was heard as Urdu would have no word that matches."""
+    written = scripts.of_text("".join(line.text for line in script.lines))
+    possible = [code for code in known if scripts.of_language(code) & written]
+    is_narrowed = not options.language and written & ~(scripts.LATIN | scripts.ICELANDIC)
+    return replace(options, word_timestamps=True, language=",".join(possible) if is_narrowed else options.language)
 
 
 class ScriptAlignment(FileTranscription):
