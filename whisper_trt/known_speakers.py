@@ -91,7 +91,7 @@ def _read_pair(pair: object) -> object:
         elif hasattr(source, "read"):
             source = source.read(MOST_SAMPLE_BYTES + 1)
     except (OSError, ValueError) as error:
-        reason = f"{os.fsdecode(pair[1])[:200]}: {error.strerror}" if getattr(error, "filename", None) else error
+        reason = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
         raise OptionError(f"The sample of {name} cannot be read ({reason}).", _OPTION) from error
     if getattr(source, "ndim", None) == 1 and (source.dtype.kind == "f" or source.dtype == "int16"):
         source = _as_wav(source)

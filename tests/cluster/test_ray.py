@@ -226,7 +226,8 @@ def test_a_folder_survives_a_bad_file_and_a_killed_worker(cluster, tmp_path):
     def busy_workers():
         return [worker for worker in cluster.processes("ray::Worker") if holds_a_copy(worker, cluster.folder)]
 
-    flags = ["--output-dir", outputs, "--format", "json", "--speakers", "--speaker-models", speaker_models()]
+    flags = ["--output-dir", outputs, "--format", "json", "--speaker-models", speaker_models()]
+    flags += ["--known-speaker", f"Ann={sample_path('garden')}"]
     with transcribe(cluster, inputs, *flags, model=tiny_folder()) as run:
         until(lambda: busy_workers() or run.poll() is not None)[0].kill()
         printed, log = run.communicate()
@@ -236,7 +237,8 @@ def test_a_folder_survives_a_bad_file_and_a_killed_worker(cluster, tmp_path):
     assert f"{inputs / 'notes.mp3'} is not an audio or video file" in log and "3 transcribed, 1 failed" in log
     for stem, name in {"big": "weather", latin_1: "garden"}.items():
         assert_every_word(json.loads((outputs / f"{stem}.json").read_text())["text"], name)
-    assert len({each["speaker"] for each in json.loads((outputs / "talk.json").read_text())["segments"]}) == 2
+    talk = json.loads((outputs / "talk.json").read_text())["segments"]
+    assert {each["speaker"] for each in talk} == {"Ann", "SPEAKER_01"}
     until(lambda: not cluster.processes("ray::Worker"))
 
 

@@ -7,14 +7,15 @@ import torch.nn.functional as F
 
 from tests.engine.served import pooled
 from tests.speakers.models import speaker_models, two_voices
-from tests.support import model_path, sample
+from tests.support import SPEECH, model_path, needs_speech, sample, sample_path
 from whisper_trt import Transcriber
+from whisper_trt.audio.files.decoding import read_audio
 from whisper_trt.engine.requests import Priority, VoicesRequest
 from whisper_trt.errors import DecodingError
 from whisper_trt.speakers.embedding import CamPlusPlus, FilterBank
 from whisper_trt.speakers.model import TorchSpeakerModel
 from whisper_trt.speakers.segmentation import Segmentation
-from whisper_trt.speakers.voices import EXCERPT_SAMPLES, Excerpt
+from whisper_trt.speakers.voices import EXCERPT_SAMPLES, TICK_SECONDS, Excerpt
 from whisper_trt.speakers.weights import SEGMENTATION, read_weights
 
 CPU = torch.device("cpu")
@@ -108,12 +109,21 @@ def test_neither_a_batch_nor_the_shapes_of_a_gpu_change_the_voices(weights, monk
 
 
 def test_a_transcriber_loads_the_models_when_they_are_first_needed(transcriber):
-    segments = transcriber.transcribe(two_voices(), speakers=True).segments
+    segments = transcriber.transcribe(two_voices(), known_speakers={"Ann": sample_path("garden")}).segments
     assert [(each.speaker, each.language) for each in (segments[0], segments[1], segments[-1])] == [
-        ("SPEAKER_00", "en"),
+        ("Ann", "en"),
         ("SPEAKER_01", "de"),
-        ("SPEAKER_00", "en"),
+        ("Ann", "en"),
     ]
+
+
+@needs_speech
+def test_two_who_speak_in_turn_are_not_taken_for_one(weights):
+    """The first network hears one voice here. The second speaker starts at 7 s."""
+    audio = read_audio(SPEECH / "meetings/ES2003b.opus")[40_000:][:EXCERPT_SAMPLES]
+    [heard] = TorchSpeakerModel(*weights, CPU, cudnn=False).find_voices([Excerpt(audio)])
+    first, second = (heard.activity[round((seconds - 2.5) / TICK_SECONDS)] for seconds in (5.5, 9))
+    assert first.sum() == second.sum() == 1 and not (first & second).any()
 
 
 def test_a_front_end_reaches_the_models_and_a_bad_request_fails_alone(transcriber):

@@ -5,16 +5,20 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from torch import Tensor
 
 from whisper_trt.speakers.embedding import BANK_HOP, BANK_WINDOW, LENGTH_UNIT, CamPlusPlus, FilterBank
 from whisper_trt.speakers.segmentation import VOICE_SETS, Segmentation
 from whisper_trt.speakers.voices import (
+    EMBEDDING_SIZE,
     EXCERPT_SAMPLES,
     EXCERPT_TICKS,
     FIRST_TICK_SAMPLE,
+    SAME_VOICE,
     TICK_SAMPLES,
+    TICK_SECONDS,
     Excerpt,
     LocalVoices,
     Vectors,
@@ -28,6 +32,7 @@ _GPU_PADDING = 8  # cuDNN plans each new shape, so a GPU's batches are multiples
 _MOST_EMBEDDED = 64  # Voices at once.
 _LONGEST_ROWS = 3 * LENGTH_UNIT  # Of the filter bank, for one voice: 6 s.
 _FEWEST_ROWS = 10  # Less than this is not a voice. One with less than this alone is embedded with its overlaps.
+_FEWEST_TICKS_OF_PART, _PAUSE_TICKS = round(1.5 / TICK_SECONDS), round(0.3 / TICK_SECONDS)
 _ROW_MIDDLES = np.arange(BANK_WINDOW // 2, EXCERPT_SAMPLES - BANK_WINDOW // 2 + 1, BANK_HOP)
 _TICK_OF_ROW = ((_ROW_MIDDLES - FIRST_TICK_SAMPLE) // TICK_SAMPLES).clip(0, EXCERPT_TICKS - 1)
 _TICK_STARTS = FIRST_TICK_SAMPLE + np.arange(EXCERPT_TICKS) * TICK_SAMPLES
@@ -61,12 +66,26 @@ class TorchSpeakerModel:
             alone = speaking & (speaking.sum(axis=1, keepdims=True) == 1)
             used = np.where(alone.sum(axis=2, keepdims=True) >= _FEWEST_ROWS, alone, speaking)
             # The first network may take someone in the context for the same voice, which would blur its embedding.
-            new = used & (np.array([each.context for each in excerpts])[:, None] <= _ROW_MIDDLES)[:, None]
+            contexts = np.array([each.context for each in excerpts])[:, None]
+            new = used & (contexts <= _ROW_MIDDLES)[:, None]
             used = np.where(new.sum(axis=2, keepdims=True) >= LENGTH_UNIT, new, used)
+
+            # It may also take two who speak in turn for one. So a long voice is embedded as two parts.
+            before, is_long = _before_pause(padded[: len(excerpts)], activity)
+            is_long &= contexts == 0
+            activity = np.concatenate([activity, activity & before, activity & ~before], axis=2)
+            early = before[:, _TICK_OF_ROW].transpose(0, 2, 1)
+            used = np.concatenate([used, used & early, used & ~early], axis=1)
             present = used.sum(axis=2) >= _FEWEST_ROWS
-            embeddings = self._embeddings(bank, used[present], present.nonzero()[0])
-        by_excerpt = np.split(embeddings, present.sum(axis=1).cumsum()[:-1])
-        return [LocalVoices(activity[index][:, present[index]], own) for index, own in enumerate(by_excerpt)]
+            embedded = present & np.hstack([~is_long, is_long, is_long])
+            embeddings = np.zeros((*embedded.shape, EMBEDDING_SIZE), np.float32)
+            embeddings[embedded] = self._embeddings(bank, used[embedded], embedded.nonzero()[0])
+        whole, first, second = np.split(embeddings, 3, axis=1)
+        _, *weighted = np.split(embeddings * used.sum(axis=2, keepdims=True, dtype=np.float32), 3, axis=1)
+        whole[is_long] = unit(np.add(*weighted))[is_long]
+        is_two = is_long & ((first * second).sum(axis=2) < SAME_VOICE)
+        kept = present & np.hstack([~is_two, is_two, is_two])
+        return [LocalVoices(activity[index][:, own], embeddings[index, own]) for index, own in enumerate(kept)]
 
     def _embeddings(self, bank: Tensor, used: NDArray[np.bool_], excerpts: NDArray[np.intp]) -> Vectors:
         """`used` is [voices, rows]. Rows are repeated to fill a length, since zeros would move the embedding."""
@@ -85,7 +104,7 @@ class TorchSpeakerModel:
                 outputs.append(self._embed(bank[indices])[: len(voices)])
                 order += voices.tolist()
         if not outputs:
-            return np.zeros((0, 0), np.float32)
+            return np.zeros((0, EMBEDDING_SIZE), np.float32)
         return unit(torch.cat(outputs).cpu().numpy()[np.argsort(order)])
 
     def _padded(self, count: int) -> int:
@@ -101,3 +120,14 @@ class TorchSpeakerModel:
                 yield
         finally:
             torch.backends.cudnn.enabled = before
+
+
+def _before_pause(audio: Vectors, activity: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """The ticks before each voice's quietest moment that leaves enough of it on both sides, and whether it has one."""
+    ticks = audio[:, FIRST_TICK_SAMPLE:][:, : EXCERPT_TICKS * TICK_SAMPLES].reshape(-1, EXCERPT_TICKS, TICK_SAMPLES)
+    energy = np.pad(np.einsum("ets,ets->et", ticks, ticks), [(0, 0), (_PAUSE_TICKS // 2, (_PAUSE_TICKS - 1) // 2)])
+    loudness = sliding_window_view(energy, _PAUSE_TICKS, axis=1).sum(axis=2, keepdims=True)
+    so_far = (activity & (activity.sum(axis=2, keepdims=True) == 1)).cumsum(axis=1)
+    is_allowed = np.minimum(so_far, so_far[:, -1:] - so_far) >= _FEWEST_TICKS_OF_PART
+    pauses = np.where(is_allowed, loudness, np.inf).argmin(axis=1, keepdims=True)
+    return np.arange(EXCERPT_TICKS)[:, None] < pauses, is_allowed.any(axis=1)

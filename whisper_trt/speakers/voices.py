@@ -29,6 +29,7 @@ Vectors = NDArray[np.float32]
 class Excerpt(NamedTuple):
     audio: Samples  # At most `EXCERPT_SAMPLES`.
     # The samples that are there only for comparison. A voice that speaks enough after them is described by that alone.
+    # With none, a voice that is unlike itself across a pause is given as two.
     context: int = 0
 
 

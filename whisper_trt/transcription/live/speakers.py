@@ -145,7 +145,9 @@ def cover(segments: Sequence[Segment], buffer: SampleBuffer) -> Excerpts:
     steps = math.ceil((last - first) / _LONGEST_STEP)
     starts = [first + (last - first) * step // max(steps, 1) for step in range(steps + 1)]
     audio = buffer.read(first, end)
-    context = max(to_samples(segments[0].start) - first, 0)  # There is some only if one excerpt is enough.
+    # There is real context only if one excerpt is enough. The least keeps voices from being cut at pauses, which a
+    # stream's utterances already are.
+    context = max(to_samples(segments[0].start) - first, 1)
     return [
         (start, VoicesRequest(audio[start - first :][:EXCERPT_SAMPLES], Priority.FINAL, context)) for start in starts
     ]

@@ -8,7 +8,6 @@ from functools import lru_cache
 
 from whisper_trt.model.tokenizer import Tokenizer
 from whisper_trt.results import Word
-from whisper_trt.sentence_ends import ends_in_stop
 
 _SCRIPTS_WITHOUT_SPACES = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH", "THAI", "LAO", "MYANMAR", "KHMER")
 _OPENING_MARKS = ("Ps", "Pi")
@@ -60,10 +59,6 @@ def plural(noun: str) -> str:
     if noun.islower() and noun.endswith("y") and noun[-2:-1] not in "aeiou":
         return noun[:-1] + "ies"
     return noun + ("es" if noun.endswith(("s", "x", "z", "ch", "sh")) else "s")
-
-
-def ends_sentence(text: str) -> bool:
-    return ends_in_stop(text)
 
 
 def _whole_characters(tokenizer: Tokenizer, tokens: Sequence[int]) -> Iterator[tuple[str, int, int]]:
