@@ -1,5 +1,6 @@
 """Paragraphs, speakers' labels and names, and text that is held for its sentence's end."""
 
+import csv
 import json
 import random
 from pathlib import Path
@@ -93,7 +94,8 @@ def test_a_name_is_kept_and_is_text_in_every_tab_and_download(browser, server):
         assert shown_paragraphs(page) == minutes(page) == download(page, "Download text")[1].splitlines() == lines
         assert ODD_NAME in download(page, "Download SRT subtitles")[1].replace("\u2060", "")
         assert '<v &lt;img src=x&gt; *Zoë* &amp; "[a](b)" --&gt; \\>' in download(page, "Download VTT subtitles")[1]
-        assert download(page, "Download TSV table")[1].endswith(f"\triver stone table uncle\t{ODD_NAME}\n")
+        *_, row = csv.reader(download(page, "Download TSV table")[1].splitlines(), csv.excel_tab)
+        assert row[2:] == ["river stone table uncle", ODD_NAME]
         document = json.loads(download(page, "Download JSON")[1])
         assert [each["speaker"] for each in document["segments"]] == ["Ann", ODD_NAME] and document["language"] == "en"
         assert page.locator("main img").count() == 0 and page.evaluate("key => localStorage[key]", key) == stored[key]
