@@ -83,13 +83,14 @@ def test_held_text_is_neither_lost_nor_repeated(server, monkeypatch, trouble, ch
 
 @pytest.mark.parametrize("channels", [1, 2])
 def test_a_server_that_stops_while_text_is_held_costs_no_word(model, channels):
-    (before, first), (after, second) = talk(4, seed=1), talk(1, seed=2)
+    before, first = zip(*(talk(4, seed=1 + 2 * channel) for channel in range(channels)), strict=True)
+    after, second = zip(*(talk(1, seed=2 + 2 * channel) for channel in range(channels)), strict=True)
     restarted, segments = threading.Event(), []
 
     def microphone():
-        yield np.stack([before] * channels, axis=1)
+        yield np.stack(before, axis=1)
         assert restarted.wait(60)
-        yield np.stack([after] * channels, axis=1)
+        yield np.stack(after, axis=1)
 
     with ThreadPoolExecutor() as threads:
         with running(model) as server:
@@ -100,7 +101,8 @@ def test_a_server_that_stops_while_text_is_held_costs_no_word(model, channels):
             restarted.set()
             streaming.result()
     for channel in range(channels):
-        assert completed_text(each for each in segments if (each.channel or 0) == channel) == f"{first} {second}"
+        own = (each for each in segments if (each.channel or 0) == channel)
+        assert completed_text(own) == f"{first[channel]} {second[channel]}"
 
 
 def test_held_text_that_is_never_completed_is_not_lost_with_the_server(tmp_path, caplog):

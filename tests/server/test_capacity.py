@@ -70,6 +70,7 @@ def test_the_gauges_show_a_full_server_when_admission_refuses(serve, asked, admi
     with scripted_model(speakers=True) as model, ExitStack() as stack:
         model.engine.device = "cuda:0"  # Only there do word times count.
         model.engine.limits = replace(model.engine.limits, folds=True)
+        model.engine.speed = replace(model.engine.speed, stream_seconds=0.001)
         server = serve(model, capacity=6)
         for _ in range(admitted):
             assert metrics(server)["stream_load"] < 6

@@ -78,7 +78,7 @@ def test_no_process_outlives_the_supervisor(tmp_path):
 
 
 def test_real_speech_through_the_engines_process(tmp_path):
-    flags = ["--model", model_path("tiny"), "--device", "cpu", "--front-ends", "2"]
+    flags = ["--model", model_path("tiny"), "--device", "cpu", "--front-ends", "2", "--max-clients", "4"]
     with launched(tmp_path, "run_server.py", *flags) as server:
         audio, text = sample("garden")
         with streaming(server, language=None) as leaving:
