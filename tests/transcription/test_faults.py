@@ -52,7 +52,8 @@ def test_short_and_faint_speech(hear, name):
 )
 def test_no_words_are_lost(hear, name):
     transcript, expected = hear(name, language="en"), reference(name).split()
-    assert abs(len(transcript.text.split()) - len(expected)) <= 3 and not transcript.warnings
+    assert abs(len(transcript.text.split()) - len(expected)) <= 3
+    assert ["Not read: track 1" in each for each in transcript.warnings] == [True] * (name == "default_is_second.mkv")
     assert wer(reference(name), transcript.text) <= 25
 
 
