@@ -9,8 +9,7 @@ from whisper_trt.options import TranscriptionOptions
 from whisper_trt.speakers.voices import SAME_VOICE, SECONDS_FOR_VOICE, SURELY_SAME_VOICE, LocalVoices, Vectors, unit
 
 # For 10 s of LibriSpeech's readers at a telephone's bandwidth, two people reach 0.62, and one does not fall below 0.74.
-# A wrong name is worse than none, so this is the top of that gap.
-_SAME_PERSON = 0.74
+_SAME_PERSON = 0.7
 _LEAD = 0.05  # In cosine, over any other name. Without it, chance would choose between two alike people.
 
 
