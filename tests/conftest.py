@@ -30,7 +30,21 @@ if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # Read when Triton is first imported.
 
 
+# Whole files that mostly wait for a browser or for other processes, or that decode real speech.
+SLOW = (
+    "tests/server/page/",
+    "tests/server/test_front_ends.py",
+    "tests/server/test_process_faults.py",
+    "tests/transcription/test_long_audio.py",
+    "tests/transcription/test_real_speech.py",
+)
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -m selects.
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(SLOW):
+            item.add_marker(pytest.mark.slow)
     if not HAS_GPU:
         for item in items:
             if item.get_closest_marker("gpu"):
