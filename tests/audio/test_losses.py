@@ -133,7 +133,13 @@ def with_holes(container):
 
 @pytest.mark.parametrize(
     ("container", "expected"),
-    [("mp3", [NEAR]), ("adts", [NEAR]), ("mpegts", [MISSING, BREAKS_OFF]), ("ogg", [MISSING]), ("webm", [MISSING])],
+    [
+        ("mp3", [NEAR]),
+        ("adts", [f"{NEAR}|{MISSING}"]),  # Newer releases of FFmpeg give some of its holes a length.
+        ("mpegts", [MISSING, BREAKS_OFF]),
+        ("ogg", [MISSING]),
+        ("webm", [MISSING]),
+    ],
 )
 def test_a_hole_anywhere_is_told(read, container, expected):
     for content in with_holes(container):

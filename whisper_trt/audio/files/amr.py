@@ -1,5 +1,6 @@
 """Decodes AMR, the codec of phones' recorders. They mark silence with frames that FFmpeg's decoder rejects."""
 
+import errno
 from fractions import Fraction
 
 import av
@@ -27,6 +28,8 @@ def decode_amr(track: AudioStream, packet: av.Packet) -> list[av.AudioFrame]:
             silence = np.zeros((1, int(codec.sample_rate * _FRAME_SECONDS)), np.float32)
             frames.append(av.AudioFrame.from_ndarray(silence, "fltp", "mono"))
             frames[-1].sample_rate = codec.sample_rate
+        elif kind >= len(sizes):  # FFmpeg's newer decoders would take it for silence.
+            raise av.InvalidDataError(errno.EINVAL, f"No AMR frame has the type {kind}")
         else:
             frames += codec.decode(av.Packet(data[start : start + size]))
         start += size
