@@ -50,13 +50,13 @@ install: $(SERVER_READY)
 client: $(BIN)/uv
 	$(INSTALL) --editable .
 
-# One thread for each worker: threads that compete for a core slow torch down many times over. Many tests
-# wait in real time, so a third worker fills two cores.
+# One thread for each worker: threads that compete for a core slow torch down many times over. Many quick
+# tests wait in real time, so a third worker fills two cores.
 test: $(TESTS_READY)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist loadfile -m 'not slow' $(ARGS)
 
 test-slow: $(TESTS_READY)
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist loadfile -m slow $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m slow $(ARGS)
 
 test-gpu: $(TESTS_READY)
 	$(BIN)/python -m pytest -s -m gpu $(ARGS)

@@ -357,10 +357,11 @@ class TestServe:
         first = min(on_second_node(cluster, replicas(cluster)), key=psutil.Process.create_time)
 
         def midway():
-            on_it.append(cluster.call(streams_by_replica)[first.pid][0])
-            first.kill()
+            if streams := cluster.call(streams_by_replica)[first.pid][0]:  # Ray passes over one that answers slowly.
+                on_it.append(streams)
+                first.kill()
 
-        assert [captions(address, caplog, midway)] == on_it != [0]
+        assert [until(lambda: captions(address, caplog, midway))] == on_it
         until(lambda: len(replicas(cluster)) == cluster.call(count_running) == 4)
         assert set(engines(cluster)) == before
         until(lambda: not any(HTTP.get(f"http://{address}/health").json()["clients"] for _ in range(16)))
