@@ -1,6 +1,5 @@
 """Times a script on a server."""
 
-import json
 import os
 from typing import BinaryIO
 
@@ -14,5 +13,5 @@ class ScriptUploader(Uploader):
         form = {name: value for name, value in self._options.items() if value is not None}
         form["text"] = text.encode("utf-8-sig")  # The mark spares the server a guess at the encoding.
         return await self._upload(
-            "/v1/audio/alignments", form, audio, lambda answer: read_document(json.dumps(answer).encode(), "It")[0]
+            "/v1/audio/alignments", form, audio, lambda answer: read_document(answer.content, "It")[0]
         )

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any, BinaryIO, NoReturn
 from urllib.parse import unquote
 
@@ -49,14 +48,15 @@ class Uploader:
         options = self._options
         route = "/v1/audio/translations" if options.get("task") == "translate" else "/v1/audio/transcriptions"
         form = form_fields(options) | {"response_format": "verbose_json"}
-        return await self._upload(route, form, audio, partial(_read_transcript, by_voice=bool(options.get("speakers"))))
+        by_voice = bool(options.get("speakers"))
+        return await self._upload(route, form, audio, lambda answer: _read_transcript(answer.json(), by_voice=by_voice))
 
     async def _upload(
         self,
         route: str,
         form: dict[str, Any],
         audio: str | os.PathLike[str] | BinaryIO,
-        read: Callable[[dict[str, Any]], Transcript],
+        read: Callable[[httpx.Response], Transcript],
     ) -> Transcript:
         options = self._options
         with ExitStack() as stack:
@@ -69,7 +69,7 @@ class Uploader:
         if response.status_code != 200:
             raise self._refusal(response)
         try:
-            transcript = read(response.json())
+            transcript = read(response)
         except (ValueError, KeyError, TypeError) as error:
             raise UnusableServerError(f"{self._endpoint.name} did not answer with a transcript.") from error
         transcript = replace(transcript, model=unquote(response.headers.get("X-Model", "")) or None)

@@ -106,12 +106,12 @@ class Recognizer:
         else:
             raise AudioError(f"Audio must be a path, a binary file or a numpy array, not {type(audio).__name__}.")
         model = self.runtime.choose_model(options)
-        options = options_for(script, options, self.runtime.pools[model].checkpoint.languages) if script else options
-        new_transcriber = partial(self._transcriber, self.runtime.pools[model], options.without_samples())
+        pool = self.runtime.pools[model]
+        options = options_for(script, options, pool.checkpoint.languages) if script else options
+        new_transcriber = partial(self._transcriber, pool, options.without_samples())
         shared = replace(self._files[model], reader_semaphore=turn) if turn else self._files[model]
         transcription = chunks, report, name, options, new_transcriber, shared
         if script:
-            pool = self.runtime.pools[model]
             return ScriptAlignment(script, partial(_run, pool), pool.checkpoint.tokenizer, *transcription)
         return FileTranscription(*transcription)
 

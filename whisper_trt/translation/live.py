@@ -38,9 +38,9 @@ class LiveSentences:
 class LiveTranslation:
     """Into one language. It has one request open at a time, so no stream can crowd out the others."""
 
-    def __init__(self, translator: Translator, language: str, before: Sequence[Segment] = ()) -> None:
+    def __init__(self, translator: Translator, language: str) -> None:
         self._translator, self._language = translator, language
-        self._before = deque(before, maxlen=CONTEXT_SENTENCES)
+        self._before = deque[Segment](maxlen=CONTEXT_SENTENCES)
         self._waiting: asyncio.Queue[tuple[Segment, Sequence[str], float] | None] = asyncio.Queue()
         self._deadline = math.inf
         self._limit: asyncio.Timeout | None = None  # Of the open request.
